@@ -1,0 +1,36 @@
+PYTHON ?= python3
+TEST ?= tests
+BIN := .venv/bin
+UV := .tools/uv/bin/uv
+READY := .venv/.ready
+
+.PHONY: demo test format lint type pins
+
+$(UV):
+	$(PYTHON) -m venv .tools/uv
+	.tools/uv/bin/pip install --quiet uv
+
+$(READY): pyproject.toml requirements-dev.txt | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv
+	$(UV) pip sync --quiet --python .venv requirements-dev.txt
+	touch $@
+
+demo: $(READY)
+	$(BIN)/langgraph-tigris demo
+
+test: $(READY)
+	$(BIN)/pytest -n 2 $(TEST)
+
+format: $(READY)
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+type: $(READY)
+	$(BIN)/mypy
+
+pins: | $(UV)
+	$(UV) export --quiet --all-extras --no-hashes --no-header --no-annotate -o requirements-dev.txt

@@ -1,0 +1,48 @@
+"""LangGraph checkpoints, long-term memory and node cache in one Tigris or S3 bucket."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from langgraph_tigris._errors import (
+    ConfigurationError,
+    ConflictError,
+    DamagedObjectError,
+    EncryptionError,
+    FormatVersionError,
+    InvalidArgumentError,
+    TigrisError,
+    UnavailableError,
+    UnsupportedError,
+)
+
+if TYPE_CHECKING:
+    from langgraph_tigris._api.savers import TigrisSaver
+
+# Imported on first use, so that the command starts without loading LangGraph.
+_LAZY = {
+    "TigrisSaver": "_api.savers",
+}
+
+__all__ = [
+    "ConfigurationError",
+    "ConflictError",
+    "DamagedObjectError",
+    "EncryptionError",
+    "FormatVersionError",
+    "InvalidArgumentError",
+    "TigrisError",
+    "TigrisSaver",
+    "UnavailableError",
+    "UnsupportedError",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

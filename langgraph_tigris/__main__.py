@@ -1,0 +1,3 @@
+from langgraph_tigris._cli.main import main
+
+main()

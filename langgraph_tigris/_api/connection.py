@@ -1,0 +1,120 @@
+"""From a connection string and options to a driver and a context."""
+
+import os
+import time
+from dataclasses import dataclass, replace
+from typing import Any, TypedDict
+
+from langgraph.checkpoint.serde.base import SerializerProtocol, maybe_add_typed_methods
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+from langgraph_tigris._buckets import address as addresses
+from langgraph_tigris._buckets import memory
+from langgraph_tigris._buckets.address import Address
+from langgraph_tigris._buckets.base import Bucket
+from langgraph_tigris._buckets.driver import Driver, Workers
+from langgraph_tigris._buckets.folder import FolderBucket
+from langgraph_tigris._errors import ConfigurationError, InvalidArgumentError
+from langgraph_tigris._format.codec import Codec
+from langgraph_tigris._format.keys import Keys
+from langgraph_tigris._ops.context import Context
+from langgraph_tigris._ops.memo import Memo, Sequencer
+
+ConnString = str | os.PathLike[str]
+_CREDENTIALS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
+_LOCAL_THREADS = 8
+
+
+class Options(TypedDict, total=False):
+    """The keywords that every class takes. docs/reference.md describes them."""
+
+    prefix: str
+    endpoint_url: str | None
+    region_name: str | None
+    aws_access_key_id: str | None
+    aws_secret_access_key: str | None
+    aws_session_token: str | None
+    client: Any
+    serde: SerializerProtocol | None
+    allow_unencrypted: bool
+    max_connections: int
+    timeout_seconds: float
+    cache_bytes: int
+
+
+@dataclass(frozen=True, repr=False)
+class Connection:
+    address: Address
+    driver: Driver
+    ctx: Context
+    # None for a folder or memory, and where boto3 chooses.
+    endpoint: str | None = None
+    # False for what shares another's client, such as a fork or a saver's store.
+    owned: bool = True
+
+    def shared(self, address: Address | None = None, ctx: Context | None = None) -> "Connection":
+        """A connection on the same client, here or at another address."""
+        address, ctx, driver = address or self.address, ctx or self.ctx, self.driver
+        if address.name != self.address.name:
+            driver = Driver(driver.bucket.sibling(address.name), driver.workers)
+        if address != self.address:
+            # Forks hold the same keys, and one must not answer for another.
+            ctx = replace(ctx.cold(), keys=Keys(address.prefix))
+        return Connection(address, driver, ctx, self.endpoint, owned=False)
+
+
+def connect(conn_string: "ConnString | Connection", options: Options) -> Connection:
+    """Sends nothing, and touches no file."""
+    if isinstance(conn_string, Connection):
+        return conn_string
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise InvalidArgumentError(f"Unknown option {min(unknown)!r}. docs/reference.md lists the options.")
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    for name, least in (("max_connections", 1), ("timeout_seconds", 0.001), ("cache_bytes", 0)):
+        if not (isinstance(value := given.get(name, least), int | float) and value >= least):
+            raise InvalidArgumentError(f"{name} must be a number, {least} or more.")
+    address = addresses.parse(conn_string).under(given.get("prefix", ""))
+    bucket, threads, endpoint = _bucket(address, given)
+    serde = maybe_add_typed_methods(given.get("serde") or JsonPlusSerializer())
+    ctx = Context(
+        Keys(address.prefix),
+        Codec(serde, given.get("allow_unencrypted", False)),
+        Memo(given.get("cache_bytes", 128 << 20)),
+        Sequencer(time.time),
+        time.time,
+    )
+    return Connection(address, Driver(bucket, Workers(threads)), ctx, endpoint)
+
+
+def _bucket(address: Address, given: dict[str, Any]) -> tuple[Bucket, int, str | None]:
+    client = given.get("client")
+    if address.scheme in ("file", "memory"):
+        if client is not None:
+            raise ConfigurationError("A client needs the name of a bucket, not a folder or memory://.")
+        local = FolderBucket(address.name) if address.scheme == "file" else memory.named(address.name)
+        return local, _LOCAL_THREADS, None
+
+    # boto3 takes a quarter of a second to import, which a folder need not pay.
+    from langgraph_tigris._buckets.s3 import S3Bucket
+    from langgraph_tigris._buckets.s3_clients import Clients, ClientSettings
+
+    if client is None:
+        endpoint, pool = addresses.endpoint_for(address, given.get("endpoint_url")), 64
+    elif not hasattr(client, "list_objects_v2"):
+        raise ConfigurationError("client must be an S3 client of boto3, or an opened one of aioboto3.")
+    elif clash := given.keys() & {"endpoint_url", "region_name", "timeout_seconds", *_CREDENTIALS}:
+        raise ConfigurationError(f"{min(clash)} has no effect beside client=. Set it on the client.")
+    else:
+        endpoint, pool = client.meta.endpoint_url, client.meta.config.max_pool_connections
+    if addresses.is_tigris(endpoint) and client is None and "." in address.name:
+        raise ConfigurationError(
+            f"The dot in {address.name!r} does not fit Tigris's certificate. Use a bucket name without one."
+        )
+    settings = ClientSettings(
+        endpoint,
+        given.get("region_name"),
+        {name: given[name] for name in _CREDENTIALS if name in given},
+        int(given.get("max_connections", pool)),
+        given.get("timeout_seconds", 10),
+    )
+    return S3Bucket(address.name, Clients(settings, client)), settings.max_connections, endpoint

@@ -1,0 +1,141 @@
+"""LangGraph's checkpointer interface, sync and async, over the operations."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self, Unpack
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+)
+
+from langgraph_tigris._api.base import Connected
+from langgraph_tigris._api.connection import Connection, ConnString, Options, connect
+from langgraph_tigris._errors import InvalidArgumentError
+from langgraph_tigris._ops import copying, deleting, read, replay, write
+from langgraph_tigris._ops.context import Context
+from langgraph_tigris._ops.history import History
+
+
+class SaverOptions(Options, total=False):
+    index_fields: Sequence[str]
+
+
+def many(name: str, values: Sequence[object]) -> list[str]:
+    """Refuses a lone string, which would be read as its letters."""
+    if isinstance(values, str | bytes):
+        raise InvalidArgumentError(f"{name} takes a list, not one string.")
+    return list(dict.fromkeys(map(str, values)))
+
+
+class Saver(Connected, BaseCheckpointSaver[str]):
+    def __init__(self, conn_string: ConnString | Connection, **options: Unpack[SaverOptions]) -> None:
+        fields = many("index_fields", options.pop("index_fields", ()))
+        connection = connect(conn_string, options)
+        fields = many("index_fields", [*connection.ctx.index_fields, *fields])
+        self._connection = replace(connection, ctx=replace(connection.ctx, index_fields=tuple(fields)))
+        super().__init__(serde=connection.ctx.codec.serde)
+
+    @classmethod
+    def from_conn_string(cls, conn_string: ConnString, **options: Unpack[SaverOptions]) -> Self:
+        """A saver for a `with` or `async with` block, which closes its connections."""
+        return cls(conn_string, **options)
+
+    @property
+    def _ctx(self) -> Context:
+        # with_allowlist swaps `serde` on a shallow copy.
+        if (ctx := self._connection.ctx.with_serde(self.serde)) is not self._connection.ctx:
+            self._connection = replace(self._connection, ctx=ctx)
+        return ctx
+
+    def get_next_version(self, current: str | None, channel: None = None) -> str:
+        # Without the random part, two branches would give different values the same version.
+        number = 0 if current is None else int(str(current).partition(".")[0])
+        return f"{number + 1:032}.{secrets.randbelow(10**14):014}"
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return self._run(read.get_tuple(self._ctx, config))
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return await self._arun(read.get_tuple(self._ctx, config))
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        """Newest first. Without a thread in the config, one thread after another."""
+        return self._connection.driver.stream(History(self._ctx, config, filter, before, limit).run())
+
+    def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        return self._connection.driver.astream(History(self._ctx, config, filter, before, limit).run())
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return self._run(write.CheckpointPut(self._ctx, config, checkpoint, metadata, new_versions).run())
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return await self._arun(write.CheckpointPut(self._ctx, config, checkpoint, metadata, new_versions).run())
+
+    def put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        self._run(write.put_writes(self._ctx, config, writes, task_id, task_path))
+
+    async def aput_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        await self._arun(write.put_writes(self._ctx, config, writes, task_id, task_path))
+
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return self._run(replay.get_history(self._ctx, config, channels))
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return await self._arun(replay.get_history(self._ctx, config, channels))
+
+    def delete_thread(self, thread_id: str) -> None:
+        """Delete the thread's objects now. A versioned bucket keeps old versions until `erase`."""
+        self._run(deleting.delete_thread(self._ctx, str(thread_id)))
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await self._arun(deleting.delete_thread(self._ctx, str(thread_id)))
+
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        """Copy on the server. The target must be new, and appears whole or not at all."""
+        self._run(copying.copy_thread(self._ctx, str(source_thread_id), str(target_thread_id)))
+
+    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        await self._arun(copying.copy_thread(self._ctx, str(source_thread_id), str(target_thread_id)))

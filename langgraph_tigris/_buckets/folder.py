@@ -1,0 +1,153 @@
+"""A bucket in a folder. A write is a rename, and is on disk before it is acknowledged.
+
+Files are replaced and never changed, so forks can share them by hard links. Other processes remove
+directories as they empty them, so whatever creates a file retries when its directory vanishes.
+"""
+
+import errno
+import os
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from langgraph_tigris._buckets.base import oversized
+from langgraph_tigris._buckets.local import LocalBucket
+from langgraph_tigris._errors import ConfigurationError, UnavailableError
+from langgraph_tigris._format.keys import TEMPORARY
+from langgraph_tigris._requests import Body, BucketRequest, Copy, CreateBucket, Stored
+
+T = TypeVar("T")
+_ATTEMPTS = 20
+
+
+class FolderBucket(LocalBucket):
+    def __init__(self, root: str) -> None:
+        self.root = Path(root)
+
+    def perform(self, request: BucketRequest) -> Any:
+        try:
+            if isinstance(request, CreateBucket):
+                return _make(self.root)
+            return super().perform(request)
+        except OSError as error:
+            where = f"{type(request).__name__} in folder {str(self.root)!r} failed: {error.strerror}."
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise UnavailableError(f"{where} Free some space and try again.") from error
+            if error.errno in (errno.EMFILE, errno.ENFILE, errno.EIO):
+                raise UnavailableError(f"{where} Check the disk and the limit on open files.") from error
+            raise ConfigurationError(f"{where} Name a folder that this user may read and write.") from error
+
+    def read(self, key: str) -> Body | None:
+        try:
+            with open(self.root / key, "rb") as file:
+                status = os.fstat(file.fileno())
+                if error := oversized(key, status.st_size):
+                    raise error
+                return Body(file.read(), _etag(status))
+        except FileNotFoundError:
+            return None
+
+    def exists(self, key: str) -> bool:
+        return (self.root / key).exists()
+
+    def write(self, key: str, data: bytes, if_absent: bool) -> str | None:
+        def store(path: Path) -> str | None:
+            temporary = path.with_name(TEMPORARY + secrets.token_hex(8))
+            try:
+                with open(temporary, "xb") as file:
+                    file.write(data)
+                    file.flush()
+                    # The kernel's own stamp is too coarse to tell two quick writes apart in the ETag.
+                    os.utime(file.fileno(), ns=(now := time.time_ns(), now))
+                    os.fsync(file.fileno())
+                    etag = _etag(os.fstat(file.fileno()))
+                (os.link if if_absent else os.replace)(temporary, path)
+                return etag
+            except FileExistsError:
+                return None
+            finally:
+                temporary.unlink(missing_ok=True)
+
+        return self._create(key, store)
+
+    def copy(self, request: Copy) -> bool:
+        if not request.link:
+            return super().copy(request)
+
+        def link(path: Path) -> bool:
+            if not self.exists(request.source):
+                return False
+            path.unlink(missing_ok=True)
+            os.link(self.root / request.source, path)
+            return True
+
+        return self._create(request.key, link)
+
+    def _create(self, key: str, create: Callable[[Path], T]) -> T:
+        path = self.root / key
+        for _ in range(_ATTEMPTS):
+            with suppress(FileNotFoundError):
+                _make(path.parent)
+                result = create(path)
+                _sync(path.parent)
+                return result
+        raise UnavailableError(f"The directory of {key!r} keeps being removed. Try again.")
+
+    def remove(self, keys: list[str]) -> None:
+        paths = [self.root / key for key in keys]
+        for path in paths:
+            path.unlink(missing_ok=True)
+        for directory in {path.parent for path in paths}:
+            # An empty directory would go on naming a deleted thread.
+            with suppress(OSError):
+                while directory != self.root:
+                    directory.rmdir()
+                    directory = directory.parent
+            with suppress(FileNotFoundError):
+                _sync(directory)
+
+    def scan(self, prefix: str, after: str) -> Iterator[Stored]:
+        return self._scan(prefix[: prefix.rfind("/") + 1], prefix, after)
+
+    def _scan(self, directory: str, prefix: str, after: str) -> Iterator[Stored]:
+        try:
+            with os.scandir(self.root / directory) as entries:
+                keys = sorted(directory + entry.name + "/" * entry.is_dir() for entry in entries)
+        except FileNotFoundError:
+            return
+        for key in keys:
+            if not key.startswith(prefix):
+                continue
+            if key.endswith("/"):
+                if key > after or after.startswith(key):
+                    yield from self._scan(key, prefix, after)
+            elif key > after:
+                with suppress(FileNotFoundError):
+                    status = os.stat(f"{self.root}/{key}")
+                    yield Stored(key, status.st_size, _etag(status), status.st_mtime)
+
+
+def _etag(status: os.stat_result) -> str:
+    return f"{status.st_ino:x}-{status.st_mtime_ns:x}-{status.st_size:x}"
+
+
+def _make(directory: Path) -> None:
+    if not directory.is_dir():
+        _make(directory.parent)
+        try:
+            directory.mkdir()
+        except FileExistsError:
+            if directory.is_file():
+                raise
+        _sync(directory.parent)
+
+
+def _sync(directory: Path) -> None:
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,54 @@
+"""A bucket in a dict, shared by name within the process."""
+
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Iterator
+
+import xxhash
+
+from langgraph_tigris._buckets.base import PerProcess
+from langgraph_tigris._buckets.local import LocalBucket
+from langgraph_tigris._requests import Body, List, Page, Stored
+
+
+class MemoryBucket(LocalBucket, PerProcess):
+    def __init__(self) -> None:
+        super().__init__()
+        self._objects: dict[str, tuple[bytes, Stored]] = {}
+        self._keys: list[str] = []
+
+    def read(self, key: str) -> Body | None:
+        found = self._objects.get(key)
+        return Body(found[0], found[1].etag) if found else None
+
+    def write(self, key: str, data: bytes, if_absent: bool) -> str | None:
+        etag = xxhash.xxh3_128_hexdigest(data)
+        with self.lock:
+            if key not in self._objects:
+                insort(self._keys, key)
+            elif if_absent:
+                return None
+            self._objects[key] = (data, Stored(key, len(data), etag, self.clock()))
+        return etag
+
+    def remove(self, keys: list[str]) -> None:
+        with self.lock:
+            for key in keys:
+                if self._objects.pop(key, None):
+                    del self._keys[bisect_left(self._keys, key)]
+
+    def scan(self, prefix: str, after: str) -> Iterator[Stored]:
+        for at in range(max(bisect_left(self._keys, prefix), bisect_right(self._keys, after)), len(self._keys)):
+            if not self._keys[at].startswith(prefix):
+                return
+            yield self._objects[self._keys[at]][1]
+
+    def page(self, request: List) -> Page:
+        with self.lock:
+            return super().page(request)
+
+
+_NAMED: dict[str, MemoryBucket] = {}
+
+
+def named(name: str) -> MemoryBucket:
+    return _NAMED.setdefault(name, MemoryBucket())

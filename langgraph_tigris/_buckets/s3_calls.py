@@ -1,0 +1,264 @@
+"""A request as a boto3 call, and its response or error as a result. Shared by the sync and async clients."""
+
+import random
+import time
+from contextvars import ContextVar
+from datetime import datetime
+from email.utils import parsedate_to_datetime
+from typing import Any
+from urllib.parse import unquote_plus
+from xml.etree import ElementTree
+
+from botocore import exceptions
+
+from langgraph_tigris import _requests as r
+from langgraph_tigris._errors import ConfigurationError, NoBucketError, TigrisError, UnavailableError
+
+_ATTEMPTS = 8
+_PATIENCE_SECONDS = 8
+_TRANSIENT = {"InternalError", "SlowDown", "RequestTimeout", "OperationAborted", "ConditionalRequestConflict"}
+_TRANSIENT |= {"ServiceUnavailable", "IncompleteBody", "BadDigest", "XAmzContentSHA256Mismatch"}
+_BAD_KEYS = {
+    "InvalidAccessKeyId",
+    "SignatureDoesNotMatch",
+    "ExpiredToken",
+    "InvalidToken",
+    "InvalidClientTokenId",
+}
+_WRONG_REGION = {"PermanentRedirect", "AuthorizationHeaderMalformed", "IllegalLocationConstraintException"}
+_PERMISSIONS: dict[type, str] = {
+    r.Get: "s3:GetObject and s3:ListBucket",
+    r.Head: "s3:GetObject and s3:ListBucket",
+    r.Put: "s3:PutObject",
+    r.Copy: "s3:GetObject and s3:PutObject",
+    r.Delete: "s3:DeleteObject (and s3:DeleteObjectVersion, to erase)",
+    r.List: "s3:ListBucket",
+    r.ListVersions: "s3:ListBucketVersions",
+    r.HeadBucket: "s3:ListBucket",
+    r.CreateBucket: "s3:CreateBucket",
+    r.DeleteBucket: "s3:DeleteBucket",
+}
+
+# The call that this thread or task is making. Outside of one, our hooks leave a shared client alone.
+current: ContextVar["Call | None"] = ContextVar("langgraph_tigris_call", default=None)
+
+
+def hook(client: Any) -> None:
+    client.meta.events.register("before-sign.s3", _before_sign, unique_id="langgraph-tigris-sign")
+    client.meta.events.register("before-parse.s3.ListObjectsV2", _before_parse, unique_id="langgraph-tigris-list")
+
+
+def _before_sign(request: Any, **_: Any) -> None:
+    if call := current.get():
+        # Waiting for "100 Continue" costs a round trip, and stalls MinIO after an empty body.
+        del request.headers["Expect"]
+        for name, value in getattr(call.request, "headers", {}).items():
+            del request.headers[name]
+            request.headers[name] = value
+
+
+def _before_parse(response_dict: dict[str, Any], **_: Any) -> None:
+    # botocore's general parser takes twenty times as long over a listing as `_page` does.
+    if (call := current.get()) and response_dict["status_code"] == 200:
+        call.listing, response_dict["body"] = response_dict["body"], b"<ListBucketResult/>"
+
+
+class Retry(Exception):
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+
+
+class Call:
+    """One request, across its attempts."""
+
+    def __init__(self, bucket: str, request: r.BucketRequest, client: Any) -> None:
+        self.request = request
+        self.bucket = getattr(request, "name", bucket)
+        self.endpoint = client.meta.endpoint_url
+        self.method, self.params = _translate(self.bucket, request, client.meta)
+        self.listing = b""
+        self._attempts = 0
+        self._started = time.monotonic()
+
+    def result(self, response: dict[str, Any], data: bytes) -> Any:
+        headers = response["ResponseMetadata"]["HTTPHeaders"]
+        match self.request:
+            case r.Get():
+                return r.Body(data, response["ETag"].strip('"'))
+            case r.Put():
+                return response["ETag"].strip('"')
+            case r.Head() | r.Copy():
+                return True
+            case r.Delete():
+                # Failures come inside a 200, one for each key.
+                for failure in response.get("Errors", ()):
+                    if failure.get("Code") not in ("NoSuchKey", "NoSuchVersion"):
+                        raise exceptions.ClientError({"Error": failure}, "DeleteObjects")
+            case r.List():
+                return _page(self.listing, _now(headers))
+            case r.ListVersions():
+                return _versions(response, _now(headers))
+            case r.HeadBucket() | r.CreateBucket():
+                return headers
+            case r.ListBuckets():
+                return [bucket["Name"] for bucket in response.get("Buckets", ())], response.get("ContinuationToken")
+            case r.Describe():
+                return response
+        return None
+
+    def recover(self, error: Exception) -> Any:
+        """The result that an error stands for. Otherwise raises Retry, or a TigrisError that names the cause."""
+        if isinstance(error, TigrisError):
+            raise error
+        self._attempts += 1
+        if not isinstance(error, exceptions.ClientError):
+            raise self._no_answer(error) from error
+        code = str(error.response.get("Error", {}).get("Code"))
+        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        match self.request, code:
+            case r.Get(), "NoSuchKey":
+                return None
+            case (r.Head(), "404" | "NoSuchKey") | (r.Copy(), "NoSuchKey"):
+                return False
+            case (r.Put(if_absent=True), "PreconditionFailed") | (r.HeadBucket(), "404" | "NoSuchBucket"):
+                return None
+            case r.CreateBucket(), "BucketAlreadyOwnedByYou":
+                # After a lost reply, the bucket is the work of our own first attempt.
+                return {} if self._attempts > 1 else None
+            case r.DeleteBucket(), "NoSuchBucket":
+                return None
+            case r.ListVersions() | r.Describe(), "NotImplemented" | "MethodNotAllowed":
+                return None
+            case r.Describe(), "NoSuchLifecycleConfiguration":
+                return {}
+        if code in _TRANSIENT or status in (408, 429) or (status >= 500 and status != 501):
+            raise self._retry(f"the server answered {code}") from error
+        raise self._refused(code, status, error.response.get("Error", {}).get("Key")) from error
+
+    def _no_answer(self, error: Exception) -> Exception:
+        if isinstance(
+            error,
+            exceptions.NoCredentialsError | exceptions.PartialCredentialsError | exceptions.CredentialRetrievalError,
+        ):
+            return ConfigurationError(
+                f"{self._what()}: no credentials were found. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+            )
+        if isinstance(error, exceptions.SSLError) and "CERTIFICATE_VERIFY_FAILED" in str(error):
+            return ConfigurationError(
+                f"{self._what()}: the server's certificate is not trusted. Check the endpoint and AWS_CA_BUNDLE."
+            )
+        # Cut bodies, resets and timeouts come as a dozen types from botocore, urllib3 and aiohttp.
+        return self._retry(f"there was no usable answer ({type(error).__name__})")
+
+    def _retry(self, why: str) -> Exception:
+        impatient = self._attempts > 1 and time.monotonic() - self._started > _PATIENCE_SECONDS
+        if self._attempts >= _ATTEMPTS or impatient:
+            return UnavailableError(
+                f"{self._what()}: {why}, after {self._attempts} attempts. Check the endpoint and the network, "
+                "and try again."
+            )
+        return Retry(min(0.04 * 2**self._attempts, 1.5) * random.uniform(0.3, 1))
+
+    def _refused(self, code: str, status: int, key: str | None) -> TigrisError:
+        if code == "NoSuchBucket":
+            why = "the bucket does not exist. Check its name, or create it with setup()."
+        elif code in _BAD_KEYS:
+            why = f"the credentials were rejected ({code}). Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+        elif code == "RequestTimeTooSkewed":
+            why = "this host's clock is too far from the server's. Synchronize it."
+        elif code in _WRONG_REGION or status == 301:
+            why = f"the bucket is in another region ({code}). Pass its region_name."
+        elif code == "BucketAlreadyExists":
+            why = "another account has that bucket name. Choose another."
+        elif status in (401, 403) or code == "AccessDenied":
+            needed = _PERMISSIONS.get(type(self.request), "the right to read the bucket's settings")
+            why = f"access was denied. Check the credentials, and that they grant {needed}."
+        else:
+            why = f"the server refused it with {code!r}. Run `langgraph-tigris doctor`."
+        return (NoBucketError if code == "NoSuchBucket" else ConfigurationError)(f"{self._what(key)}: {why}")
+
+    def _what(self, key: str | None = None) -> str:
+        key = key or self.params.get("Key") or self.params.get("Prefix")
+        target = f" {key!r} in" if key else ""
+        return f"{type(self.request).__name__}{target} bucket {self.bucket!r} at {self.endpoint} failed"
+
+
+def _translate(bucket: str, request: r.BucketRequest, meta: Any) -> tuple[str, dict[str, Any]]:
+    params: dict[str, Any]
+    match request:
+        case r.Get():
+            method, params = "get_object", {"Key": request.key}
+        case r.Head():
+            method, params = "head_object", {"Key": request.key}
+        case r.Put():
+            method, params = "put_object", {"Key": request.key, "Body": request.data}
+            params["IfNoneMatch"] = "*" if request.if_absent else None
+        case r.Copy():
+            source = {"Bucket": bucket, "Key": request.source}
+            method, params = "copy_object", {"Key": request.key, "CopySource": source}
+        case r.Delete():
+            versions = request.versions or [None] * len(request.keys)
+            objects = [_given({"Key": k, "VersionId": v}) for k, v in zip(request.keys, versions, strict=True)]
+            method, params = "delete_objects", {"Delete": {"Objects": objects, "Quiet": True}}
+        case r.List():
+            method, params = "list_objects_v2", {"Prefix": request.prefix, "MaxKeys": request.limit}
+            params |= {"ContinuationToken": request.token} if request.token else {"StartAfter": request.after or None}
+        case r.ListVersions():
+            key, version = request.token or (None, None)
+            method = "list_object_versions"
+            params = {"Prefix": request.prefix, "KeyMarker": key, "VersionIdMarker": version}
+        case r.HeadBucket():
+            method, params = "head_bucket", {}
+        case r.CreateBucket():
+            method, params = "create_bucket", {}
+            if meta.region_name not in (None, "auto", "us-east-1", "aws-global"):
+                params["CreateBucketConfiguration"] = {"LocationConstraint": meta.region_name}
+        case r.DeleteBucket():
+            method, params = "delete_bucket", {}
+        case r.ListBuckets():
+            return "list_buckets", _given({"ContinuationToken": request.token})
+        case r.Describe():
+            lifecycle = request.what == "lifecycle"
+            method, params = (
+                "get_bucket_lifecycle_configuration" if lifecycle else "get_bucket_versioning",
+                {},
+            )
+    return method, _given({"Bucket": bucket, **params})
+
+
+def _given(params: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in params.items() if value is not None}
+
+
+def _now(headers: dict[str, str]) -> float:
+    return parsedate_to_datetime(headers["date"]).timestamp()
+
+
+def _page(xml: bytes, now: float) -> r.Page:
+    """Raises on anything but a whole listing, since an empty one would read as a thread that does not exist."""
+    root = ElementTree.fromstring(xml)
+    space = root.tag.removesuffix("ListBucketResult")
+    truncated, token = root.findtext(f"{space}IsTruncated"), root.findtext(f"{space}NextContinuationToken")
+    if space == root.tag or not (truncated == "false" or (truncated == "true" and token)):
+        raise ValueError("not a listing")
+    decode = unquote_plus if root.findtext(f"{space}EncodingType") == "url" else str
+    key, size, etag, modified = (space + name for name in ("Key", "Size", "ETag", "LastModified"))
+    objects = [
+        r.Stored(
+            decode(entry.findtext(key, "")),
+            int(entry.findtext(size, "")),
+            entry.findtext(etag, "").strip('"'),
+            datetime.fromisoformat(entry.findtext(modified, "")).timestamp(),
+        )
+        for entry in root.findall(f"{space}Contents")
+    ]
+    return r.Page(objects, token if truncated == "true" else None, now)
+
+
+def _versions(response: dict[str, Any], now: float) -> r.Page:
+    objects = [
+        r.Stored(each["Key"], each.get("Size", 0), "", each["LastModified"].timestamp(), each.get("VersionId"))
+        for each in (*response.get("Versions", ()), *response.get("DeleteMarkers", ()))
+    ]
+    more = (response.get("NextKeyMarker"), response.get("NextVersionIdMarker") or None)
+    return r.Page(objects, more if response.get("IsTruncated") else None, now)

@@ -1,0 +1,102 @@
+"""`demo`: a graph pauses for approval in one process, and another resumes it."""
+
+import os
+import secrets
+import subprocess
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from langgraph_tigris._cli import output
+from langgraph_tigris._errors import ConfigurationError, TigrisError
+
+
+def demo(
+    url: Annotated[str, typer.Argument(help="Where to store the state.")] = "./.langgraph-tigris",
+    reject: Annotated[bool, typer.Option("--reject", help="Have the reviewer reject the request.")] = False,
+    model: Annotated[str | None, typer.Option(help="A LangChain chat model, as provider:name.")] = None,
+) -> None:
+    """Pause a graph for approval, and resume it in a second process.
+
+    Example: langgraph-tigris demo s3://my-bucket --reject
+    """
+    from langgraph_tigris import TigrisSaver
+    from langgraph_tigris._cli import travel
+    from langgraph_tigris._ops.survey import survey
+
+    context = travel.Reviewing(_chat_model(model) if model else None)
+    small, large = (f"demo-{size}-{secrets.token_hex(3)}" for size in ("small", "large"))
+    with TigrisSaver.from_conn_string(url) as saver:
+        saver.setup()
+        graph = travel.builder().compile(saver)
+        output.say(f"Process {os.getpid()} stores its state in {saver.url}", "bold")
+        for thread_id, destination, cost in ((small, "Leeds", 240), (large, "Tokyo", 4800)):
+            request = {"traveller": "employee-17", "destination": destination, "cost": cost}
+            try:
+                state = graph.invoke(request, _config(thread_id), context=context)
+            except Exception as error:
+                if model is None or isinstance(error, TigrisError):
+                    raise
+                raise ConfigurationError(f"The model {model!r} failed with {type(error).__name__}.") from error
+            output.say(f"${cost:,} to {destination}: {state['status']}")
+        output.say(f"Paused at interrupt() with this brief: {state['__interrupt__'][0].value}")
+
+        sys.stdout.flush()
+        command = [sys.executable, "-m", "langgraph_tigris", "demo-resume", saver.url, large]
+        if code := subprocess.run([*command, "reject" if reject else "approve"], check=False).returncode:
+            raise typer.Exit(code)
+
+        output.say("")
+        output.say(f"The checkpoints of thread {large}", "bold")
+        history = reversed(list(graph.get_state_history(_config(large))))
+        output.table(
+            ("step", "checkpoint", "status", "next"),
+            (
+                (
+                    (s.metadata or {})["step"],
+                    s.config["configurable"]["checkpoint_id"],
+                    s.values.get("status"),
+                    *s.next,
+                )
+                for s in history
+            ),
+        )
+        found = saver._run(survey(saver._ctx, large))
+        output.say("")
+        output.say(f"The objects that hold them, under {found.thread}", "bold")
+        for stored in found.objects:
+            output.say(f"{stored.size:6,} B  {stored.key.removeprefix(found.thread)}")
+
+
+def demo_resume(url: str, thread_id: str, decision: str) -> None:
+    """The demo's second process."""
+    from langgraph.types import Command
+
+    from langgraph_tigris import TigrisSaver
+    from langgraph_tigris._cli import travel
+
+    with TigrisSaver.from_conn_string(url) as saver:
+        graph = travel.builder().compile(saver)
+        state = graph.invoke(Command(resume=decision), _config(thread_id), context=travel.Reviewing())
+    output.say(f"Process {os.getpid()} resumed it with the decision: {state['status']}", "bold")
+
+
+def _config(thread_id: str) -> Any:
+    return {"configurable": {"thread_id": thread_id}}
+
+
+def _chat_model(name: str) -> Any:
+    try:
+        from langchain.chat_models import init_chat_model
+    except ImportError as error:
+        raise ConfigurationError(
+            "--model needs LangChain and your provider's package: pip install langchain"
+        ) from error
+    try:
+        return init_chat_model(name)
+    except Exception as error:
+        # Other errors may quote the provider's API key.
+        shown = isinstance(error, ImportError) or type(error) is ValueError
+        why = str(error).strip().partition("\n")[0] if shown else f"{type(error).__name__}. Is its API key set?"
+        raise ConfigurationError(f"The model {name!r} cannot be opened: {why}") from error

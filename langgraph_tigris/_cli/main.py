@@ -1,0 +1,45 @@
+"""The entry point: registers the commands, and turns every ending into an exit code."""
+
+import os
+import sys
+import warnings
+
+import typer
+
+from langgraph_tigris import _errors
+from langgraph_tigris._cli import demo, output
+
+app = typer.Typer(
+    help="See, fork, clean and move LangGraph state in a Tigris or S3 bucket.",
+    epilog="Example: langgraph-tigris demo",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(demo.demo)
+app.command(hidden=True)(demo.demo_resume)
+
+_EXIT_CODES: list[tuple[type[Exception], int]] = [
+    (_errors.InvalidArgumentError, 2),
+    (_errors.ConfigurationError, 3),
+    (_errors.UnavailableError, 4),
+    (_errors.DamagedObjectError, 5),
+    (_errors.FormatVersionError, 5),
+]
+
+
+def main() -> None:
+    warnings.showwarning = lambda message, *_, **__: output.say(f"warning: {message}", "yellow", stderr=True)
+    try:
+        try:
+            app(prog_name="langgraph-tigris")
+        finally:
+            sys.stdout.flush()
+    except _errors.TigrisError as error:
+        output.say(f"error: {error}", "red", stderr=True)
+        sys.exit(next((code for kind, code in _EXIT_CODES if isinstance(error, kind)), 1))
+    except BrokenPipeError:
+        # Python flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)

@@ -1,0 +1,66 @@
+"""One error type for each thing that a caller would do about it."""
+
+
+class TigrisError(Exception):
+    """The base of every error that this library raises."""
+
+
+class InvalidArgumentError(TigrisError, ValueError):
+    """An argument is malformed or past a limit. Nothing was changed."""
+
+
+class ConfigurationError(TigrisError):
+    """The bucket, credentials, permissions or installation need mending."""
+
+
+class EncryptionError(ConfigurationError):
+    """An object does not open with the keys at hand, or is not encrypted although it should be."""
+
+
+class UnavailableError(TigrisError):
+    """The bucket did not answer, even after retries. The call is safe to repeat."""
+
+
+class ConflictError(TigrisError):
+    """The call does not fit what is in the bucket now."""
+
+
+class DamagedObjectError(TigrisError):
+    """An object is missing or is not what was written. `object_key` names it."""
+
+    def __init__(self, message: str, object_key: str = "") -> None:
+        super().__init__(message)
+        self.object_key = object_key
+
+
+class FormatVersionError(TigrisError):
+    """An object was written by a newer release."""
+
+
+class UnsupportedError(TigrisError, NotImplementedError):
+    """This kind of bucket or backend cannot do what was asked."""
+
+
+class NoBucketError(ConfigurationError):
+    """Told apart so that `setup` can create the bucket."""
+
+
+class MissingObjectError(DamagedObjectError):
+    """Told apart from damage because a removal running beside the reader can explain it."""
+
+
+def damaged(object_key: str, why: str) -> DamagedObjectError:
+    return DamagedObjectError(
+        f"Object {object_key!r} is damaged: {why}. Restore it from a backup, or run "
+        "`langgraph-tigris verify` to see what it affects.",
+        object_key,
+    )
+
+
+def missing(object_key: str) -> MissingObjectError:
+    return MissingObjectError(
+        f"Object {object_key!r} is missing, and a checkpoint needs it. If the thread was deleted while a run "
+        "was saving, delete it again. Otherwise restore the object, check the bucket's lifecycle rules, and "
+        "run `langgraph-tigris verify`.",
+        object_key,
+    )

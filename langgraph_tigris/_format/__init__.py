@@ -1,0 +1,1 @@
+"""Keys and bytes, as docs/format.md describes them. Pure functions only."""

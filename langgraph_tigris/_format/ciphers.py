@@ -1,0 +1,44 @@
+"""Key rotation."""
+
+from langgraph.checkpoint.serde.base import CipherProtocol
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+
+from langgraph_tigris._errors import ConfigurationError, EncryptionError, InvalidArgumentError
+
+
+class KeyRing(CipherProtocol):
+    """A cipher that writes with its first key and reads with any: `EncryptedSerializer(KeyRing(new, old))`.
+
+    Each key is an AES key of 16, 24 or 32 bytes, or a cipher of your own.
+    """
+
+    def __init__(self, newest: bytes | str | CipherProtocol, *older: bytes | str | CipherProtocol) -> None:
+        self._ciphers = tuple(_cipher(key) for key in (newest, *older))
+
+    def encrypt(self, plaintext: bytes) -> tuple[str, bytes]:
+        return self._ciphers[0].encrypt(plaintext)
+
+    def decrypt(self, ciphername: str, ciphertext: bytes) -> bytes:
+        for cipher in self._ciphers:
+            try:
+                return cipher.decrypt(ciphername, ciphertext)
+            except Exception:
+                continue
+        raise EncryptionError("No key in the ring opens this value. Add the key that wrote it.")
+
+
+def newest_first(cipher: CipherProtocol) -> tuple[CipherProtocol, ...]:
+    return cipher._ciphers if isinstance(cipher, KeyRing) else (cipher,)
+
+
+def _cipher(key: bytes | str | CipherProtocol) -> CipherProtocol:
+    if isinstance(key, str):
+        key = key.encode()
+    if not isinstance(key, bytes):
+        return key
+    if len(key) not in (16, 24, 32):
+        raise InvalidArgumentError(f"An AES key has 16, 24 or 32 bytes, and this one has {len(key)}.")
+    try:
+        return EncryptedSerializer.from_pycryptodome_aes(key=key).cipher
+    except ImportError as error:
+        raise ConfigurationError("AES keys need pycryptodome: pip install pycryptodome") from error

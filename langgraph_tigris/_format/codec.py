@@ -1,0 +1,122 @@
+"""Values to bytes, and bytes to bodies: compress, then encrypt, then checksum."""
+
+from typing import Any, TypeVar
+
+import xxhash
+from langgraph.checkpoint.serde.base import CipherProtocol, SerializerProtocol
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+
+from langgraph_tigris._errors import EncryptionError, FormatVersionError, damaged
+from langgraph_tigris._format import ciphers, deltas, limits, records
+
+VERSION = 1
+_MAGIC = b"LGTG"
+_SUM = 8
+_CHECKED = len(_MAGIC) + _SUM
+
+R = TypeVar("R")
+
+
+class Codec:
+    """Each method takes an object's `key` and the `root` that its body is bound to it relative to."""
+
+    def __init__(self, serde: SerializerProtocol, allow_unencrypted: bool = False) -> None:
+        self.serde = self._plain = serde
+        self.allow_unencrypted = allow_unencrypted
+        self.ciphers: tuple[CipherProtocol, ...] = ()
+        # Ciphertext neither compresses nor diffs, so the cipher moves from each value to the whole body.
+        # A subclass with its own dumps_typed may choose keys its own way, and is left whole.
+        if isinstance(serde, EncryptedSerializer) and type(serde).dumps_typed is EncryptedSerializer.dumps_typed:
+            self._plain = serde.serde
+            self.ciphers = ciphers.newest_first(serde.cipher)
+
+    def dumps(self, value: Any, what: str) -> records.Typed:
+        kind, data = self._plain.dumps_typed(value)
+        limits.check_value(what, len(data))
+        # A bytearray comes back as itself, and its owner may still change it.
+        return kind, bytes(data)
+
+    def loads(self, kind: str, data: bytes) -> Any:
+        return self._plain.loads_typed((kind, data))
+
+    def seal(self, root: str, key: str, content: bytes) -> bytes:
+        cipher_name, parts = "", [_binding(root, key), content]
+        if self.ciphers:
+            cipher_name, sealed = self.ciphers[0].encrypt(b"".join(parts))
+            parts = [sealed]
+        name = cipher_name.encode() or b"?" * bool(self.ciphers)
+        parts.insert(0, bytes([VERSION, len(name)]) + name)
+        checksum = xxhash.xxh3_64()
+        for part in parts:
+            checksum.update(part)
+        return b"".join((_MAGIC, checksum.digest(), *parts))
+
+    def open(self, root: str, key: str, body: bytes) -> tuple[memoryview, bool]:
+        """The content, and whether it is under the key that we would write with now."""
+        view = memoryview(body)
+        if len(body) < _CHECKED + 2 or not body.startswith(_MAGIC):
+            raise damaged(key, "it does not start as our objects do")
+        if xxhash.xxh3_64_digest(view[_CHECKED:]) != body[len(_MAGIC) : _CHECKED]:
+            raise damaged(key, "its checksum does not match")
+        version, name_length = view[_CHECKED : _CHECKED + 2]
+        if version != VERSION:
+            raise FormatVersionError(
+                f"Object {key!r} has format version {version}, and this release reads version {VERSION}. "
+                "Upgrade langgraph-tigris."
+            )
+        name, payload = view[_CHECKED + 2 :][:name_length], view[_CHECKED + 2 + name_length :]
+        binding = _binding(root, key)
+        if name:
+            return self._decrypt(key, binding, str(name, "utf-8", "replace"), bytes(payload))
+        if self.ciphers and not self.allow_unencrypted:
+            raise EncryptionError(
+                f"Object {key!r} is not encrypted, so anyone could have written it. If it dates from before "
+                "you turned encryption on, pass allow_unencrypted=True."
+            )
+        if payload[:_SUM] != binding:
+            raise damaged(key, "it was written under another object key")
+        return payload[_SUM:], not self.ciphers
+
+    def _decrypt(self, key: str, binding: bytes, name: str, payload: bytes) -> tuple[memoryview, bool]:
+        if not self.ciphers:
+            raise EncryptionError(f"Object {key!r} is encrypted. Pass the EncryptedSerializer as serde=.")
+        failure: Exception | None = None
+        decrypted = False
+        for age, cipher in enumerate(self.ciphers):
+            try:
+                content = cipher.decrypt("" if name == "?" else name, payload)
+            except Exception as error:
+                failure = error
+                continue
+            if content.startswith(binding):
+                return memoryview(content)[_SUM:], age == 0
+            decrypted = True
+        if decrypted:
+            raise EncryptionError(
+                f"Object {key!r} decrypts to something else: it was written under another object key, or "
+                "the encryption key is wrong."
+            )
+        raise EncryptionError(
+            f"Object {key!r} does not decrypt: the encryption key is wrong. Use the key that wrote it, in a "
+            "KeyRing if you have rotated keys."
+        ) from failure
+
+    def pack(self, root: str, key: str, record: object) -> tuple[bytes, int]:
+        """The body, and the size of the record."""
+        content = records.pack(record)
+        limits.check_value("The object to store", len(content), limits.VALUE_BYTES + (1 << 20))
+        size, content = len(content), deltas.compress(content)
+        return self.seal(root, key, content), size
+
+    def unpack(self, root: str, key: str, body: bytes, shape: type[R]) -> tuple[R, int, bool]:
+        """The record, its size, and whether it is under the current key."""
+        frame, current = self.open(root, key, body)
+        try:
+            content = deltas.decompress(frame, limits.OBJECT_BYTES)
+            return records.unpack(shape, content), len(content), current
+        except ValueError as error:
+            raise damaged(key, str(error)) from None
+
+
+def _binding(root: str, key: str) -> bytes:
+    return xxhash.xxh3_64_digest(key[len(root) :].encode())

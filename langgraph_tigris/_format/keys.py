@@ -1,0 +1,133 @@
+"""Where the objects of a thread live. A *thread* or *folder* here is a key prefix that ends in a slash."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from langgraph_tigris._format import names
+
+# The digits fix the order within a checkpoint. A listing that is read across pages must meet the markers
+# first, and the manifest last: it is deleted before the writes, so seeing it vouches for them.
+RETIRED = "0-retired"
+UNLISTED = "0-unlisted"
+WRITES = "1-writes"
+MANIFEST = "2-manifest"
+HIDDEN = "!hidden"
+
+VALUES = "values/"
+TAGS = "tags/"
+# The folder bucket's files before their rename. A crash leaves them behind.
+TEMPORARY = ".tmp-"
+# Sorts after every character of a key of ours.
+END = "~"
+
+SEQ = "[0-9a-f]{22}"
+_NAME = re.compile(rf"(?:((?:[0-9a-f]{{2}})*z)\.({RETIRED}|{UNLISTED}|{WRITES}|{MANIFEST})|{HIDDEN})\.({SEQ})")
+_THREAD = re.compile(r"(?:[^/]*!/)*[^/]+/")
+_TAG = re.compile(rf"([^./]+)\.([0-9a-f]{{32}})\.({SEQ})")
+_ENTRY = re.compile(rf"([^./]+)/([0-9a-f]{{32}})/([^.]+)\.({SEQ})")
+
+
+class Name(NamedTuple):
+    """The last segment of a key in a namespace."""
+
+    checkpoint_id: str
+    kind: str
+    seq: str
+
+
+class Tag(NamedTuple):
+    """An indexed field and its value, both as they stand in keys."""
+
+    field: str
+    digest: str
+    seq: str
+
+    def __str__(self) -> str:
+        return ".".join(self)
+
+    @classmethod
+    def of(cls, field: str, value: object, seq: str = "") -> "Tag":
+        return cls(names.label(field), names.digest(str(value)), seq)
+
+    @classmethod
+    def parse(cls, text: str) -> "Tag | None":
+        match = _TAG.fullmatch(text)
+        return cls(*match.groups()) if match else None
+
+
+@dataclass(frozen=True)
+class Keys:
+    prefix: str
+
+    @property
+    def threads(self) -> str:
+        return f"{self.prefix}threads/"
+
+    @property
+    def index(self) -> str:
+        return f"{self.prefix}index/"
+
+    def thread(self, thread_id: str) -> str:
+        return f"{self.threads}{names.thread(thread_id)}/"
+
+    def thread_id(self, key: str) -> str | None:
+        """The thread that a key under `threads` belongs to."""
+        match = _THREAD.match(key, len(self.threads))
+        return names.parse_thread(match[0][:-1]) if match else None
+
+    def entries(self, tag: Tag) -> str:
+        return f"{self.index}{tag.field}/{tag.digest}/"
+
+    def entry(self, thread_id: str, tag: Tag) -> str:
+        return f"{self.entries(tag)}{names.thread(thread_id)}.{tag.seq}"
+
+    def parse_entry(self, key: str) -> tuple[str, Tag] | None:
+        match = _ENTRY.fullmatch(key, len(self.index))
+        if match is None or (thread_id := names.parse_thread(match[3])) is None:
+            return None
+        return thread_id, Tag(match[1], match[2], match[4])
+
+
+def namespace(thread: str, checkpoint_ns: str) -> str:
+    return f"{thread}sub.{names.label(checkpoint_ns)}/" if checkpoint_ns else f"{thread}root/"
+
+
+def namespace_of(thread: str, key: str) -> str | None:
+    segment, slash, _ = key[len(thread) :].partition("/")
+    return f"{thread}{segment}/" if slash and (segment == "root" or segment.startswith("sub.")) else None
+
+
+def checkpoint(folder: str, checkpoint_id: str) -> str:
+    """The start of every key of one checkpoint."""
+    return folder + names.reverse(checkpoint_id)
+
+
+def part(folder: str, checkpoint_id: str, kind: str, seq: str) -> str:
+    return f"{checkpoint(folder, checkpoint_id)}.{kind}.{seq}"
+
+
+def hidden(folder: str, seq: str = "") -> str:
+    return f"{folder}{HIDDEN}.{seq}"
+
+
+def value(thread: str, seq: str) -> str:
+    return f"{thread}{VALUES}{seq}"
+
+
+def tag(thread: str, name: Tag) -> str:
+    return f"{thread}{TAGS}{name}"
+
+
+def parse_name(segment: str) -> Name | None:
+    match = _NAME.fullmatch(segment)
+    if match is None:
+        return None
+    if match[1] is None:
+        return Name("", HIDDEN, match[3])
+    checkpoint_id = names.parse_reversed(match[1])
+    return None if checkpoint_id is None else Name(checkpoint_id, match[2], match[3])
+
+
+def is_temporary(key: str) -> bool:
+    return key.rpartition("/")[2].startswith(TEMPORARY)

@@ -1,0 +1,1 @@
+"""Every operation, written once as a generator of requests. Nothing here does I/O."""

@@ -1,0 +1,188 @@
+"""Copying a thread, or one checkpoint of it, on the server.
+
+The target's namespaces are hidden while their objects land, so it appears whole or not at all.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from langgraph_tigris._errors import ConflictError, InvalidArgumentError, MissingObjectError
+from langgraph_tigris._format import keys
+from langgraph_tigris._format.keys import Tag
+from langgraph_tigris._ops.context import RUN_ID, Context, locate
+from langgraph_tigris._ops.cursor import Group
+from langgraph_tigris._ops.deleting import delete_thread
+from langgraph_tigris._ops.flow import delete, each, gather
+from langgraph_tigris._ops.lineage import Lineage
+from langgraph_tigris._ops.objects import Objects
+from langgraph_tigris._ops.survey import Survey, survey
+from langgraph_tigris._requests import Copy, Op, Put
+
+_ATTEMPTS = 8
+
+
+@dataclass
+class Plan:
+    """What the target is to hold, as keys of the source."""
+
+    source: Survey
+    listed: list[Group]
+    copies: set[str]
+    markers: list[str] = field(default_factory=list)
+    tags: list[Tag] = field(default_factory=list)
+
+
+def whole(found: Survey) -> Op[Plan]:
+    """Every namespace that has a checkpoint, with the hidden objects that may be its bases."""
+    listed = found.listed()
+    cursors = [found.cursors[folder] for folder in listed]
+    groups = [group for cursor in cursors for group in cursor.groups]
+    copies = {part.key for group in groups for part in group.manifests + group.writes}
+    markers = [part.key for each in cursors for part in each.hidden] + [p.key for g in groups for p in g.markers]
+    copies.update(stored.key for stored in found.values)
+    yield from ()
+    return Plan(found, [group for groups in listed.values() for group in groups], copies, markers, [*found.tags])
+
+
+def copy_thread(ctx: Context, source_id: str, target_id: str) -> Op[None]:
+    if source_id != target_id:
+        yield from copy(ctx, source_id, ctx, target_id, whole)
+
+
+def branch(ctx: Context, config: Any, target_id: str) -> Op[Any]:
+    place, checkpoint_ns, checkpoint_id = locate(ctx, config)
+    if checkpoint_ns:
+        raise InvalidArgumentError("Branch from a checkpoint of the root graph. Its subgraphs come with it.")
+    if target_id == place.thread_id:
+        raise InvalidArgumentError("A branch needs a thread id of its own.")
+
+    def plan(found: Survey) -> Op[Plan]:
+        lineage = Lineage(Objects(ctx, found.thread), found)
+        latest = found.listed().get(found.root, [None])[0]
+        start = lineage.group(found.root, checkpoint_id) if checkpoint_id else latest
+        if start is None or not start.readable:
+            what = f"checkpoint {checkpoint_id!r}" if checkpoint_id else "checkpoint"
+            raise InvalidArgumentError(f"Thread {found.thread_id!r} has no {what} to branch from.")
+        return _branch_plan(lineage, found, start)
+
+    yield from copy(ctx, place.thread_id, ctx, target_id, plan)
+    return {"configurable": {"thread_id": target_id}}
+
+
+def _branch_plan(lineage: Lineage, found: Survey, start: Group) -> Op[Plan]:
+    subgraphs = [groups for folder, groups in found.listed().items() if folder != found.root]
+    newest = yield from lineage.manifests(groups[0] for groups in subgraphs)
+    listed = [start]
+    for groups in subgraphs:
+        manifest = newest[groups[0]]
+        if manifest.is_call:
+            listed += groups[:1] if manifest.parents.get("") == start.checkpoint_id else []
+            continue
+        # A subgraph with a lasting namespace comes as it stood at that point.
+        earlier = [groups[0]] if manifest.parents.get("", "") <= start.checkpoint_id else groups
+        candidates = yield from lineage.manifests(earlier)
+        listed += [g for g, m in candidates.items() if m.parents.get("", "") <= start.checkpoint_id][:1]
+    ancestors = (yield from lineage.ancestors(listed)).difference(listed)
+    copies = yield from lineage.keys([*listed, *ancestors])
+    markers = []
+    for group in found.groups():
+        if seqs := [part.seq for part in group.manifests if part.key in copies and group not in listed]:
+            kind = keys.UNLISTED if group in ancestors else keys.RETIRED
+            markers.append(keys.part(group.place.folder, group.checkpoint_id, kind, seqs[-1]))
+    held = {tag for manifest in (yield from lineage.manifests(listed)).values() for tag in manifest.tags}
+    # Whoever was ever in the thread is in its state, so erasure must find the branch for them too.
+    return Plan(found, listed, copies, markers, [t for t in found.tags if t.field != RUN_ID or str(t) in held])
+
+
+def copy(
+    ctx: Context,
+    source_id: str,
+    target_ctx: Context,
+    target_id: str,
+    make_plan: Callable[[Survey], Op[Plan]],
+    link: bool = False,
+) -> Op[int]:
+    """Gives the number of objects copied. Starts again when the source changes too much meanwhile."""
+    failure: Exception | None = None
+    started = False
+    for _ in range(_ATTEMPTS):
+        source, target = yield from gather([survey(ctx, source_id), survey(target_ctx, target_id)])
+        try:
+            plan = yield from make_plan(source)
+        except MissingObjectError as error:
+            failure = error
+            continue
+        if not plan.listed:
+            if (yield from survey(ctx, source_id)).listed():
+                continue
+            if started and not target.listed():
+                yield from delete_thread(target_ctx, target_id)
+            return 0
+        if _is_done(plan, target):
+            return 0
+        if target.objects:
+            yield from delete_thread(target_ctx, target_id)
+        started = True
+        if (yield from _transfer(ctx, plan, target_ctx, target, link)):
+            return len(plan.copies)
+    raise failure or ConflictError(f"Thread {source_id!r} keeps changing as it is copied. Try again.")
+
+
+def _is_done(plan: Plan, target: Survey) -> bool:
+    """Whether an earlier call finished. Refuses to mix two histories."""
+    there = {g.manifest.key[len(target.thread) :] for groups in target.listed().values() for g in groups}
+    wanted = {group.manifest.key[len(plan.source.thread) :] for group in plan.listed}
+    if there == wanted:
+        return True
+    # The root appears last, so hidden objects there are a copy that was cut short.
+    cut_short = target.root not in target.listed() and any(cursor.hidden for cursor in target.cursors.values())
+    if there and not cut_short:
+        raise ConflictError(f"Thread {target.thread_id!r} already exists. Delete it first, or choose another id.")
+    return False
+
+
+def _transfer(ctx: Context, plan: Plan, target_ctx: Context, target: Survey, link: bool) -> Op[bool]:
+    source = plan.source
+
+    def moved(source_keys: Iterable[str]) -> list[str]:
+        return [target.thread + key[len(source.thread) :] for key in source_keys]
+
+    guards = []
+    for folder in dict.fromkeys(group.place.folder for group in plan.listed):
+        highest = max(part.seq for group in source.cursors[folder].groups for part in group.parts)
+        guards += moved([keys.hidden(folder, highest)])
+    index = [(keys.tag(target.thread, tag), target_ctx.keys.entry(target.thread_id, tag)) for tag in plan.tags]
+    yield from each(map(Put, [*guards, *moved(plan.markers), *(tag for tag, _ in index)]))
+    yield from each(Put(entry) for _, entry in index)
+    copies = sorted(plan.copies)
+    landed = yield from each(Copy(*pair, link) for pair in zip(copies, moved(copies), strict=True))
+
+    # A listing is no snapshot, so check that the source still is what it showed.
+    after = yield from survey(ctx, source.thread_id)
+    if not _still_stands(plan, after):
+        return False
+    if lost := {key for key, ok in zip(copies, landed, strict=True) if not ok}:
+        # Garbage that a prune freed meanwhile is no loss.
+        lineage = Lineage(Objects(ctx, source.thread), source)
+        try:
+            needed = yield from lineage.keys([*plan.listed, *(yield from lineage.ancestors(plan.listed))])
+        except MissingObjectError:
+            return False
+        if lost & needed:
+            return False
+    yield from delete(guards[1:])
+    yield from delete(guards[:1])
+    return True
+
+
+def _still_stands(plan: Plan, after: Survey) -> bool:
+    before, present = plan.source, {stored.key for stored in after.objects}
+    known = {stored.key for stored in before.objects}
+    if any(part.key not in known for cursor in after.cursors.values() for part in cursor.hidden):
+        return False
+    # A listing can miss a new checkpoint and then meet the marker that a prune put on the one before.
+    passed_over = after.listed().keys() - before.listed().keys()
+    if any(g.manifests for folder in passed_over & before.cursors.keys() for g in before.cursors[folder].groups):
+        return False
+    return all(group.manifest.key in present for group in plan.listed)

@@ -1,0 +1,92 @@
+import os
+import uuid
+
+import pytest
+
+from benchmarks import servers
+from tests.support.backends import Backend
+
+# Taken before the environment is made offline. Only the live tests get the user's own keys.
+LIVE_BUCKET = os.environ.get("TIGRIS_TEST_BUCKET")
+LIVE_OPTIONS = {
+    "endpoint_url": os.environ.get("AWS_ENDPOINT_URL_S3", "https://t3.storage.dev"),
+    "aws_access_key_id": os.environ.get("AWS_ACCESS_KEY_ID"),
+    "aws_secret_access_key": os.environ.get("AWS_SECRET_ACCESS_KEY"),
+}
+KINDS = ["memory", "folder", "moto", "minio", *(["live"] if LIVE_BUCKET else [])]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _offline():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("AWS_", "LANGGRAPH_", "LANGSMITH_")):
+                patch.delenv(name)
+        for name, value in servers.OFFLINE_ENV.items():
+            patch.setenv(name, value)
+        # A test that forgets its endpoint must still stay on loopback.
+        patch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")
+        yield
+
+
+def require(program):
+    if servers.find(program) is None:
+        (pytest.fail if os.environ.get("REQUIRE_SERVERS") else pytest.skip)(f"{program} is not on PATH")
+
+
+@pytest.fixture(scope="session")
+def moto_endpoint():
+    with servers.moto() as port:
+        yield f"http://127.0.0.1:{port}"
+
+
+@pytest.fixture(scope="session")
+def minio_endpoint():
+    require("minio")
+    with servers.minio() as port:
+        yield f"http://127.0.0.1:{port}"
+
+
+@pytest.fixture
+def make_backend(request, tmp_path):
+    live = []
+
+    def make(kind, setup=True):
+        name = f"test-{uuid.uuid4().hex[:12]}"
+        if kind == "memory":
+            return Backend(kind, f"memory://{name}")
+        if kind == "folder":
+            return Backend(kind, str(tmp_path / name))
+        if kind == "live":
+            live.append(Backend(kind, f"tigris://{LIVE_BUCKET}/{name}", **LIVE_OPTIONS))
+            return live[-1]
+        backend = Backend(kind, f"s3://{name}/app", endpoint_url=request.getfixturevalue(f"{kind}_endpoint"))
+        if setup:
+            backend.saver().setup()
+        return backend
+
+    yield make
+    for backend in live:
+        backend.delete(*backend.keys())
+
+
+@pytest.fixture(params=KINDS)
+def backend(request, make_backend):
+    """Every kind of bucket."""
+    return make_backend(request.param)
+
+
+@pytest.fixture(params=["memory", "minio"])
+def judged(request, make_backend):
+    """For long tests: the quickest bucket, and the real server."""
+    return make_backend(request.param)
+
+
+@pytest.fixture
+def memory(make_backend):
+    return make_backend("memory")
+
+
+@pytest.fixture
+def minio(make_backend):
+    return make_backend("minio")

@@ -1,0 +1,91 @@
+"""A place to store things, with a view of its raw objects and a count of requests."""
+
+from collections import Counter
+from contextlib import contextmanager
+from dataclasses import replace
+
+import boto3
+
+from langgraph_tigris import TigrisSaver
+from langgraph_tigris._api.connection import connect
+from langgraph_tigris._buckets.driver import Driver
+from langgraph_tigris._ops import flow
+from langgraph_tigris._requests import Get, Put
+
+
+class Backend:
+    def __init__(self, kind, url, **options):
+        self.kind, self.url, self.options = kind, url, options
+        self.connection = connect(url, options)
+        self.prefix = self.connection.address.prefix
+        self.name = self.connection.address.name
+        self.run = self.connection.driver.run
+
+    def open(self, cls, **options):
+        return cls(self.url, **self.options | options)
+
+    def saver(self, **options):
+        """A new saver, as another process would have: it remembers nothing."""
+        saver = self.open(TigrisSaver, **options)
+        if not options.keys() & {"client", "endpoint_url", "max_connections", "aws_access_key_id"}:
+            # Making a client takes longer than most tests.
+            driver = Driver(self.connection.driver.bucket, self.connection.driver.workers)
+            saver._connection = replace(saver._connection, driver=driver)
+        return saver
+
+    def client(self, **options):
+        return boto3.Session().client("s3", **self.options | options)
+
+    def objects(self, under=""):
+        return self.run(flow.Listing(self.prefix + under).rest())
+
+    def keys(self, under=""):
+        return [stored.key for stored in self.objects(under)]
+
+    def size(self):
+        return sum(stored.size for stored in self.objects())
+
+    def read(self, key):
+        return self.run(flow.one(Get(key))).data
+
+    def write(self, key, data):
+        self.run(flow.one(Put(key, data)))
+
+    def delete(self, *keys):
+        self.run(flow.delete(keys))
+
+
+class Tally:
+    def __init__(self):
+        self.waves = []
+
+    @property
+    def requests(self):
+        return [request for wave in self.waves for request in wave]
+
+    @property
+    def kinds(self):
+        return Counter(type(request).__name__ for request in self.requests)
+
+
+@contextmanager
+def counting(holder):
+    """Records the waves of a saver's or store's sync calls."""
+    driver, tally = holder._connection.driver, Tally()
+    original = driver._wave
+
+    def wave(requests):
+        if requests:
+            tally.waves.append(list(requests))
+        return original(requests)
+
+    driver._wave = wave
+    try:
+        yield tally
+    finally:
+        del driver._wave
+
+
+def set_clock(holder, clock):
+    holder._connection = replace(holder._connection, ctx=replace(holder._connection.ctx, clock=clock))
+    return holder

@@ -1,0 +1,113 @@
+"""An HTTP relay to a test server, which records requests and can spoil them."""
+
+import http.client
+import socket
+import struct
+import threading
+import time
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
+
+_STATUSES = {
+    "500": (500, "InternalError"),
+    "503": (503, "SlowDown"),
+    "429": (429, "TooManyRequests"),
+    "409": (409, "ConditionalRequestConflict"),
+    "403": (403, "AccessDenied"),
+}
+FAULTS = ["500", "503", "429", "409", "reset", "lost reply", "cut body", "stall", "error in 200"]
+STALL_SECONDS = 1.5
+
+
+class Relay(ThreadingHTTPServer):
+    """`fault(request)` names what to do to a request, or returns None to pass it on."""
+
+    daemon_threads = True
+    request_queue_size = 512
+
+    def __init__(self, endpoint, fault=lambda request: None):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.target = urlsplit(endpoint).netloc
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.fault = fault
+        self.seen, self.sockets, self.spoiled = [], [], []
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.close_connections()
+        self.server_close()
+
+    def close_connections(self):
+        for connection in self.sockets:
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def handle_error(self, *_):
+        """Clients hang up on purpose here."""
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def setup(self):
+        super().setup()
+        self.server.sockets.append(self.connection)
+        self.far = http.client.HTTPConnection(self.server.target)
+
+    def finish(self):
+        self.far.close()
+        super().finish()
+
+    def log_message(self, *_):
+        pass
+
+    def relay(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.seen.append((self.command, self.path, dict(self.headers)))
+        if fault := self.server.fault(self):
+            self.server.spoiled.append(fault)
+        if fault in _STATUSES:
+            return self.error(*_STATUSES[fault])
+        if fault == "stall":
+            time.sleep(STALL_SECONDS)
+        if fault in ("reset", "stall"):
+            return self.reset()
+        if fault == "error in 200":
+            if self.command == "POST":
+                failure = b"<Error><Key>k</Key><Code>InternalError</Code></Error>"
+                return self.answer(200, [], b"<DeleteResult>%s</DeleteResult>" % failure)
+            # S3 does this only where the answer is XML.
+            has_xml = "x-amz-copy-source" in self.headers or "list-type" in self.path
+            return self.error(200 if has_xml else 500, "InternalError")
+        self.far.request(self.command, self.path, body, dict(self.headers))
+        response = self.far.getresponse()
+        data = response.read()
+        if fault == "lost reply" or (fault == "cut body" and not data):
+            return self.reset()
+        headers = [(k, v) for k, v in response.getheaders() if k.lower() not in ("content-length", "date")]
+        headers = [(k, v) for k, v in headers if k.lower() != "transfer-encoding"]
+        return self.answer(response.status, headers, data, cut=fault == "cut body")
+
+    do_GET = do_PUT = do_HEAD = do_POST = do_DELETE = relay
+
+    def error(self, status, code):
+        self.answer(status, [], f"<Error><Code>{code}</Code><Message>spoiled</Message></Error>".encode())
+
+    def answer(self, status, headers, data, cut=False):
+        self.send_response(status)
+        for name, value in [*headers, ("Content-Length", len(data))]:
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(data[: len(data) // 2] if cut else data)
+        self.close_connection |= cut
+
+    def reset(self):
+        self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.close_connection = True

@@ -1,0 +1,89 @@
+"""The contract that every kind of bucket keeps, through both drivers."""
+
+import asyncio
+import os
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import pytest
+
+from langgraph_tigris._buckets.folder import FolderBucket
+from langgraph_tigris._ops.flow import Listing, delete, each, one
+from langgraph_tigris._requests import Copy, Get, Head, List, Put
+from langgraph_tigris.aio import AsyncTigrisSaver
+
+
+@pytest.fixture(params=["sync", "async"])
+def run(request, backend):
+    if request.param == "sync":
+        yield backend.run
+        return
+    saver = backend.open(AsyncTigrisSaver)
+    with asyncio.Runner() as runner:
+        runner.run(saver.__aenter__())
+        yield lambda op: runner.run(saver._arun(op))
+        runner.run(saver.__aexit__())
+
+
+def test_objects_are_written_read_copied_and_deleted(backend, run):
+    a, b, empty, absent = (backend.prefix + name for name in ("x/a", "y/b", "empty", "x/absent"))
+    etag, _ = run(each([Put(a, b"one"), Put(empty)]))
+    assert run(each([Get(a), Get(absent), Head(a), Head(absent)])) == [(b"one", etag), None, True, False]
+    assert run(one(Get(empty))).data == b""
+    assert run(each([Copy(a, b), Copy(absent, b + "2")])) == [True, False]
+    assert run(one(Put(a, b"two"))) != etag
+    assert [body.data for body in run(each([Get(a), Get(b)]))] == [b"two", b"one"]
+    run(delete([a, b, absent]))
+    assert backend.keys() == [empty]
+
+
+def test_a_conditional_put_does_not_overwrite(backend, run):
+    key = backend.prefix + "claim"
+    assert run(one(Put(key, b"first", if_absent=True)))
+    assert run(one(Put(key, b"second", if_absent=True))) is None
+    assert backend.read(key) == b"first"
+
+
+def test_listings_are_in_byte_order_and_paged(backend, run):
+    names = ["a!", "a-1/x", "a.b", "a/x", "a/y/z", "a0", "a_", "ab", "b c+d", "é"]
+    keys = [backend.prefix + name for name in names]
+    etags = run(each(Put(key, key.encode()) for key in keys))
+    listed = run(Listing(backend.prefix, limit=2).rest())
+    assert [(s.key, s.size, s.etag) for s in listed] == [
+        (k, len(k.encode()), e) for k, e in zip(keys, etags, strict=True)
+    ]
+    assert [s.key for s in run(Listing(backend.prefix + "a", keys[3]).rest())] == keys[4:8]
+    assert run(Listing(backend.prefix + "nothing/").rest()) == []
+    page = run(one(List(backend.prefix, limit=3)))
+    assert len(page.objects) <= 3
+    assert page.token
+    assert page.now == pytest.approx(page.objects[0].modified, abs=60)
+    assert page.now == pytest.approx(time.time(), abs=900)
+
+
+def _churn(root, name):
+    bucket, whole = FolderBucket(root), True
+    for turn in range(150):
+        bucket.write("deep/er/shared", bytes([turn]) * 50_000, False)
+        bucket.write(f"deep/er/{name}", b"mine", False)
+        body = bucket.read("deep/er/shared")
+        whole &= body is None or body.data == body.data[:1] * 50_000
+        whole &= bucket.read(f"deep/er/{name}").data == b"mine"
+        bucket.remove(["deep/er/shared", f"deep/er/{name}"])
+    return whole
+
+
+def test_processes_share_a_folder_and_leave_no_empty_directory(tmp_path):
+    with ProcessPoolExecutor(3, get_context("spawn")) as pool:
+        assert all(pool.map(_churn, [str(tmp_path)] * 3, "abc"))
+    assert os.listdir(tmp_path) == []
+
+
+def test_a_folder_write_is_synced_before_and_after_its_rename(tmp_path, monkeypatch):
+    events = []
+    for name in ("fsync", "replace"):
+        real = getattr(os, name)
+        monkeypatch.setattr(os, name, lambda *args, name=name, real=real: (events.append(name), real(*args)))
+    FolderBucket(str(tmp_path)).write("new/key", b"data", False)
+    assert events == ["fsync", "fsync", "replace", "fsync"]

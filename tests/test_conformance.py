@@ -1,0 +1,25 @@
+import asyncio
+
+import pytest
+from langgraph.checkpoint.conformance import checkpointer_test, validate
+
+from langgraph_tigris import TigrisSaver
+from langgraph_tigris.aio import AsyncTigrisSaver
+
+CAPABILITIES = {"put", "put_writes", "get_tuple", "list", "delete_thread", "copy_thread"}
+
+
+@pytest.mark.parametrize("cls", [TigrisSaver, AsyncTigrisSaver])
+def test_conformance(backend, cls):
+    @checkpointer_test(name=cls.__name__)
+    async def factory():
+        if cls is TigrisSaver:
+            with backend.open(cls) as saver:
+                yield saver
+        else:
+            async with backend.open(cls) as saver:
+                yield saver
+
+    results = asyncio.run(validate(factory)).results
+    assert {name: result.failures for name, result in results.items() if result.failures} == {}
+    assert {name for name, result in results.items() if result.passed} == CAPABILITIES

@@ -1,0 +1,279 @@
+"""Connection strings, clients, setup, and the errors of each."""
+
+import asyncio
+import sys
+from pathlib import Path
+
+import aioboto3
+import pytest
+import xxhash
+from botocore.awsrequest import AWSResponse
+
+from benchmarks.servers import SECRET, free_port
+from langgraph_tigris import (
+    ConfigurationError,
+    EncryptionError,
+    FormatVersionError,
+    InvalidArgumentError,
+    TigrisError,
+    TigrisSaver,
+    UnavailableError,
+)
+from langgraph_tigris.aio import AsyncTigrisSaver
+from tests.support.backends import counting
+from tests.support.graphs import encrypted, on, prose, put, values
+from tests.support.relay import Relay
+
+
+@pytest.mark.parametrize(
+    ("typed", "url"),
+    [
+        ("my-bucket", "tigris://my-bucket"),
+        (" my-bucket/a//b/\n", "tigris://my-bucket/a/b"),
+        ("TIGRIS://my-bucket/", "tigris://my-bucket"),
+        ("S3://my-bucket/Pre fix", "s3://my-bucket/Pre fix"),
+        ("file:///some/a%20b/", "file:///some/a%20b"),
+        ("/some/a b", "file:///some/a%20b"),
+        (Path("/some/folder"), "file:///some/folder"),
+        ("./here", (Path.cwd() / "here").as_uri()),
+        ("~/there", (Path.home() / "there").as_uri()),
+        ("memory://name", "memory://name"),
+    ],
+)
+def test_connection_strings(typed, url):
+    assert TigrisSaver(typed).url == url
+    assert TigrisSaver(url).url == url
+
+
+@pytest.mark.parametrize(
+    ("typed", "cause"),
+    [
+        ("", "empty"),
+        (None, "empty"),
+        ("s3://", "bucket name"),
+        ("My_Bucket", "bucket name"),
+        ("s3://key:hunter2@bucket", "Credentials go in the environment"),
+        ("postgresql://me:hunter2@host/db", "scheme"),
+        ("https://t3.storage.dev/bucket", "endpoint_url"),
+        ("s3://bucket?secret=hunter2", "keywords"),
+        ("file://relative/folder", "three slashes"),
+        ("bucket/a/../b", "prefix"),
+        ("bucket/" + "p" * 300, "limit"),
+        ("s3://data--use1-az4--x-s3", "S3 Express"),
+    ],
+)
+def test_bad_connection_strings(typed, cause):
+    with pytest.raises(TigrisError, match=cause) as raised:
+        TigrisSaver.from_conn_string(typed)
+    assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"endpoint": "x"},
+        {"endpoint_url": "localhost:9000"},
+        {"max_connections": 0},
+        {"client": 1},
+        {"index_fields": "a"},
+    ],
+)
+def test_bad_options(options):
+    with pytest.raises(TigrisError, match=next(iter(options)).removesuffix("_url")):
+        TigrisSaver("bucket", **options)
+
+
+def intercept(saver, answer):
+    """Answers the saver's requests in place of the network, so that nothing is sent."""
+    sent = []
+
+    class Raw(bytes):
+        def stream(self):
+            yield bytes(self)
+
+    def before_send(request, **_):
+        sent.append(request)
+        status, body = answer(request)
+        return AWSResponse(request.url, status, {"Date": "Fri, 25 Dec 2026 00:00:00 GMT"}, Raw(body))
+
+    saver._connection.driver.bucket.clients.sync().meta.events.register("before-send.s3", before_send)
+    return sent
+
+
+def no_bucket(request):
+    return (200, b"") if request.method == "PUT" else (404, b"<Error><Code>NoSuchBucket</Code></Error>")
+
+
+def test_on_tigris_a_new_bucket_needs_a_consistent_location(monkeypatch):
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    saver = TigrisSaver("my-bucket")
+    sent = intercept(saver, no_bucket)
+    with pytest.raises(ConfigurationError, match=r"setup\(location="):
+        saver.setup()
+    for location in ("global", "iad,fra", ""):
+        with pytest.raises(InvalidArgumentError, match="Single-region"):
+            saver.setup(location=location)
+    assert [request.method for request in sent] == ["GET"]
+    saver.setup(location="IAD")
+    create = sent[-1]
+    assert (create.method, create.url, create.body) == ("PUT", "https://my-bucket.t3.storage.dev/", None)
+    assert (create.headers["x-tigris-regions"], create.headers["x-tigris-enable-snapshot"]) == (
+        b"iad",
+        b"true",
+    )
+    assert b"/auto/s3/" in create.headers["Authorization"]
+    assert b"x-tigris-regions" in create.headers["Authorization"]
+
+
+def test_the_environment_chooses_the_endpoint(monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", "http://127.0.0.1:7")
+    assert TigrisSaver("bucket")._connection.endpoint == "http://127.0.0.1:7"
+    monkeypatch.delenv("AWS_ENDPOINT_URL_S3")
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    saver = TigrisSaver("s3://bucket", region_name="eu-west-1")
+    sent = intercept(saver, no_bucket)
+    saver.setup()
+    assert sent[-1].url == "https://bucket.s3.eu-west-1.amazonaws.com/"
+    assert b"<LocationConstraint>eu-west-1" in sent[-1].body
+
+
+@pytest.mark.parametrize("kind", ["folder", "moto", "minio"])
+def test_setup_creates_the_bucket_and_can_be_repeated(make_backend, kind):
+    saver = make_backend(kind, setup=False).saver()
+    saver.setup()
+    put(saver, on("t"), {"x": 1})
+    saver.setup()
+    assert values(saver, on("t")) == {"x": 1}
+
+
+def failures(backend, **options):
+    """The errors of a read and a write, through both clients."""
+
+    async def main():
+        async with backend.open(AsyncTigrisSaver, **options) as saver:
+            config = on("t", checkpoint_id="1")
+            calls = [saver.aget_tuple(config), saver.aput_writes(config, [("x", 1)], "task")]
+            calls += [asyncio.to_thread(saver.get_tuple, config), asyncio.to_thread(put, saver, on("t"))]
+            return await asyncio.gather(*calls, return_exceptions=True)
+
+    return asyncio.run(main())
+
+
+def assert_all(errors, kind, cause):
+    assert [type(error) for error in errors if not isinstance(error, kind)] == []
+    assert all(cause in str(error) and SECRET not in str(error) for error in errors), errors
+
+
+def test_a_missing_bucket(make_backend):
+    assert_all(failures(make_backend("minio", setup=False)), ConfigurationError, "does not exist")
+
+
+@pytest.mark.parametrize("key_id", ["loopback", "unknown"])
+def test_bad_credentials(minio, key_id):
+    errors = failures(minio, aws_access_key_id=key_id, aws_secret_access_key=SECRET + "x")
+    assert_all(errors, ConfigurationError, "credentials were rejected")
+
+
+def test_absent_credentials(minio, monkeypatch):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    assert_all(failures(minio), ConfigurationError, "no credentials")
+
+
+def test_denied_access(minio):
+    with Relay(minio.options["endpoint_url"], lambda request: "403") as relay:
+        assert_all(failures(minio, endpoint_url=relay.url), ConfigurationError, "access was denied")
+    assert len(relay.seen) <= 6
+
+
+def test_an_unreachable_endpoint(make_backend):
+    backend = make_backend("moto", setup=False)
+    assert_all(failures(backend, endpoint_url=f"http://127.0.0.1:{free_port()}"), UnavailableError, "the network")
+
+
+def test_a_file_in_place_of_the_folder(tmp_path):
+    (tmp_path / "file").touch()
+    saver = TigrisSaver(tmp_path / "file")
+    for call in (saver.setup, lambda: saver.get_tuple(on("t")), lambda: put(saver, on("t"))):
+        with pytest.raises(ConfigurationError, match="Name a folder"):
+            call()
+
+
+def test_encryption_keys(backend):
+    put(backend.saver(serde=encrypted()), on("secret"), {"x": 1})
+    put(backend.saver(), on("plain"), {"x": prose(1)})
+    with pytest.raises(EncryptionError, match="key is wrong"):
+        backend.saver(serde=encrypted(b"x" * 32)).get_tuple(on("secret"))
+    with pytest.raises(EncryptionError, match="is encrypted"):
+        backend.saver().get_tuple(on("secret"))
+    with pytest.raises(EncryptionError, match="allow_unencrypted"):
+        backend.saver(serde=encrypted()).get_tuple(on("plain"))
+    migrating = backend.saver(serde=encrypted(), allow_unencrypted=True)
+    put(migrating, migrating.get_tuple(on("plain")).config, {"x": prose(1) + "!"})
+    assert values(backend.saver(serde=encrypted()), on("plain")) == {"x": prose(1) + "!"}
+
+
+def test_a_newer_format(backend):
+    put(backend.saver(), on("t"))
+    (key,) = backend.keys()
+    rest = b"\x02" + backend.read(key)[13:]
+    backend.write(key, b"LGTG" + xxhash.xxh3_64_digest(rest) + rest)
+    with pytest.raises(FormatVersionError, match="Upgrade"):
+        backend.saver().get_tuple(on("t"))
+
+
+def test_input_past_a_limit_is_refused_before_any_request(memory):
+    saver, huge = memory.saver(), bytes(256 * 2**20 + 1)
+    calls = {
+        "thread id": lambda: put(saver, on("t" * 321)),
+        "checkpoint id": lambda: put(saver, on("t"), {}, "c" * 81),
+        "value of 'x'": lambda: put(saver, on("t", user_id="ann"), {"x": huge}),
+        "write to 'x'": lambda: saver.put_writes(on("t", checkpoint_id="1"), [("x", huge)], "task"),
+        "names no thread": lambda: saver.get_tuple({}),
+    }
+    with counting(saver) as tally:
+        for cause, call in calls.items():
+            with pytest.raises(InvalidArgumentError, match=cause):
+                call()
+    assert tally.waves == []
+
+
+def test_the_callers_client_is_unchanged_for_its_other_uses(minio):
+    with Relay(minio.options["endpoint_url"]) as relay:
+        client = minio.client(endpoint_url=relay.url)
+        with TigrisSaver.from_conn_string(minio.url, client=client) as saver:
+            put(saver, on("t"), {"x": 1})
+            assert values(saver, on("t")) == {"x": 1}
+        assert not any("Expect" in headers for _, _, headers in relay.seen)
+        client.put_object(Bucket=minio.name, Key="own", Body=b"data")
+        assert relay.seen[-1][2]["Expect"] == "100-continue"
+        assert len(client.list_objects_v2(Bucket=minio.name)["Contents"]) == 2
+
+
+def test_the_callers_async_client(minio):
+    async def main():
+        async with aioboto3.Session().client("s3", **minio.options) as client:
+            async with AsyncTigrisSaver.from_conn_string(minio.url, client=client) as saver:
+                await asyncio.to_thread(put, saver, on("t"), {"x": 1})
+                assert (await saver.aget(on("t")))["channel_values"] == {"x": 1}
+                with pytest.raises(ConfigurationError, match="its own event loop"):
+                    saver.get_tuple(on("t"))
+            return (await client.list_objects_v2(Bucket=minio.name))["KeyCount"]
+
+    assert asyncio.run(main()) == 1
+
+
+@pytest.mark.parametrize("installed", [True, False])
+def test_the_async_saver_uses_aioboto3_when_it_is_installed(minio, monkeypatch, installed):
+    if not installed:
+        monkeypatch.setitem(sys.modules, "aioboto3", None)
+
+    async def main(url):
+        async with minio.open(AsyncTigrisSaver, endpoint_url=url) as saver:
+            await saver.aput_writes(on("t", checkpoint_id="1"), [("x", 1)], "task")
+
+    with Relay(minio.options["endpoint_url"]) as relay:
+        asyncio.run(main(relay.url))
+    ((_, _, headers),) = relay.seen
+    assert ("aiobotocore" in headers["User-Agent"]) == installed
+    assert "Expect" not in headers

@@ -1,0 +1,98 @@
+"""Request counts of the hot paths. They decide both the latency and the bill."""
+
+import os
+import time
+
+import pytest
+
+from tests.support.backends import counting, set_clock
+from tests.support.graphs import on, prose, put, said, script, talk, values
+
+
+def test_a_long_chat(judged):
+    saver = judged.saver()
+    talk(saver, on("t"), 1)
+    for turn in range(1, 200):
+        with counting(saver) as tally:
+            talk(saver, on("t"), 1, start=turn)
+        assert tally.kinds == {"List": 1, "Put": 5, "Head": 3}
+        # The writes go beside the checkpoints, so the LIST and three puts are the four trips.
+        assert sorted(map(len, tally.waves)) == [1, 1, 1, 2, 2, 2]
+    assert judged.size() < 1_500_000
+
+    cold = judged.saver()
+    with counting(cold) as tally:
+        assert said(cold, on("t")) == script(200)
+    assert len(tally.waves) == 3
+    assert len(tally.requests) <= 12
+    with counting(cold) as tally:
+        said(cold, on("t"))
+    assert tally.kinds == {"List": 1}
+
+    cold = judged.saver()
+    with counting(cold) as tally:
+        assert len(list(cold.list(on("t", checkpoint_ns=""), limit=20))) == 20
+    assert len(tally.waves) == 3
+
+
+@pytest.mark.parametrize("config", [on("t"), on("t", checkpoint_ns="")])
+def test_a_limited_list_does_not_depend_on_the_length(make_backend, config):
+    counts = []
+    for length in (50, 500, 1500):
+        backend = make_backend("memory")
+        saver, parent = backend.saver(), on("t")
+        for step in range(length):
+            parent = put(saver, parent, {"step": step})
+        cold = backend.saver()
+        with counting(cold) as tally:
+            assert len(list(cold.list(config, limit=5))) == 5
+        counts.append(tally.kinds)
+    assert counts[0] == counts[1] == counts[2]
+    assert counts[0]["Get"] == 5
+
+
+def test_list_is_lazy(memory):
+    saver = memory.saver()
+    for thread in range(50):
+        put(saver, on(thread))
+    cold = memory.saver()
+    with counting(cold) as tally:
+        listing = cold.list(None)
+        assert tally.waves == []
+        next(listing)
+    assert tally.kinds == {"List": 1, "Get": 1}
+
+
+def test_index_entries_are_written_only_when_a_value_changes(memory):
+    saver = memory.saver()
+    talk(saver, on("t", user_id="ann", run_id="1"), 1)
+    with counting(saver) as tally:
+        talk(saver, on("t", user_id="ann", run_id="2"), 1)
+    assert tally.kinds == {"List": 1, "Put": 7, "Head": 3}
+    assert len(tally.waves) == 6
+    assert (len(memory.keys("index/user_id/")), len(memory.keys("index/run_id/"))) == (1, 2)
+
+
+def test_a_put_looks_first_only_at_a_parent_not_seen_lately(memory):
+    skew = [0]
+    saver = set_clock(memory.saver(), lambda: time.time() + skew[0])
+    parent = put(saver, on("t"), {"x": prose(1)})
+    skew[0] = 61
+    with counting(saver) as tally:
+        put(saver, parent, {"x": prose(1) + "!"})
+    assert [[type(request).__name__ for request in wave] for wave in tally.waves] == [
+        ["List", "List"],
+        ["Put", "Head"],
+    ]
+
+
+def test_a_large_value_is_stored_once_and_copied_on_the_server(judged):
+    saver, blob, config = judged.saver(), os.urandom(2_000_000), on("t")
+    for step in range(6):
+        config = put(saver, config, {"same": blob, "step": step})
+    assert judged.size() < 2_020_000
+    cold = judged.saver()
+    with counting(cold) as tally:
+        cold.copy_thread("t", "copy")
+    assert "Get" not in tally.kinds
+    assert values(cold, on("copy"))["same"] == blob

@@ -1,0 +1,310 @@
+"""Saving and reading: the cases that other savers got wrong."""
+
+import asyncio
+import os
+import threading
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import zstandard
+from langgraph.checkpoint.base import id as ids
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.serde.types import INTERRUPT
+
+from langgraph_tigris import ConflictError, DamagedObjectError, TigrisSaver
+from langgraph_tigris._ops.memo import Sequencer
+from langgraph_tigris.aio import AsyncTigrisSaver
+from tests.support.backends import set_clock
+from tests.support.graphs import (
+    Log,
+    counter,
+    dump,
+    encrypted,
+    line,
+    nested,
+    on,
+    prose,
+    put,
+    said,
+    script,
+    talk,
+    values,
+)
+from tests.support.relay import Relay
+
+
+def thread_ids(saver):
+    return {found.config["configurable"]["thread_id"] for found in saver.list(None)}
+
+
+def test_awkward_thread_ids_stay_apart(backend):
+    names = {"a", "A", "a/b", "a:b", "a%2Fb", "..", "é", "", "a!", "values", "É" * 160, "É" * 159 + "x"}
+    saver = backend.saver()
+    for name in names:
+        nested(saver).invoke({"text": name}, on(name))
+    assert thread_ids(backend.saver()) == names
+    saver.delete_thread("a")
+    assert thread_ids(backend.saver()) == names - {"a"}
+    assert all(values(backend.saver(), on(name))["text"] == name for name in names - {"a"})
+
+
+@pytest.mark.parametrize("thread_id", [7, uuid.UUID(int=5)])
+def test_thread_ids_are_their_strings(backend, thread_id):
+    saver = backend.saver()
+    config = put(saver, on(thread_id), {"x": 1})
+    saver.put_writes(on(thread_id, checkpoint_id=config["configurable"]["checkpoint_id"]), [("x", 2)], "task")
+    assert saver.get_tuple(on(str(thread_id))) == saver.get_tuple(on(thread_id)) == next(saver.list(on(thread_id)))
+    assert saver.get_tuple(config).pending_writes == [("task", "x", 2)]
+    saver.copy_thread(thread_id, 8)
+    saver.delete_thread(thread_id)
+    assert thread_ids(saver) == {"8"}
+
+
+@pytest.mark.parametrize("text", ["a\x00b", "\ud800"])
+def test_odd_text_comes_back_as_from_in_memory_saver(backend, text):
+    reference = InMemorySaver()
+    for saver in (reference, backend.saver()):
+        put(saver, on("t", user_id=text), {"x": text}, "1", top=text, nested={"deep": text})
+    ours, theirs = backend.saver().get_tuple(on("t")), reference.get_tuple(on("t"))
+    assert (ours.checkpoint["channel_values"], ours.metadata) == (
+        theirs.checkpoint["channel_values"],
+        theirs.metadata,
+    )
+
+
+def test_writes_may_land_before_their_checkpoint_or_without_it(backend):
+    saver = backend.saver()
+    saver.put_writes(on("t", checkpoint_id="2"), [(INTERRUPT, "wait")], "task")
+    assert saver.get_tuple(on("t")) is None
+    put(saver, on("t"), {"x": 1}, "2")
+    for task in range(30):
+        saver.put_writes(on("t", checkpoint_id=f"3{task % 3}"), [("x", 2)], f"task{task}")
+    found = backend.saver().get_tuple(on("t"))
+    assert (found.checkpoint["id"], found.pending_writes) == ("2", [("task", INTERRUPT, "wait")])
+    assert len(list(backend.saver().list(on("t")))) == 1
+
+
+def test_the_first_ordinary_write_and_the_last_special_one_win_across_clocks(backend):
+    first, behind = backend.saver(), backend.saver()
+    behind._ctx.sequencer.__dict__.update(Sequencer(lambda: time.time() - 3600).__dict__)
+    config = put(first, on("t"))
+    first.put_writes(config, [("x", "first"), (INTERRUPT, "first")], "task")
+    behind.get_tuple(config)
+    behind.put_writes(config, [("x", "second"), (INTERRUPT, "second")], "task")
+    assert backend.saver().get_tuple(config).pending_writes == [
+        ("task", INTERRUPT, "second"),
+        ("task", "x", "first"),
+    ]
+
+
+def test_a_repeated_put_does_not_change_what_others_build_on(backend):
+    saver = backend.saver()
+    parent = put(saver, on("t"), {"x": prose(1)}, "1")
+    child = put(saver, parent, {"x": prose(1) + "more"}, "2")
+    put(backend.saver(), on("t"), {"x": prose(2)}, "1")
+    for reader in (saver, backend.saver()):
+        assert (values(reader, parent), values(reader, child)) == ({"x": prose(2)}, {"x": prose(1) + "more"})
+        assert len(list(reader.list(on("t")))) == 2
+
+
+def test_list_with_namespace_filter_before_and_limit(backend):
+    saver = backend.saver()
+    for number in range(20):
+        put(saver, on("t", checkpoint_ns="sub:1" * (number % 2)), {}, f"{number:02}", tag=number % 4 < 2)
+
+    def listed(config, **options):
+        return [found.checkpoint["id"] for found in backend.saver().list(config, **options)]
+
+    before = on("t", checkpoint_id="12")
+    assert listed(on("t", checkpoint_ns=""), filter={"tag": True}, before=before, limit=2) == ["08", "04"]
+    assert listed(on("t"), before=before, limit=3) == ["11", "10", "09"]
+    assert listed(on("t"), limit=3) == ["19", "18", "17"]
+    assert listed(None, filter={"tag": False}, limit=3) == ["19", "18", "15"]
+    assert listed(before) == listed(on("t", checkpoint_ns="", checkpoint_id="12")) == ["12"]
+    assert listed({"configurable": {"checkpoint_ns": "sub:1"}}, limit=1) == ["19"]
+    assert listed(on("t"), limit=0) == listed(on("other")) == []
+
+
+@pytest.mark.parametrize("harm", ["delete", "flip", "cut", "swap"])
+def test_harm_to_any_needed_object_is_an_error_that_names_it(backend, harm):
+    saver, config, blob = backend.saver(), on("t"), os.urandom(300_000)
+    for step in range(3):
+        config = put(saver, config, {"text": prose(0) + "!" * step, "blob": blob})
+    saver.put_writes(config, [("text", "next")], "task")
+    writes, latest, *others = keys = backend.keys()
+    assert len(others) == 3
+    # No one can tell that the newest objects were ever there, once they are gone.
+    for key in others if harm == "delete" else keys:
+        body = backend.read(key)
+        harmed = {"flip": body[:-1] + bytes([body[-1] ^ 1]), "cut": body[:20], "delete": b""}
+        backend.write(key, harmed.get(harm, backend.read(latest if key != latest else writes)))
+        if harm == "delete":
+            backend.delete(key)
+        for read in (lambda s: s.get_tuple(on("t")), lambda s: list(s.list(on("t")))):
+            with pytest.raises(DamagedObjectError) as raised:
+                read(backend.saver())
+            assert raised.value.object_key == key
+            assert key in str(raised.value)
+        backend.write(key, body)
+
+
+def test_two_runs_from_one_checkpoint_make_two_whole_branches(backend):
+    barrier = threading.Barrier(2, timeout=60)
+
+    class Waiting(TigrisSaver):
+        def get_tuple(self, config):
+            found = super().get_tuple(config)
+            barrier.wait()
+            return found
+
+    builder = line(Log, ("echo", lambda state: {"log": [prose(state["log"][-1])]}))
+    start = builder.compile(backend.saver()).invoke({"log": ["start"]}, on("t"))["log"]
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda name: builder.compile(backend.open(Waiting)).invoke({"log": [name]}, on("t")), "ab"))
+    history = [state.values["log"] for state in builder.compile(backend.saver()).get_state_history(on("t"))]
+    assert all([*start, name, prose(name)] in history for name in "ab")
+    assert len(history) == 9
+    assert values(backend.saver(), on("t"))["log"] == history[0]
+
+
+def test_a_host_whose_clock_is_behind_gets_an_error(backend, monkeypatch):
+    talk(backend.saver(), on("t"), 1)
+
+    class Behind:
+        time_ns = staticmethod(lambda: time.time_ns() - 60 * 10**9)
+
+    monkeypatch.setattr(ids, "time", Behind)
+    monkeypatch.setattr(ids, "_last_v6_timestamp", None)
+    with pytest.raises(ConflictError, match="clock"):
+        talk(backend.saver(), on("t"), 1, start=1)
+    assert said(backend.saver(), on("t")) == script(1)
+
+
+@pytest.mark.parametrize("node_seconds", [0, 3600])
+def test_a_thread_deleted_while_a_node_runs_reads_whole_afterwards(backend, node_seconds):
+    skew = [0]
+    saver = set_clock(backend.saver(), lambda: time.time() + skew[0])
+
+    def node(state):
+        if state["log"][-1] == "delete":
+            backend.saver().delete_thread("t")
+            skew[0] += node_seconds
+        return {"log": [prose(len(state["log"]))]}
+
+    graph = line(Log, ("node", node)).compile(saver)
+    for text in ("one", "two", "delete"):
+        live = graph.invoke({"log": [text]}, on("t", user_id="ann"), durability="sync")
+    assert values(backend.saver(), on("t"))["log"] == live["log"]
+    assert backend.keys("index/")
+    saver.delete_thread("t")
+    assert backend.keys() == []
+
+
+def test_a_thread_deleted_under_a_delta_channel_makes_the_put_raise(backend):
+    counter(backend.saver()).invoke({"log": []}, on("t"))
+    graph = counter(backend.saver(), during=lambda: backend.saver().delete_thread("t"))
+    with pytest.raises(ConflictError, match="DeltaChannel 'log'"):
+        graph.invoke({"log": []}, on("t"), durability="sync")
+    assert backend.saver().get_tuple(on("t")) is None
+
+
+@pytest.mark.parametrize("cls", [TigrisSaver, AsyncTigrisSaver])
+def test_idle_connections_closed_during_a_node(minio, cls):
+    async def main(relay):
+        builder = line(Log, ("slow", lambda _: relay.close_connections() or {"log": ["done"]}))
+        saver = minio.open(cls, endpoint_url=relay.url)
+        if cls is TigrisSaver:
+            return builder.compile(saver).invoke({"log": []}, on("t"), durability="sync")
+        async with saver:
+            return await builder.compile(saver).ainvoke({"log": []}, on("t"), durability="sync")
+
+    with Relay(minio.options["endpoint_url"]) as relay:
+        assert asyncio.run(main(relay)) == values(minio.saver(), on("t"))
+    assert len(minio.keys()) == 5
+
+
+@pytest.mark.parametrize("cls", [TigrisSaver, AsyncTigrisSaver])
+def test_sync_methods_complete_inside_a_coroutine(backend, cls):
+    async def main():
+        async with backend.open(cls) as saver:
+            config = put(saver, on("t"), {"x": 1})
+            saver.put_writes(config, [("x", 2)], "task")
+            saver.copy_thread("t", "u")
+            saver.delete_thread("t")
+            assert saver.get_delta_channel_history(config=on("u"), channels=["y"]) == {"y": {"writes": []}}
+            return saver.get_tuple(on("u")), list(saver.list(None))
+
+    found, listed = asyncio.run(main())
+    assert listed == [found]
+
+
+@pytest.mark.parametrize("cls", [TigrisSaver, AsyncTigrisSaver])
+def test_200_threads_share_ten_connections(minio, cls):
+    builder = line(Log, ("echo", lambda state: {"log": state["log"]}))
+
+    async def main(saver):
+        async with saver:
+            graph = builder.compile(saver)
+            return await asyncio.gather(*(graph.ainvoke({"log": [n]}, on(n)) for n in range(200)))
+
+    with Relay(minio.options["endpoint_url"]) as relay, ThreadPoolExecutor(200) as pool:
+        saver = minio.open(cls, endpoint_url=relay.url, max_connections=10)
+        graph = builder.compile(saver)
+        if cls is TigrisSaver:
+            results = list(pool.map(lambda n: graph.invoke({"log": [n]}, on(n)), range(200)))
+        else:
+            results = asyncio.run(main(saver))
+    assert results == [{"log": [n, n]} for n in range(200)]
+    assert len(relay.sockets) == 10
+
+
+def test_nothing_secret_is_stored_in_the_clear(minio):
+    secret = "sk-" + "hunter2" * 4
+    with Relay(minio.options["endpoint_url"]) as relay:
+        saver = minio.saver(serde=encrypted(), endpoint_url=relay.url)
+        nested(saver).invoke({"text": secret}, on("t", api_key=secret, user_id=secret))
+        put(saver, on("u"), {"large": secret.encode() + os.urandom(300_000)})
+    assert secret not in str(relay.seen)
+    assert minio.saver(serde=encrypted()).get_tuple(on("t")).metadata["api_key"] == secret
+    for body in map(minio.read, minio.keys()):
+        assert b"hunter2" not in body
+        assert zstandard.FRAME_HEADER not in body[:64]
+
+
+def test_encrypted_threads_are_still_small(make_backend):
+    plain, secret = make_backend("memory"), make_backend("memory")
+    talk(plain.saver(), on("t"), 30)
+    talk(secret.saver(serde=encrypted()), on("t"), 30)
+    assert said(secret.saver(serde=encrypted()), on("t")) == script(30)
+    assert secret.size() < 1.1 * plain.size()
+
+
+def test_a_copy_is_whole_and_independent(backend):
+    saver = backend.saver()
+    nested(saver).invoke({"text": "a"}, on("source", user_id="ann"))
+    before = dump(saver, "source")
+    saver.copy_thread("source", "copy")
+    saver.copy_thread("source", "copy")
+    saver.delete_thread("source")
+    assert dump(backend.saver(), "copy") == before
+    assert not [key for key in backend.keys() if "source" in key]
+    assert backend.keys("index/user_id/")
+
+
+def test_a_copy_does_not_mix_two_threads(backend):
+    saver = backend.saver()
+    put(saver, on("a"), {"x": "a"})
+    put(saver, on("b"), {"x": "b"})
+    with pytest.raises(ConflictError, match="already exists"):
+        saver.copy_thread("a", "b")
+    saver.copy_thread("absent", "b")
+    assert values(saver, on("b")) == {"x": "b"}
+
+
+def test_a_copy_names_itself_in_its_metadata(memory):
+    saver = memory.saver()
+    put(saver, on("source"), thread_id="source")
+    saver.copy_thread("source", "copy")
+    assert [found.metadata["thread_id"] for found in saver.list(None)] == ["copy", "source"]
