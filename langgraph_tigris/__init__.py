@@ -14,12 +14,15 @@ from langgraph_tigris._errors import (
     UnavailableError,
     UnsupportedError,
 )
+from langgraph_tigris._reports import EraseReport, Problem, Snapshot, SweepReport, ThreadInfo, VerifyReport
 
 if TYPE_CHECKING:
     from langgraph_tigris._api.savers import TigrisSaver
+    from langgraph_tigris._format.ciphers import KeyRing
 
 # Imported on first use, so that the command starts without loading LangGraph.
 _LAZY = {
+    "KeyRing": "_format.ciphers",
     "TigrisSaver": "_api.savers",
 }
 
@@ -28,12 +31,19 @@ __all__ = [
     "ConflictError",
     "DamagedObjectError",
     "EncryptionError",
+    "EraseReport",
     "FormatVersionError",
     "InvalidArgumentError",
+    "KeyRing",
+    "Problem",
+    "Snapshot",
+    "SweepReport",
+    "ThreadInfo",
     "TigrisError",
     "TigrisSaver",
     "UnavailableError",
     "UnsupportedError",
+    "VerifyReport",
 ]
 
 if not TYPE_CHECKING:

@@ -76,17 +76,18 @@ class Delete:
 
 @dataclass(slots=True)
 class List:
-    """Gives a Page of the keys under `prefix` that sort after `after`."""
+    """Gives a Page of the keys under `prefix` that sort after `after`. `name` is for another bucket."""
 
     prefix: str
     after: str = ""
     limit: int = PAGE
     token: Any = None
+    name: str | None = None
 
 
 @dataclass(slots=True)
 class ListVersions:
-    """Gives a Page of versions and delete markers, or None where the bucket has no such notion."""
+    """Gives a Page of versions and delete markers (which have no ETag), or None where the bucket has no such notion."""
 
     prefix: str
     token: Any = None

@@ -13,6 +13,7 @@ LIVE_OPTIONS = {
     "aws_access_key_id": os.environ.get("AWS_ACCESS_KEY_ID"),
     "aws_secret_access_key": os.environ.get("AWS_SECRET_ACCESS_KEY"),
 }
+pytest_plugins = ["langgraph_tigris.testing"]
 KINDS = ["memory", "folder", "moto", "minio", *(["live"] if LIVE_BUCKET else [])]
 
 
@@ -60,6 +61,10 @@ def make_backend(request, tmp_path):
         if kind == "live":
             live.append(Backend(kind, f"tigris://{LIVE_BUCKET}/{name}", **LIVE_OPTIONS))
             return live[-1]
+        if kind == "emulator":
+            backend = Backend(kind, f"{name}/app", **request.getfixturevalue("tigris_emulator").options)
+            backend.saver().setup(location="iad")
+            return backend
         backend = Backend(kind, f"s3://{name}/app", endpoint_url=request.getfixturevalue(f"{kind}_endpoint"))
         if setup:
             backend.saver().setup()

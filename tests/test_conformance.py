@@ -6,7 +6,7 @@ from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph_tigris import TigrisSaver
 from langgraph_tigris.aio import AsyncTigrisSaver
 
-CAPABILITIES = {"put", "put_writes", "get_tuple", "list", "delete_thread", "copy_thread"}
+CAPABILITIES = {"put", "put_writes", "get_tuple", "list", "delete_thread", "copy_thread", "prune", "delete_for_runs"}
 
 
 @pytest.mark.parametrize("cls", [TigrisSaver, AsyncTigrisSaver])

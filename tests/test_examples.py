@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.command import environment
 
 
@@ -14,3 +16,14 @@ def run(name, backend, *args):
 def test_restart(make_backend):
     backend = make_backend("folder")
     assert [run("restart", backend) for _ in range(2)] == [f"I have {n} messages so far.\n" for n in (1, 3)]
+
+
+@pytest.mark.parametrize(("kind", "fork_kind"), [("folder", "link"), ("minio", "copy"), ("emulator", "native")])
+def test_fork_eval(make_backend, kind, fork_kind):
+    backend = make_backend(kind)
+    assert run("fork_eval", backend).splitlines() == [
+        f"terse: 0 of 3 answers recall the complaint ({fork_kind} fork)",
+        f"recap: 3 of 3 answers recall the complaint ({fork_kind} fork)",
+    ]
+    assert backend.saver().forks() == []
+    assert [thread.checkpoints for thread in backend.saver().threads()] == [3, 3, 3]

@@ -51,16 +51,17 @@ class Connection:
     endpoint: str | None = None
     # False for what shares another's client, such as a fork or a saver's store.
     owned: bool = True
+    fork_kind: str | None = None
 
     def shared(self, address: Address | None = None, ctx: Context | None = None) -> "Connection":
         """A connection on the same client, here or at another address."""
         address, ctx, driver = address or self.address, ctx or self.ctx, self.driver
         if address.name != self.address.name:
             driver = Driver(driver.bucket.sibling(address.name), driver.workers)
-        if address != self.address:
-            # Forks hold the same keys, and one must not answer for another.
-            ctx = replace(ctx.cold(), keys=Keys(address.prefix))
-        return Connection(address, driver, ctx, self.endpoint, owned=False)
+            # A native fork holds the same keys, and one bucket must not answer for the other.
+            ctx = ctx.cold()
+        ctx = replace(ctx, keys=Keys(address.prefix))
+        return Connection(address, driver, ctx, self.endpoint, False, self.fork_kind)
 
 
 def connect(conn_string: "ConnString | Connection", options: Options) -> Connection:

@@ -16,29 +16,30 @@ from langgraph.checkpoint.base import (
     CheckpointTuple,
     DeltaChannelHistory,
 )
+from langgraph.store.base import TTLConfig
 
-from langgraph_tigris._api.base import Connected
 from langgraph_tigris._api.connection import Connection, ConnString, Options, connect
+from langgraph_tigris._api.sweeper import Expiring, check_ttl
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._ops import copying, deleting, read, replay, write
-from langgraph_tigris._ops.context import Context
+from langgraph_tigris._ops.context import Context, many
+from langgraph_tigris._ops.freeing import GRACE_SECONDS
 from langgraph_tigris._ops.history import History
+from langgraph_tigris._ops.retention import Removal
+from langgraph_tigris._reports import SweepReport
 
 
 class SaverOptions(Options, total=False):
     index_fields: Sequence[str]
+    ttl: TTLConfig | None
 
 
-def many(name: str, values: Sequence[object]) -> list[str]:
-    """Refuses a lone string, which would be read as its letters."""
-    if isinstance(values, str | bytes):
-        raise InvalidArgumentError(f"{name} takes a list, not one string.")
-    return list(dict.fromkeys(map(str, values)))
-
-
-class Saver(Connected, BaseCheckpointSaver[str]):
+class Saver(Expiring, BaseCheckpointSaver[str]):
     def __init__(self, conn_string: ConnString | Connection, **options: Unpack[SaverOptions]) -> None:
         fields = many("index_fields", options.pop("index_fields", ()))
+        self.ttl_config = check_ttl(options.pop("ttl", None))
+        if self.ttl_config and self.ttl_config.get("refresh_on_read"):
+            raise InvalidArgumentError("Reading a thread cannot refresh its TTL. Leave refresh_on_read out.")
         connection = connect(conn_string, options)
         fields = many("index_fields", [*connection.ctx.index_fields, *fields])
         self._connection = replace(connection, ctx=replace(connection.ctx, index_fields=tuple(fields)))
@@ -139,3 +140,43 @@ class Saver(Connected, BaseCheckpointSaver[str]):
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         await self._arun(copying.copy_thread(self._ctx, str(source_thread_id), str(target_thread_id)))
+
+    # These four give a report where LangGraph's give None.
+
+    def prune(  # type: ignore[override]
+        self,
+        thread_ids: Sequence[str],
+        *,
+        strategy: str = "keep_latest",
+        keep_last: int = 1,
+        grace_seconds: float = GRACE_SECONDS,
+        dry_run: bool = False,
+    ) -> SweepReport:
+        """Keep each namespace's last checkpoints, or with "delete" or "delete_all" delete the threads.
+
+        What goes is hidden at once. A later prune or sweep frees it, once `grace_seconds` have passed.
+        Lower that only when no graph is running.
+        """
+        return self._run(Removal(self._ctx, grace_seconds, dry_run).prune(thread_ids, strategy, keep_last))
+
+    async def aprune(  # type: ignore[override]
+        self,
+        thread_ids: Sequence[str],
+        *,
+        strategy: str = "keep_latest",
+        keep_last: int = 1,
+        grace_seconds: float = GRACE_SECONDS,
+        dry_run: bool = False,
+    ) -> SweepReport:
+        return await self._arun(Removal(self._ctx, grace_seconds, dry_run).prune(thread_ids, strategy, keep_last))
+
+    def delete_for_runs(  # type: ignore[override]
+        self, run_ids: Sequence[str], *, grace_seconds: float = GRACE_SECONDS
+    ) -> SweepReport:
+        """Remove the checkpoints of these runs, as `prune` does, in whichever threads hold them."""
+        return self._run(Removal(self._ctx, grace_seconds).delete_for_runs(run_ids))
+
+    async def adelete_for_runs(  # type: ignore[override]
+        self, run_ids: Sequence[str], *, grace_seconds: float = GRACE_SECONDS
+    ) -> SweepReport:
+        return await self._arun(Removal(self._ctx, grace_seconds).delete_for_runs(run_ids))

@@ -1,8 +1,5 @@
 """The interface of a bucket."""
 
-import os
-import threading
-import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -43,24 +40,3 @@ class Bucket(ABC):
 
 def oversized(key: str, size: int) -> DamagedObjectError | None:
     return damaged(key, f"at {size:,} bytes it is larger than any of ours") if size > limits.OBJECT_BYTES else None
-
-
-class PerProcess:
-    """For what holds threads, sockets or locks, none of which survive os.fork."""
-
-    _all: "weakref.WeakSet[PerProcess]" = weakref.WeakSet()
-
-    def __init__(self) -> None:
-        self.reset()
-        PerProcess._all.add(self)
-
-    def reset(self) -> None:
-        self.lock = threading.RLock()
-
-
-def _after_fork() -> None:
-    for holder in PerProcess._all:
-        holder.reset()
-
-
-os.register_at_fork(after_in_child=_after_fork)

@@ -7,7 +7,8 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, NamedTuple, TypeVar, cast
 
-from langgraph_tigris._buckets.base import Bucket, PerProcess
+from langgraph_tigris._buckets.base import Bucket
+from langgraph_tigris._process import PerProcess
 from langgraph_tigris._requests import Call, Emit, Op, Request, Sleep
 
 T = TypeVar("T")

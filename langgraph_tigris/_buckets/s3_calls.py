@@ -73,7 +73,7 @@ class Call:
 
     def __init__(self, bucket: str, request: r.BucketRequest, client: Any) -> None:
         self.request = request
-        self.bucket = getattr(request, "name", bucket)
+        self.bucket = getattr(request, "name", None) or bucket
         self.endpoint = client.meta.endpoint_url
         self.method, self.params = _translate(self.bucket, request, client.meta)
         self.listing = b""
@@ -257,8 +257,9 @@ def _page(xml: bytes, now: float) -> r.Page:
 
 def _versions(response: dict[str, Any], now: float) -> r.Page:
     objects = [
-        r.Stored(each["Key"], each.get("Size", 0), "", each["LastModified"].timestamp(), each.get("VersionId"))
-        for each in (*response.get("Versions", ()), *response.get("DeleteMarkers", ()))
+        r.Stored(each["Key"], each.get("Size", 0), etag, each["LastModified"].timestamp(), each.get("VersionId"))
+        for kind, etag in (("Versions", "version"), ("DeleteMarkers", ""))
+        for each in response.get(kind, ())
     ]
     more = (response.get("NextKeyMarker"), response.get("NextVersionIdMarker") or None)
     return r.Page(objects, more if response.get("IsTruncated") else None, now)

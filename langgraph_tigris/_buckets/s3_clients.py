@@ -16,8 +16,8 @@ from botocore.exceptions import BotoCoreError
 
 from langgraph_tigris._buckets import s3_calls
 from langgraph_tigris._buckets.address import is_tigris
-from langgraph_tigris._buckets.base import PerProcess
 from langgraph_tigris._errors import ConfigurationError
+from langgraph_tigris._process import PerProcess
 
 _CONNECT_SECONDS = 3
 

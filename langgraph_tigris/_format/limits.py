@@ -5,6 +5,7 @@ from langgraph_tigris._errors import InvalidArgumentError
 THREAD_ID_BYTES = 320
 CHECKPOINT_ID_BYTES = 80
 PREFIX_BYTES = 200
+NAME_BYTES = 100
 VALUE_BYTES = 256 << 20
 # Room for the fields around a value, and for what zstd adds to incompressible bytes.
 OBJECT_BYTES = VALUE_BYTES + (4 << 20)

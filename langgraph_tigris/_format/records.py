@@ -4,10 +4,10 @@ import functools
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, cast
 
 import ormsgpack
-from pydantic import Field, TypeAdapter
+from pydantic import AfterValidator, Field, TypeAdapter
 
 from langgraph_tigris._errors import InvalidArgumentError
-from langgraph_tigris._format import keys, limits
+from langgraph_tigris._format import keys, limits, names
 
 R = TypeVar("R")
 Typed = tuple[str, bytes]
@@ -15,6 +15,8 @@ Seq = Annotated[str, Field(pattern=f"^{keys.SEQ}$")]
 Size = Annotated[int, Field(ge=0, le=limits.OBJECT_BYTES)]
 Seconds = Annotated[float, Field(ge=0, le=1e11)]
 MAX_CHAIN = 48
+# Bytes, since users' names may hold lone surrogates, which MessagePack strings cannot.
+Utf8 = Annotated[bytes, AfterValidator(lambda data: names.to_bytes(names.to_text(data)))]
 
 
 class Link(NamedTuple):
@@ -84,8 +86,8 @@ class Ancestor(NamedTuple):
 
 
 class Item(NamedTuple):
-    namespace: tuple[bytes, ...]
-    key: bytes
+    namespace: tuple[Utf8, ...]
+    key: Utf8
     seq: Seq
     created_at: Seconds
     updated_at: Seconds
@@ -96,8 +98,8 @@ class Item(NamedTuple):
 
 class ForkRecord(NamedTuple):
     kind: Literal["native", "link", "copy"]
-    bucket: str
-    prefix: str
+    name: Utf8
+    seq: Seq
     source: str
 
 

@@ -1,6 +1,6 @@
 """What every operation is given: where objects live, how they are encoded, and the clock."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -72,3 +72,10 @@ def config_of(thread_id: str, checkpoint_ns: str, checkpoint_id: str) -> Runnabl
             "checkpoint_id": checkpoint_id,
         }
     }
+
+
+def many(name: str, values: Iterable[object]) -> list[str]:
+    """Ids as strings. Refuses a lone string, which would be read as its letters."""
+    if isinstance(values, str | bytes):
+        raise InvalidArgumentError(f"{name} takes a list, not one string.")
+    return list(dict.fromkeys(map(str, values)))

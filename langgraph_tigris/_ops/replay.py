@@ -10,7 +10,7 @@ from langgraph.checkpoint.base import DeltaChannelHistory
 
 from langgraph_tigris._errors import damaged, missing
 from langgraph_tigris._format import keys, records
-from langgraph_tigris._format.records import Ancestor, Manifest, Writes
+from langgraph_tigris._format.records import Ancestor, Manifest, Typed, Write, Writes
 from langgraph_tigris._ops import sightings
 from langgraph_tigris._ops.context import Context, Place, locate
 from langgraph_tigris._ops.cursor import Cursor, Group
@@ -106,7 +106,18 @@ class Walk:
         self.objects, self.cursor, self.place = objects, cursor, cursor.place
 
     def history(self, target: Group, channels: Sequence[str]) -> Op[dict[str, DeltaChannelHistory]]:
-        objects, codec = self.objects, self.objects.ctx.codec
+        loads = self.objects.ctx.codec.loads
+        writes, seeds = yield from self.raw(target, channels)
+        result: dict[str, DeltaChannelHistory] = {channel: {"writes": []} for channel in channels}
+        for task_id, write in writes:
+            result[write.channel]["writes"].append((task_id, write.channel, loads(write.type, write.data)))
+        for channel, seed in seeds.items():
+            result[channel]["seed"] = loads(*seed)
+        return result
+
+    def raw(self, target: Group, channels: Sequence[str]) -> Op[tuple[list[tuple[str, Write]], dict[str, Typed]]]:
+        """The writes to replay, oldest first, and the snapshots that they start from."""
+        objects = self.objects
         yield from objects.fetch([target.manifest])
         manifest = objects.manifest(target)
         log = {line.checkpoint_id: line for line in (yield from read_log(objects, self.place, manifest))}
@@ -125,15 +136,15 @@ class Walk:
         unlogged = [part for group, _ in path for part in group.pending if part.seq not in logged]
         yield from objects.fetch([*unlogged, *needs(self.place, seeds.values())])
 
-        result: dict[str, DeltaChannelHistory] = {channel: {"writes": []} for channel in channels}
-        for group, wanted in reversed(path):
-            for call, write in merge(logged.get(p.seq) or objects[p.key].content for p in group.pending):
-                if write.channel in wanted:
-                    value = codec.loads(write.type, write.data)
-                    result[write.channel]["writes"].append((call.task_id, write.channel, value))
-        for channel, seed in seeds.items():
-            result[channel]["seed"] = codec.loads(seed.type, objects.decode(self.place, channel, seed))
-        return result
+        writes = [
+            (call.task_id, write)
+            for group, wanted in reversed(path)
+            for call, write in merge(logged.get(p.seq) or objects[p.key].content for p in group.pending)
+            if write.channel in wanted
+        ]
+        return writes, {
+            channel: (seed.type, objects.decode(self.place, channel, seed)) for channel, seed in seeds.items()
+        }
 
     def _path(
         self, target: Manifest, wanted: set[str], log: Mapping[str, Ancestor]

@@ -10,7 +10,7 @@ from langgraph_tigris import TigrisSaver
 from langgraph_tigris._api.connection import connect
 from langgraph_tigris._buckets.driver import Driver
 from langgraph_tigris._ops import flow
-from langgraph_tigris._requests import Get, Put
+from langgraph_tigris._requests import Get, List, Put
 
 
 class Backend:
@@ -20,6 +20,21 @@ class Backend:
         self.prefix = self.connection.address.prefix
         self.name = self.connection.address.name
         self.run = self.connection.driver.run
+        self._aged = Counter()
+
+    def pass_time(self, seconds):
+        """Listings show what exists now as that much older."""
+        bucket = self.connection.driver.bucket
+        vars(bucket).pop("perform", None)
+        self._aged.update(dict.fromkeys(self.objects(), seconds))
+
+        def perform(request):
+            result = type(bucket).perform(bucket, request)
+            if not isinstance(request, List):
+                return result
+            return result._replace(objects=[s._replace(modified=s.modified - self._aged[s]) for s in result.objects])
+
+        bucket.perform = perform
 
     def open(self, cls, **options):
         return cls(self.url, **self.options | options)

@@ -1,0 +1,59 @@
+"""Finding threads: all of them, or those with some value of an indexed field."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+from langgraph_tigris._errors import InvalidArgumentError
+from langgraph_tigris._format.keys import Tag
+from langgraph_tigris._ops.context import Context
+from langgraph_tigris._ops.flow import Listing, batches, gather
+from langgraph_tigris._ops.survey import Survey, Surveys, survey
+from langgraph_tigris._reports import ThreadInfo
+from langgraph_tigris._requests import Emit, Op, Stored
+
+
+def tag_for(ctx: Context, field: str, value: object) -> Tag:
+    if field not in ctx.index_fields:
+        raise InvalidArgumentError(
+            f"{field!r} is not indexed. The indexed fields are {', '.join(ctx.index_fields)}; name others in "
+            "index_fields= wherever checkpoints are saved."
+        )
+    if value is None:
+        raise InvalidArgumentError(f"{field} cannot be None: checkpoints without one are not indexed.")
+    return Tag.of(field, value)
+
+
+def threads_of(ctx: Context, entries: list[Stored]) -> set[str]:
+    return {entry[0] for stored in entries if (entry := ctx.keys.parse_entry(stored.key))}
+
+
+def indexed_threads(ctx: Context, tag: Tag) -> Op[set[str]]:
+    return threads_of(ctx, (yield from Listing(ctx.keys.entries(tag)).rest()))
+
+
+def threads(ctx: Context, where: Mapping[str, object]) -> Op[None]:
+    if not where:
+        surveys = Surveys(ctx)
+        while found := (yield from surveys.next()):
+            yield from _emit(ctx, found)
+        return
+    matches = yield from gather(indexed_threads(ctx, tag_for(ctx, *pair)) for pair in where.items())
+    for batch in batches(sorted(set.intersection(*matches)), 16):
+        for found in (yield from gather(survey(ctx, thread_id) for thread_id in batch)):
+            yield from _emit(ctx, found)
+
+
+def _emit(ctx: Context, found: Survey) -> Op[None]:
+    if not found.listed() and any(group.markers for group in found.groups()):
+        # The listing may have missed the checkpoint that a prune kept.
+        found = yield from survey(ctx, found.thread_id)
+    if listed := found.listed():
+        yield Emit(
+            ThreadInfo(
+                found.thread_id,
+                datetime.fromtimestamp(found.last_activity, UTC),
+                sum(map(len, listed.values())),
+                len(found.objects),
+                sum(stored.size for stored in found.objects),
+            )
+        )

@@ -1,0 +1,80 @@
+"""What the savers' own methods give back."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class ThreadInfo:
+    """`objects` and `bytes` include what waits to be freed."""
+
+    thread_id: str
+    last_activity: datetime
+    checkpoints: int
+    objects: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    version: str
+    name: str | None
+    created_at: datetime
+
+
+@dataclass
+class SweepReport:
+    """`threads` and `checkpoints` no longer read. `objects` and `bytes` were deleted; `waiting` will be."""
+
+    threads: list[str] = field(default_factory=list)
+    checkpoints: int = 0
+    objects: int = 0
+    bytes: int = 0
+    waiting: int = 0
+    # Threads that were left alone because an object of theirs does not open, with the reason.
+    skipped: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class EraseReport:
+    """`unreached` names each place where the user's data may remain."""
+
+    threads: list[str] = field(default_factory=list)
+    items: int = 0
+    objects: int = 0
+    versions: int = 0
+    unreached: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: Literal["missing", "damaged", "orphaned"]
+    object_key: str
+    thread_id: str | None
+    detail: str
+    repaired: bool = False
+
+
+@dataclass
+class VerifyReport:
+    threads: int = 0
+    checkpoints: int = 0
+    items: int = 0
+    problems: list[Problem] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        """Everything reads. Orphans only take up room."""
+        return all(problem.kind == "orphaned" or problem.repaired for problem in self.problems)
+
+
+@dataclass
+class MigrateReport:
+    """`checkpoints`, `writes` and `items` count what the target was verified to hold; `copied`, what was new."""
+
+    threads: int = 0
+    checkpoints: int = 0
+    writes: int = 0
+    items: int = 0
+    copied: int = 0

@@ -1,0 +1,174 @@
+"""Erasure, verification and key rotation."""
+
+import os
+import uuid
+
+import pytest
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+
+from langgraph_tigris import ConfigurationError, DamagedObjectError, InvalidArgumentError, KeyRing, TigrisError
+from tests.support.graphs import counter, encrypted, nested, on, prose, put, said, script, talk, values
+from tests.support.relay import Relay
+
+
+def every_version(backend):
+    pages = backend.client().get_paginator("list_object_versions").paginate(Bucket=backend.name)
+    return [each["Key"] for page in pages for kind in ("Versions", "DeleteMarkers") for each in page.get(kind, ())]
+
+
+def versioned(backend):
+    if backend.kind == "minio":
+        backend.client().put_bucket_versioning(Bucket=backend.name, VersioningConfiguration={"Status": "Enabled"})
+    return backend
+
+
+def fill(saver):
+    for run in range(2):
+        nested(saver, pause=False).invoke({"text": "a"}, on("ann-1", user_id="ann", run_id=str(run)))
+    put(saver, saver.get_tuple(on("ann-1")).config, {"large": os.urandom(300_000)})
+    saver.prune(["ann-1"], grace_seconds=0)
+    saver.copy_thread("ann-1", "ann-copy")
+    saver.branch(on("ann-1"), "ann-branch")
+    talk(saver, on("bob", user_id="bob"), 1)
+
+
+def test_erasure_finds_pruned_copied_and_branched_threads(backend):
+    saver = backend.saver()
+    fill(saver)
+    before = backend.keys()
+    assert saver.erase("ann", dry_run=True).threads == ["ann-1", "ann-branch", "ann-copy"]
+    assert backend.keys() == before
+    report = saver.erase("ann")
+    assert (report.threads, report.unreached if backend.kind != "live" else []) == (
+        ["ann-1", "ann-branch", "ann-copy"],
+        [],
+    )
+    assert backend.keys() == [key for key in before if "ann" not in key]
+    assert not any("ann" in key for key in saver._ctx.memo._entries)
+    assert said(saver, on("bob")) == script(1)
+
+
+@pytest.mark.parametrize("kind", ["minio", "emulator"])
+def test_only_erasure_removes_old_versions(make_backend, kind):
+    backend = versioned(make_backend(kind))
+    saver = backend.saver()
+    fill(saver)
+    saver.delete_thread("ann-copy")
+    talk(saver, on("deleted", user_id="bob"), 1)
+    saver.delete_thread("deleted")
+    before = every_version(backend)
+    assert any("ann-copy" in key for key in before)
+    report = saver.erase("ann")
+    assert report.threads == ["ann-1", "ann-branch", "ann-copy"]
+    assert report.versions > 0
+    assert sorted(every_version(backend)) == sorted(key for key in before if "ann" not in key)
+
+
+@pytest.mark.filterwarnings("ignore:This bucket cannot fork natively")
+@pytest.mark.parametrize("kind", ["folder", "emulator"])
+def test_erasure_reports_forks_and_sources(make_backend, kind):
+    saver = make_backend(kind).saver()
+    put(saver, on("t", user_id="ann"), {"x": 1})
+    fork = saver.fork("exp")
+    assert "Fork 'exp'" in saver.erase("ann").unreached[0]
+    assert values(fork, on("t")) == {"x": 1}
+    assert any("source" in note or "forked from" in note for note in fork.erase("ann").unreached)
+
+
+def test_a_scan_finds_what_the_index_lacks(backend):
+    saver, user = backend.saver(), uuid.uuid4()
+    put(saver, on("uuid", user_id=user))
+    put(saver, on("lost", user_id="ann"))
+    put(saver, on("unindexed", customer="acme"))
+    backend.delete(*(key for key in backend.keys() if "lost." in key or "lost/tags" in key))
+    assert saver.erase(str(user)).threads == ["uuid"]
+    assert saver.erase("ann").threads == []
+    assert saver.erase("ann", scan=True).threads == ["lost"]
+    with pytest.raises(InvalidArgumentError, match="not indexed"):
+        saver.erase("acme", field="customer")
+    assert saver.erase("acme", field="customer", scan=True).threads == ["unindexed"]
+    assert backend.keys() == []
+
+
+def test_a_failure_inside_a_200_is_an_error(minio):
+    put(minio.saver(), on("t", user_id="ann"))
+    with (
+        Relay(minio.options["endpoint_url"], lambda request: request.command == "POST" and "error in 200") as relay,
+        pytest.raises(TigrisError, match="InternalError"),
+    ):
+        minio.saver(endpoint_url=relay.url).erase("ann")
+    assert minio.saver().erase("ann").threads == ["t"]
+    assert minio.keys() == []
+
+
+def test_versions_that_cannot_be_listed_are_reported(minio):
+    put(minio.saver(), on("t", user_id="ann"))
+    with Relay(minio.options["endpoint_url"], lambda request: "?versions" in request.path and "403") as relay:
+        (note,) = minio.saver(endpoint_url=relay.url).erase("ann").unreached
+    assert "s3:ListBucketVersions" in note
+    assert minio.keys() == []
+
+
+def test_verify_reports_and_repairs(backend):
+    saver = backend.saver()
+    for thread_id in ("damaged", "missing", "unindexed", "whole"):
+        config = put(saver, on(thread_id, user_id=thread_id), {"x": "first"})
+        config = put(saver, config, {"x": prose(1)})
+        put(saver, config, {"x": prose(1) + "!"})
+    for _ in range(2):
+        counter(saver).invoke({"log": []}, on("delta"))
+    report = saver.verify()
+    assert (report.ok, report.threads, report.checkpoints, report.problems) == (True, 5, 18, [])
+
+    harmed = [
+        backend.keys("threads/damaged/")[1],
+        backend.keys("threads/delta/")[2],
+        backend.keys("threads/missing/")[1],
+    ]
+    harmed += [key for key in backend.keys("index/") if "unindexed" in key]
+    backend.write(harmed[0], b"nonsense")
+    backend.delete(*harmed[1:])
+    report = saver.verify()
+    assert not report.ok
+    assert [(p.kind, p.thread_id) for p in sorted(report.problems, key=lambda p: p.thread_id)] == [
+        ("damaged", "damaged"),
+        ("missing", "delta"),
+        ("missing", "missing"),
+        ("missing", "unindexed"),
+    ]
+    assert all(any(key.startswith(problem.object_key) for key in harmed) for problem in report.problems)
+    assert saver.verify("whole").ok
+    with pytest.raises(DamagedObjectError):
+        backend.saver().get_tuple(on("missing"))
+
+    assert saver.verify(repair=True).ok
+    assert saver.verify().problems == []
+    assert values(backend.saver(), on("missing")) == values(backend.saver(), on("damaged")) == {"x": "first"}
+    assert saver.erase("unindexed").threads == ["unindexed"]
+
+
+def test_a_sweep_leaves_alone_a_thread_that_it_cannot_read(memory):
+    put(memory.saver(serde=encrypted()), on("t"), {"large": os.urandom(300_000)})
+    before = memory.keys()
+    assert "is encrypted" in memory.saver().sweep(grace_seconds=0).skipped["t"]
+    assert memory.keys() == before
+
+
+def test_after_a_turn_and_a_prune_the_old_key_can_go(backend):
+    old, new = b"o" * 32, b"n" * 32
+    talk(backend.saver(serde=encrypted(old)), on("t"), 5)
+    rotating = backend.saver(serde=EncryptedSerializer(KeyRing(new, old)))
+    talk(rotating, on("t"), 1, start=5)
+    assert len(list(rotating.list(on("t")))) == 18
+    rotating.prune(["t"], grace_seconds=0)
+    assert said(backend.saver(serde=encrypted(new)), on("t")) == script(6)
+    assert backend.saver(serde=encrypted(new)).verify().ok
+    with pytest.raises(ConfigurationError):
+        backend.saver(serde=encrypted(old)).get_tuple(on("t"))
+
+
+def test_a_key_ring_is_an_ordinary_cipher():
+    sealed = encrypted(b"o" * 16).dumps_typed("text")
+    assert EncryptedSerializer(KeyRing("n" * 16, "o" * 16)).loads_typed(sealed) == "text"
+    with pytest.raises(InvalidArgumentError, match="this one has 5"):
+        KeyRing("short")

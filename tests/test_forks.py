@@ -1,0 +1,304 @@
+"""Forks and snapshots. The native ones run on the emulator, and live when TIGRIS_TEST_BUCKET is set."""
+
+import asyncio
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from langgraph.types import Command
+
+from langgraph_tigris import ConflictError, InvalidArgumentError, TigrisSaver, UnsupportedError
+from langgraph_tigris._ops import forks, snapshots
+from langgraph_tigris._ops.flow import one
+from langgraph_tigris._requests import DeleteBucket
+from langgraph_tigris.aio import AsyncTigrisSaver
+from tests.conftest import KINDS, LIVE_BUCKET
+from tests.support.backends import counting
+from tests.support.graphs import counter, dump, encrypted, nested, on, put, said, script, talk, values
+from tests.support.relay import Relay
+
+pytestmark = pytest.mark.filterwarnings("ignore:This bucket cannot fork natively")
+KIND_OF = {"emulator": "native", "live": "native", "folder": "link"}
+
+
+def dropping(backend):
+    yield backend
+
+    def drop_all(saver):
+        for name in saver.forks():
+            drop_all(saver.open_fork(name))
+            saver.drop_fork(name)
+
+    if backend.kind == "live":
+        drop_all(backend.saver())
+
+
+@pytest.fixture(params=[*KINDS, "emulator"])
+def anywhere(request, make_backend):
+    yield from dropping(make_backend(request.param))
+
+
+@pytest.fixture(params=["emulator", *(["live"] if LIVE_BUCKET else [])])
+def tigris(request, make_backend):
+    yield from dropping(make_backend(request.param))
+
+
+def test_a_fork_is_whole_and_isolated(anywhere):
+    saver = anywhere.saver(serde=encrypted(), index_fields=["team"])
+    for thread_id in ("kept", "ours", "theirs"):
+        talk(saver, on(thread_id, team="blue"), 2)
+    nested(saver).invoke({"text": "a"}, on("paused"))
+    before = dump(saver, "kept")
+    fork = saver.fork("Exp 1/é")
+    assert (type(fork), fork.fork_kind, saver.fork_kind) == (TigrisSaver, KIND_OF.get(anywhere.kind, "copy"), None)
+    assert dump(fork, "kept") == before
+
+    talk(fork, on("kept"), 1, start=2)
+    fork.delete_thread("theirs")
+    saver.delete_thread("ours")
+    assert nested(fork).invoke(Command(resume="yes"), on("paused"))["answer"] == "yes"
+    assert dump(saver, "kept") == before
+    assert nested(saver).get_state(on("paused")).next
+    assert [thread.thread_id for thread in saver.threads(team="blue")] == ["kept", "theirs"]
+
+    reopened = anywhere.saver(serde=encrypted(), index_fields=["team"]).open_fork("Exp 1/é")
+    assert [thread.thread_id for thread in reopened.threads(team="blue")] == ["kept", "ours"]
+    assert said(TigrisSaver(fork.url, serde=encrypted(), **anywhere.options), on("kept")) == script(3)
+
+
+def test_forks_of_forks_taken_names_and_dropping(anywhere):
+    saver = anywhere.saver()
+    put(saver, on("t"), {"x": "source"})
+    before = anywhere.keys()
+    child = saver.fork("exp")
+    put(child, on("t"), {"x": "child"})
+    grandchild = child.fork("exp")
+    assert values(grandchild, on("t")) == {"x": "child"}
+    assert (saver.forks(), child.forks(), grandchild.forks()) == (["exp"], ["exp"], [])
+
+    with_forks = anywhere.keys()
+    with pytest.raises(ConflictError, match="already a fork"):
+        saver.fork("exp")
+    with pytest.raises(ConflictError, match="forks of its own"):
+        saver.drop_fork("exp")
+    for name in (anywhere.name[-50:], "other", "ex", ".."):
+        for call in (saver.drop_fork, saver.open_fork):
+            with pytest.raises(InvalidArgumentError, match="not a fork"):
+                call(name)
+    assert anywhere.keys() == with_forks
+
+    child.drop_fork("exp")
+    saver.drop_fork("exp")
+    assert (saver.forks(), anywhere.keys()) == ([], before)
+    assert values(saver.fork("exp"), on("t")) == {"x": "source"}
+
+
+def test_the_async_twins(anywhere):
+    async def main():
+        async with anywhere.open(AsyncTigrisSaver) as saver:
+            put(saver, on("t", user_id="ann"), {"x": 1})
+            async with await saver.fork("exp") as fork:
+                assert isinstance(fork, AsyncTigrisSaver)
+                await fork.branch(on("t"), "u")
+                assert [thread.thread_id async for thread in fork.threads(user_id="ann")] == ["t", "u"]
+                assert (await fork.verify()).ok
+                assert (await fork.erase("ann")).threads == ["t", "u"]
+            assert await saver.forks() == ["exp"]
+            await saver.drop_fork("exp")
+            return (await saver.sweep(0, grace_seconds=0)).threads
+
+    assert asyncio.run(main()) == ["t"]
+
+
+def test_a_native_fork_costs_the_same_at_any_size(make_backend):
+    costs = []
+    for threads in (10, 1000):
+        saver = make_backend("emulator").saver()
+        for thread in range(threads):
+            put(saver, on(thread), {"x": thread})
+        with counting(saver) as tally:
+            fork = saver.fork("exp", mode="native")
+        assert values(fork, on(threads - 1)) == {"x": threads - 1}
+        costs.append(tally.kinds)
+    assert costs[0] == costs[1] == {"Get": 1, "HeadBucket": 3, "Put": 1, "CreateBucket": 1, "List": 1}
+
+
+def test_fork_headers_stay_off_other_requests_on_the_client(make_backend):
+    backend, made = make_backend("emulator"), []
+
+    def meanwhile(request):
+        if "x-tigris-fork-source-bucket" in request.headers and not made:
+            made.append(f"{backend.name}-plain")
+            client.create_bucket(Bucket=made[0])
+
+    with Relay(backend.options["endpoint_url"], meanwhile) as relay:
+        client = backend.client(endpoint_url=relay.url)
+        TigrisSaver(backend.url, client=client).fork("exp")
+        assert (
+            "x-tigris-fork-source-bucket" not in client.head_bucket(Bucket=made[0])["ResponseMetadata"]["HTTPHeaders"]
+        )
+
+
+def test_a_fork_is_waited_for_and_survives_a_lost_reply(make_backend):
+    backend, faults = make_backend("emulator"), []
+
+    def slow(request):
+        if "x-tigris-fork-source-bucket" in request.headers and not relay.spoiled:
+            faults.extend(["403"] * 3)
+            return "lost reply"
+        return faults.pop() if faults and request.command == "HEAD" else None
+
+    put(backend.saver(), on("t"), {"x": 1})
+    with Relay(backend.options["endpoint_url"], slow) as relay:
+        assert values(backend.saver(endpoint_url=relay.url).fork("exp"), on("t")) == {"x": 1}
+    assert len(relay.spoiled) == 4
+
+
+def test_a_server_that_ignores_the_headers_never_passes_for_a_fork(minio, monkeypatch):
+    saver = minio.saver()
+    buckets = minio.client().list_buckets()["Buckets"]
+    for call in (lambda: saver.fork("exp", mode="native"), lambda: saver.fork("exp", snapshot="s"), saver.snapshots):
+        with pytest.raises(UnsupportedError, match="snapshots enabled"):
+            call()
+    with pytest.raises(UnsupportedError):
+        saver.snapshot("s")
+
+    def claims_snapshots(bucket):
+        yield from ()
+        return True
+
+    monkeypatch.setattr(snapshots, "enabled", claims_snapshots)
+    monkeypatch.setattr(forks, "_WAIT_SECONDS", 0)
+    with pytest.raises(UnsupportedError, match="empty bucket"):
+        saver.fork("exp")
+    assert (minio.client().list_buckets()["Buckets"], minio.keys()) == (buckets, [])
+
+
+def test_drop_fork_leaves_alone_a_bucket_that_only_has_the_name(make_backend):
+    backend = make_backend("emulator")
+    saver, client = backend.saver(), backend.client()
+    name = saver.fork("exp")._connection.address.name
+    backend.run(one(DeleteBucket(name, {"tigris-force-delete": "true"})))
+    client.create_bucket(Bucket=name)
+    with pytest.raises(ConflictError, match="left alone"):
+        saver.drop_fork("exp")
+    assert name in [bucket["Name"] for bucket in client.list_buckets()["Buckets"]]
+
+
+def test_every_eval_starts_from_the_snapshot(tigris):
+    saver, name = tigris.saver(), f"before; name=é\r\n{tigris.prefix}"
+    put(saver, on("t"), {"x": "then"})
+    taken = saver.snapshot(name)
+    put(saver, on("t"), {"x": "now"})
+    assert taken in saver.snapshots()
+    for number, wanted in enumerate((taken, taken.version, name)):
+        assert values(saver.fork(f"exp-{number}", snapshot=wanted), on("t")) == {"x": "then"}
+    with pytest.raises(ConflictError, match="already a snapshot"):
+        saver.snapshot(name)
+    with pytest.raises(InvalidArgumentError, match="no snapshot"):
+        saver.fork("exp", snapshot="unknown")
+
+
+def test_snapshots_are_paged(tigris_saver):
+    for number in range(102):
+        tigris_saver.snapshot(f"s{number}")
+    assert [each.name for each in tigris_saver.snapshots()] == [f"s{number}" for number in reversed(range(102))]
+
+
+def test_a_folder_forks_by_hard_links(make_backend):
+    backend = make_backend("folder")
+    put(backend.saver(), on("t"), {"x": 1})
+    (key,) = backend.keys()
+    assert backend.saver().fork("linked", mode="native").fork_kind == "link"
+    assert backend.saver().fork("copied", mode="copy").fork_kind == "copy"
+    assert os.stat(f"{backend.name}/{key}").st_nlink == 2
+
+
+def test_a_copy_warns_reports_progress_and_has_a_limit(minio, monkeypatch):
+    saver, calls = minio.saver(), []
+    for thread in range(20):
+        put(saver, on(thread))
+    with pytest.warns(UserWarning, match="copies 20 objects"):
+        saver.fork("small", progress=lambda *call: calls.append(call))
+    assert calls == [(16, 20), (20, 20), (20, 20)]
+    monkeypatch.setattr(forks, "COPY_LIMIT", 19)
+    with pytest.raises(UnsupportedError, match="mode='copy'"):
+        saver.fork("large")
+    assert len(list(saver.fork("large", mode="copy").threads())) == 20
+
+
+def test_a_copy_taken_while_graphs_run_holds_only_checkpoints_that_load(judged):
+    stop = threading.Event()
+
+    def keep_talking(thread_id):
+        saver = judged.saver()
+        for turn in range(40):
+            talk(saver, on(thread_id), 1, start=turn)
+            counter(saver).invoke({"log": []}, on(f"{thread_id}-delta"))
+            saver.prune([thread_id], keep_last=4)
+            if stop.wait(0.005):
+                break
+
+    with ThreadPoolExecutor() as pool:
+        running = [pool.submit(keep_talking, thread_id) for thread_id in "ab"]
+        copies = [judged.saver().fork(f"exp-{number}") for number in range(4) if not stop.wait(0.1)]
+        stop.set()
+    assert [each.result() for each in running] == [None, None]
+    reports = [copy.verify() for copy in copies]
+    assert all(report.ok for report in reports)
+    assert reports[-1].checkpoints
+    assert (texts := said(copies[-1], on("a"))) == script(40)[: len(texts)]
+
+
+@pytest.mark.parametrize("lasting", [False, True])
+def test_a_branch_takes_its_interrupt_and_subgraphs_and_outlives_its_source(backend, lasting):
+    saver = backend.saver()
+    graph = nested(saver, lasting=lasting)
+    for text in "ab":
+        graph.invoke({"text": text}, on("source", user_id="ann"))
+        graph.invoke(Command(resume=text), on("source"))
+    graph.invoke({"text": "c"}, on("source"))
+    paused = graph.get_state(on("source"), subgraphs=True)
+    config = saver.branch(on("source"), "branch")
+    saver.delete_thread("source")
+
+    graph = nested(backend.saver(), lasting=lasting)
+    state = graph.get_state(config, subgraphs=True)
+    assert (state.values, state.interrupts) == (paused.values, paused.interrupts)
+    assert state.tasks[0].state.tasks[0].state.values == paused.tasks[0].state.tasks[0].state.values
+    assert len(dump(saver, "branch")) == 3
+    assert graph.invoke(Command(resume="yes"), config)["answer"] == "yes"
+    assert [thread.thread_id for thread in saver.threads(user_id="ann")] == ["branch"]
+
+
+def test_a_branch_from_the_past_copies_only_what_it_needs(judged):
+    saver = judged.saver()
+    talk(saver, on("source"), 60)
+    past = list(saver.list(on("source"), limit=31))[-1].config
+    saver.branch(past, "branch")
+    saver.delete_thread("source")
+    assert len(judged.keys()) < 30
+    talk(judged.saver(), on("branch"), 1, start=50)
+    assert said(judged.saver(), on("branch")) == script(51)
+
+
+def test_a_branch_of_a_delta_channel(backend):
+    saver = backend.saver()
+    for _ in range(7):
+        counter(saver, 6).invoke({"log": []}, on("source"))
+    saver.branch(on("source"), "branch")
+    saver.delete_thread("source")
+    assert counter(backend.saver(), 6).invoke({"log": []}, on("branch"))["log"] == list(range(8))
+
+
+def test_bad_branches(memory):
+    saver = memory.saver()
+    put(saver, on("a"))
+    put(saver, on("b"))
+    for config, target in ((on("none"), "c"), (on("a", checkpoint_id="0"), "c"), (on("a", checkpoint_ns="x"), "c")):
+        with pytest.raises(InvalidArgumentError):
+            saver.branch(config, target)
+    with pytest.raises(ConflictError, match="already exists"):
+        saver.branch(on("a"), "b")
+    assert len(memory.keys()) == 2
