@@ -17,11 +17,19 @@ from langgraph_tigris._errors import (
 from langgraph_tigris._reports import EraseReport, Problem, Snapshot, SweepReport, ThreadInfo, VerifyReport
 
 if TYPE_CHECKING:
+    from langgraph_tigris._api.opening import open_graph, open_persistence
+    from langgraph_tigris._api.persistence import Persistence
     from langgraph_tigris._api.savers import TigrisSaver
+    from langgraph_tigris._api.stores import TigrisCache, TigrisStore
     from langgraph_tigris._format.ciphers import KeyRing
 
 # Imported on first use, so that the command starts without loading LangGraph.
 _LAZY = {
+    "open_graph": "_api.opening",
+    "open_persistence": "_api.opening",
+    "Persistence": "_api.persistence",
+    "TigrisCache": "_api.stores",
+    "TigrisStore": "_api.stores",
     "KeyRing": "_format.ciphers",
     "TigrisSaver": "_api.savers",
 }
@@ -35,15 +43,20 @@ __all__ = [
     "FormatVersionError",
     "InvalidArgumentError",
     "KeyRing",
+    "Persistence",
     "Problem",
     "Snapshot",
     "SweepReport",
     "ThreadInfo",
+    "TigrisCache",
     "TigrisError",
     "TigrisSaver",
+    "TigrisStore",
     "UnavailableError",
     "UnsupportedError",
     "VerifyReport",
+    "open_graph",
+    "open_persistence",
 ]
 
 if not TYPE_CHECKING:

@@ -1,9 +1,11 @@
 import os
 import uuid
 
+import psycopg
 import pytest
 
 from benchmarks import servers
+from langgraph_tigris._api.settings import Settings
 from tests.support.backends import Backend
 
 # Taken before the environment is made offline. Only the live tests get the user's own keys.
@@ -27,6 +29,8 @@ def _offline():
             patch.setenv(name, value)
         # A test that forgets its endpoint must still stay on loopback.
         patch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")
+        # A developer's own .env must not point the tests at a real bucket.
+        patch.setitem(Settings.model_config, "env_file", None)
         yield
 
 
@@ -46,6 +50,27 @@ def minio_endpoint():
     require("minio")
     with servers.minio() as port:
         yield f"http://127.0.0.1:{port}"
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    require("initdb")
+    with servers.postgres() as port:
+        yield f"postgresql://postgres@127.0.0.1:{port}"
+
+
+@pytest.fixture
+def make_database(request, tmp_path):
+    def make(kind):
+        name = f"test_{uuid.uuid4().hex[:12]}"
+        if kind == "sqlite":
+            return f"sqlite:///{tmp_path}/{name}.db"
+        server = request.getfixturevalue("postgres_server")
+        with psycopg.connect(f"{server}/postgres", autocommit=True) as database:
+            database.execute(f"create database {name}")
+        return f"{server}/{name}"
+
+    return make
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ def test_with_no_url_it_uses_a_folder_and_two_processes(tmp_path):
     assert len(set(re.findall(r"Process (\d+)", done.stdout))) == 2
     for expected in ("Leeds: approved", "From a template", "decision: approved", ".2-manifest."):
         assert expected in done.stdout
+    assert re.findall(r"The store has approved: \S+ to (.*)", done.stdout) == ["Leeds, $240", "Tokyo, $4,800"]
     assert len(list((tmp_path / ".langgraph-tigris" / "threads").iterdir())) == 2
 
 
@@ -20,6 +21,7 @@ def test_a_rejection_on_minio(make_backend):
     backend = make_backend("minio", setup=False)
     done = spawn("demo", backend.url, "--reject", env=environment(backend))
     assert "decision: rejected" in done.stdout, done.stderr
+    assert re.findall(r"The store has approved: \S+ to (.*)", done.stdout) == ["Leeds, $240"]
 
 
 def test_a_model_writes_the_brief(tmp_path, monkeypatch, capsys):

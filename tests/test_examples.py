@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -7,8 +8,8 @@ from tests.support.command import environment
 
 
 def run(name, backend, *args):
-    command = [sys.executable, f"examples/{name}.py", backend.url, *args]
-    done = subprocess.run(command, capture_output=True, text=True, env=environment(backend))
+    command = [sys.executable, Path(f"examples/{name}.py").resolve(), backend.url, *args]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment(backend), cwd=Path(__file__).parent)
     assert done.returncode == 0, done.stderr
     return done.stdout
 

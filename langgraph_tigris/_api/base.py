@@ -14,10 +14,19 @@ from langgraph_tigris._requests import CreateBucket, Op
 
 P = ParamSpec("P")
 T = TypeVar("T")
-S = TypeVar("S", bound="Connected")
+C = TypeVar("C", bound="Connected")
+S = TypeVar("S", bound="Runner")
 
 
-class Connected:
+class Runner:
+    def _run(self, op: Op[T]) -> T:
+        raise NotImplementedError
+
+    async def _arun(self, op: Op[T]) -> T:
+        raise NotImplementedError
+
+
+class Connected(Runner):
     _connection: Connection
 
     @property
@@ -91,17 +100,17 @@ def awaited(make: Callable[Concatenate[S, P], Op[T]]) -> Callable[Concatenate[S,
     return _named(method, make)
 
 
-def iterated(make: Callable[Concatenate[S, P], Op[None]], item: type[T]) -> Callable[Concatenate[S, P], Iterator[T]]:
-    def method(self: S, /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
+def iterated(make: Callable[Concatenate[C, P], Op[None]], item: type[T]) -> Callable[Concatenate[C, P], Iterator[T]]:
+    def method(self: C, /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
         return self._connection.driver.stream(make(self, *args, **kwargs))
 
     return _named(method, make)
 
 
 def aiterated(
-    make: Callable[Concatenate[S, P], Op[None]], item: type[T]
-) -> Callable[Concatenate[S, P], AsyncIterator[T]]:
-    def method(self: S, /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[T]:
+    make: Callable[Concatenate[C, P], Op[None]], item: type[T]
+) -> Callable[Concatenate[C, P], AsyncIterator[T]]:
+    def method(self: C, /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[T]:
         return self._connection.driver.astream(make(self, *args, **kwargs))
 
     return _named(method, make)

@@ -5,9 +5,11 @@ from datetime import timedelta
 from typing import Self
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.store.base import IndexConfig, TTLConfig
 
 from langgraph_tigris._api.base import aiterated, awaited, blocking, iterated
 from langgraph_tigris._api.saver import Saver
+from langgraph_tigris._api.stores import AsyncTigrisStore, TigrisCache, TigrisStore
 from langgraph_tigris._ops import catalog, copying, snapshots, sweeping
 from langgraph_tigris._ops.context import USER_ID
 from langgraph_tigris._ops.erasing import Erasure
@@ -24,6 +26,10 @@ class BucketSaver(Saver):
     def fork_kind(self) -> str | None:
         """How `fork` or `open_fork` got this saver: "native", "link" or "copy". Otherwise None."""
         return self._connection.fork_kind
+
+    def cache(self) -> TigrisCache:
+        """The node cache under the same prefix, on the same client and serializer."""
+        return TigrisCache(self._connection.shared(ctx=self._ctx))
 
     def _forking(self) -> Forks:
         address = self._connection.address
@@ -116,6 +122,8 @@ class BucketSaver(Saver):
         """
         verification = Verification(self._ctx, repair)
         yield from verification.threads(None if thread_id is None else str(thread_id))
+        if thread_id is None:
+            yield from verification.items()
         return verification.report
 
 
@@ -138,6 +146,10 @@ class TigrisSaver(BucketSaver):
     erase = blocking(BucketSaver._erase)
     verify = blocking(BucketSaver._verify)
 
+    def store(self, *, index: IndexConfig | None = None, ttl: TTLConfig | None = None) -> TigrisStore:
+        """The store under the same prefix, on the same client and serializer."""
+        return TigrisStore(self._connection.shared(ctx=self._ctx), index=index, ttl=ttl)
+
 
 class AsyncTigrisSaver(BucketSaver):
     """A TigrisSaver whose own methods are awaited. Inside `async with`, it uses aioboto3 if installed."""
@@ -157,3 +169,7 @@ class AsyncTigrisSaver(BucketSaver):
     stop_ttl_sweeper = BucketSaver._astop_ttl_sweeper
     erase = awaited(BucketSaver._erase)
     verify = awaited(BucketSaver._verify)
+
+    def store(self, *, index: IndexConfig | None = None, ttl: TTLConfig | None = None) -> AsyncTigrisStore:
+        """The store under the same prefix, on the same client and serializer."""
+        return AsyncTigrisStore(self._connection.shared(ctx=self._ctx), index=index, ttl=ttl)

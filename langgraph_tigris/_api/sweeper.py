@@ -10,16 +10,11 @@ from langgraph.store.base import TTLConfig
 
 from langgraph_tigris._api.base import Connected
 from langgraph_tigris._errors import InvalidArgumentError, TigrisError
+from langgraph_tigris._format.limits import check_minutes
 from langgraph_tigris._requests import Op
 
 logger = logging.getLogger("langgraph_tigris")
 _DEFAULT_MINUTES = 5
-_MAX_MINUTES = 500_000_000
-
-
-def check_minutes(name: str, minutes: object) -> None:
-    if minutes is not None and not (isinstance(minutes, int | float) and 0 < minutes <= _MAX_MINUTES):
-        raise InvalidArgumentError(f"{name} must be None, or a number of minutes above 0 and up to {_MAX_MINUTES:,}.")
 
 
 def check_ttl(ttl: TTLConfig | None) -> TTLConfig | None:

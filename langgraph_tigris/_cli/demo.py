@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from langgraph_tigris._cli import output
-from langgraph_tigris._errors import ConfigurationError, TigrisError
+from langgraph_tigris._errors import ConfigurationError, InvalidArgumentError, TigrisError
 
 
 def demo(
@@ -21,18 +21,21 @@ def demo(
 
     Example: langgraph-tigris demo s3://my-bucket --reject
     """
-    from langgraph_tigris import TigrisSaver
+    from langgraph_tigris import TigrisSaver, open_graph
+    from langgraph_tigris._api.databases import masked
     from langgraph_tigris._cli import travel
     from langgraph_tigris._ops.survey import survey
 
+    if url.strip().lower().startswith("memory://"):
+        raise InvalidArgumentError("A second process cannot see memory://. Give the demo a folder or a bucket.")
     context = travel.Reviewing(_chat_model(model) if model else None)
+    traveller = f"employee-{secrets.randbelow(10_000)}"
     small, large = (f"demo-{size}-{secrets.token_hex(3)}" for size in ("small", "large"))
-    with TigrisSaver.from_conn_string(url) as saver:
-        saver.setup()
-        graph = travel.builder().compile(saver)
-        output.say(f"Process {os.getpid()} stores its state in {saver.url}", "bold")
+    with open_graph(travel.builder(), url) as graph:
+        saver = graph.checkpointer
+        output.say(f"Process {os.getpid()} stores its state in {masked(url)}", "bold")
         for thread_id, destination, cost in ((small, "Leeds", 240), (large, "Tokyo", 4800)):
-            request = {"traveller": "employee-17", "destination": destination, "cost": cost}
+            request = {"traveller": traveller, "destination": destination, "cost": cost}
             try:
                 state = graph.invoke(request, _config(thread_id), context=context)
             except Exception as error:
@@ -43,9 +46,12 @@ def demo(
         output.say(f"Paused at interrupt() with this brief: {state['__interrupt__'][0].value}")
 
         sys.stdout.flush()
-        command = [sys.executable, "-m", "langgraph_tigris", "demo-resume", saver.url, large]
-        if code := subprocess.run([*command, "reject" if reject else "approve"], check=False).returncode:
+        command = [sys.executable, "-m", "langgraph_tigris", "demo-resume", large, "reject" if reject else "approve"]
+        # The URL goes by standard input, since other users can read a command line.
+        if code := subprocess.run(command, input=url, text=True, check=False).returncode:
             raise typer.Exit(code)
+        for item in reversed(graph.store.search(travel.APPROVED, filter={"traveller": traveller})):
+            output.say(f"The store has approved: {item.key}, ${item.value['cost']:,}")
 
         output.say("")
         output.say(f"The checkpoints of thread {large}", "bold")
@@ -62,6 +68,8 @@ def demo(
                 for s in history
             ),
         )
+        if not isinstance(saver, TigrisSaver):
+            return
         found = saver._run(survey(saver._ctx, large))
         output.say("")
         output.say(f"The objects that hold them, under {found.thread}", "bold")
@@ -69,15 +77,14 @@ def demo(
             output.say(f"{stored.size:6,} B  {stored.key.removeprefix(found.thread)}")
 
 
-def demo_resume(url: str, thread_id: str, decision: str) -> None:
+def demo_resume(thread_id: str, decision: str) -> None:
     """The demo's second process."""
     from langgraph.types import Command
 
-    from langgraph_tigris import TigrisSaver
+    from langgraph_tigris import open_graph
     from langgraph_tigris._cli import travel
 
-    with TigrisSaver.from_conn_string(url) as saver:
-        graph = travel.builder().compile(saver)
+    with open_graph(travel.builder(), sys.stdin.read()) as graph:
         state = graph.invoke(Command(resume=decision), _config(thread_id), context=travel.Reviewing())
     output.say(f"Process {os.getpid()} resumed it with the decision: {state['status']}", "bold")
 

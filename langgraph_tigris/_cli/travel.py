@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import Any, TypedDict
 
 from langchain_core.language_models import BaseChatModel
-from langgraph.graph import END, START, StateGraph
+from langgraph.graph import START, StateGraph
 from langgraph.runtime import Runtime
 from langgraph.types import interrupt
 
 POLICY_LIMIT = 1000
+APPROVED = ("demo", "approved")
 
 
 class Request(TypedDict, total=False):
@@ -42,9 +43,16 @@ def review(state: Request) -> Request:
     return {"status": "approved" if interrupt(state["brief"]) == "approve" else "rejected"}
 
 
+def record(state: Request, runtime: Runtime[Reviewing]) -> None:
+    if state["status"] == "approved" and runtime.store is not None:
+        runtime.store.put(APPROVED, f"{state['traveller']} to {state['destination']}", state)
+
+
 def builder() -> StateGraph[Any, Any, Any, Any]:
     graph = StateGraph(Request, context_schema=Reviewing)
-    graph.add_node(check_policy).add_node(write_brief).add_node(review)
-    graph.add_edge(START, "check_policy").add_edge("write_brief", "review")
-    graph.add_conditional_edges("check_policy", lambda state: END if state["status"] == "approved" else "write_brief")
+    graph.add_node(check_policy).add_node(write_brief).add_node(review).add_node(record)
+    graph.add_edge(START, "check_policy").add_edge("write_brief", "review").add_edge("review", "record")
+    graph.add_conditional_edges(
+        "check_policy", lambda state: "record" if state["status"] == "approved" else "write_brief"
+    )
     return graph

@@ -6,6 +6,8 @@ THREAD_ID_BYTES = 320
 CHECKPOINT_ID_BYTES = 80
 PREFIX_BYTES = 200
 NAME_BYTES = 100
+# About 950 years.
+TTL_MINUTES = 500_000_000
 VALUE_BYTES = 256 << 20
 # Room for the fields around a value, and for what zstd adds to incompressible bytes.
 OBJECT_BYTES = VALUE_BYTES + (4 << 20)
@@ -18,3 +20,8 @@ def check(what: str, size: int, limit: int, advice: str = "Use a shorter one.") 
 
 def check_value(what: str, size: int, limit: int = VALUE_BYTES) -> None:
     check(what, size, limit, "Keep the data in an object of its own and store its key.")
+
+
+def check_minutes(name: str, minutes: object) -> None:
+    if minutes is not None and not (isinstance(minutes, int | float) and 0 < minutes <= TTL_MINUTES):
+        raise InvalidArgumentError(f"{name} must be None, or a number of minutes above 0 and up to {TTL_MINUTES:,}.")

@@ -10,9 +10,10 @@ from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._ops import catalog, forks, setup
 from langgraph_tigris._ops.context import Context, Place
 from langgraph_tigris._ops.deleting import delete_thread
-from langgraph_tigris._ops.flow import Listing, batches, delete_under, gather, one
+from langgraph_tigris._ops.flow import Listing, batches, delete_under, exists, gather, one
 from langgraph_tigris._ops.objects import Objects
 from langgraph_tigris._ops.read import metadata_of
+from langgraph_tigris._ops.store.shelf import Shelf
 from langgraph_tigris._ops.survey import Survey, Surveys, survey
 from langgraph_tigris._reports import EraseReport
 from langgraph_tigris._requests import PAGE, Delete, HeadBucket, ListVersions, Op, Put, Stored
@@ -79,6 +80,18 @@ class Erasure:
 
         yield from self._purge(thread, lambda: delete_thread(ctx, thread_id), entries_of)
         yield from self.under(entries, count=False)
+
+    def items(self, starts: Sequence[str], note_unsearched: bool) -> Op[None]:
+        """Erase the store items whose names start so."""
+        shelf = Shelf(self.ctx)
+        for start in starts:
+            # What lies under another of them is erased, and counted, with that one.
+            if not any(start.startswith(other) and start != other for other in starts):
+                self.report.items += len((yield from shelf.contents(start)).items)
+                for root in (shelf.root, shelf.stamps_root):
+                    yield from self.under(root + start)
+        if note_unsearched and (yield from exists(shelf.root)):
+            self.report.unreached.append("The store, since no namespaces were named.")
 
     def under(self, prefix: str, count: bool = True) -> Op[None]:
         """Erase every object whose key starts so."""

@@ -17,7 +17,7 @@ from langgraph_tigris._errors import (
     UnavailableError,
     UnsupportedError,
 )
-from langgraph_tigris._format import keys, limits, names
+from langgraph_tigris._format import items, keys, limits, names
 from langgraph_tigris._format.codec import Codec
 from langgraph_tigris._format.keys import Keys
 from langgraph_tigris._format.records import ForkRecord
@@ -36,7 +36,7 @@ IS_PARENT = "x-tigris-is-fork-parent"
 COPY_LIMIT = 10_000
 _WAIT_SECONDS = 60
 # Stamps come after items, since an item's newest stamp must not be older than the item.
-_FLAT = ("store/", "stamps/", "cache/")
+_FLAT = (items.STORE, items.STAMPS, items.CACHE)
 # Sorts first in a copied fork, so whoever clears the fork away deletes it first.
 _STARTED = "!started"
 # A record holds no state, and must open after the encryption keys have changed.

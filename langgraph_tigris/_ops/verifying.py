@@ -5,16 +5,17 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from langgraph_tigris._errors import DamagedObjectError, MissingObjectError
-from langgraph_tigris._format import keys
+from langgraph_tigris._format import items, keys
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._ops import freeing
 from langgraph_tigris._ops.context import RUN_ID, Context
 from langgraph_tigris._ops.cursor import Cursor, Group
-from langgraph_tigris._ops.flow import batches, each, gather
+from langgraph_tigris._ops.flow import Listing, batches, each, gather
 from langgraph_tigris._ops.lineage import Lineage
 from langgraph_tigris._ops.objects import Objects
 from langgraph_tigris._ops.read import fetch_whole, reading
 from langgraph_tigris._ops.replay import Walk
+from langgraph_tigris._ops.store.shelf import Shelf
 from langgraph_tigris._ops.survey import Survey, Surveys, survey
 from langgraph_tigris._reports import Problem, VerifyReport
 from langgraph_tigris._requests import Head, Op, Put
@@ -37,6 +38,20 @@ class Verification:
         surveys = Surveys(self.ctx)
         while batch := (yield from surveys.batch(4)):
             yield from gather(map(self._thread, batch))
+
+    def items(self) -> Op[None]:
+        for shelf in (Shelf(self.ctx), Shelf(self.ctx, items.CACHE)):
+            listing = Listing(shelf.root)
+            while page := (yield from listing.next()):
+                yield from gather((self._item(shelf, name) for stored in page if (name := shelf.name(stored.key))), 64)
+
+    def _item(self, shelf: Shelf, name: str) -> Op[None]:
+        self.report.items += 1
+        try:
+            yield from shelf.read(name)
+        except DamagedObjectError:
+            detail = "The item cannot be read. Restore it, put it again or delete it."
+            self.report.problems.append(Problem("damaged", shelf.key(name), None, detail))
 
     def _thread(self, found: Survey) -> Op[None]:
         listed = [group for groups in found.listed().values() for group in groups]

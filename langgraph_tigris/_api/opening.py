@@ -1,0 +1,172 @@
+"""`open_persistence` and `open_graph`: from a URL, keywords and settings to an opened bundle."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
+from typing import Any, Unpack
+
+from langgraph.cache.memory import InMemoryCache
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+from langgraph.store.base import IndexConfig, TTLConfig
+
+from langgraph_tigris._api import databases, settings
+from langgraph_tigris._api.connection import ConnString, Options
+from langgraph_tigris._api.persistence import AsyncPersistence, Persistence
+from langgraph_tigris._api.savers import AsyncTigrisSaver, BucketSaver, TigrisSaver
+from langgraph_tigris._api.stores import AsyncTigrisStore, TigrisCache, TigrisStore
+from langgraph_tigris._errors import InvalidArgumentError, UnsupportedError
+
+logger = logging.getLogger("langgraph_tigris")
+_CLIENT_SETTINGS = ("endpoint_url", "region_name")
+_CREDENTIALS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
+
+
+class PersistenceOptions(Options, total=False):
+    store_url: ConnString | None
+    allow: Sequence[type | str] | None
+    index: IndexConfig | None
+    store_ttl: TTLConfig | None
+    thread_ttl: TTLConfig | None
+    index_fields: Sequence[str] | None
+    location: str | None
+    setup: bool
+
+
+class Opening:
+    """What to open. Keywords win over settings, and a given URL over both of the settings' URLs."""
+
+    def __init__(self, url: ConnString | None, options: PersistenceOptions) -> None:
+        if unknown := options.keys() - PersistenceOptions.__annotations__.keys():
+            raise InvalidArgumentError(f"Unknown option {min(unknown)!r}. docs/reference.md lists the options.")
+        given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+        found = settings.load()
+        store_url = given.pop("store_url", None)
+        if url is None:
+            url, store_url = found.reveal("url"), store_url or found.reveal("store_url")
+        if url is None:
+            url = settings.LOCAL_FOLDER
+            logger.warning("%sURL is not set, so state goes to the local folder %s", settings.PREFIX, url)
+        self.url, self.store_url = url, store_url or url
+
+        def ttl(minutes: float | None) -> Any:
+            return minutes and {"default_ttl": minutes, "sweep_interval_minutes": found.sweep_interval_minutes}
+
+        self.thread_ttl = given.pop("thread_ttl", ttl(found.thread_ttl_minutes))
+        self.store_ttl = given.pop("store_ttl", ttl(found.store_ttl_minutes))
+        self.index = given.pop("index", found.embed and {"embed": found.embed, "dims": found.embed_dims})
+        self.index_fields = given.pop("index_fields", found.index_fields or ())
+        self.location = given.pop("location", found.location)
+        self.setup = given.pop("setup", True)
+        self.serde = found.serde(given.pop("serde", None))
+        if (allow := given.pop("allow", found.allow)) is not None:
+            self.serde = settings.allowing(self.serde, allow)
+        inherited = ["allow_unencrypted"]
+        if "client" not in given:
+            inherited += [*_CLIENT_SETTINGS, *(() if given.keys() & _CREDENTIALS else _CREDENTIALS)]
+        self.options: dict[str, Any] = {name: found.reveal(name) for name in inherited} | given | {"serde": self.serde}
+
+    def check(self) -> None:
+        if databases.kind(self.url) and self.thread_ttl:
+            raise UnsupportedError("LangGraph's database savers cannot expire threads. Leave thread_ttl out.")
+        if databases.kind(self.store_url) and isinstance(self.serde, EncryptedSerializer):
+            raise UnsupportedError("LangGraph's database stores cannot encrypt. Give store_url a bucket or a folder.")
+
+    def saver(self, asynchronous: bool) -> Any:
+        if databases.kind(self.url):
+            return databases.opener(self.url, "saver", asynchronous)
+        cls = AsyncTigrisSaver if asynchronous else TigrisSaver
+        return cls(self.url, ttl=self.thread_ttl, index_fields=self.index_fields, **self.options)
+
+    def store(self, saver: Any, asynchronous: bool) -> Any:
+        own: dict[str, Any] = {"index": self.index, "ttl": self.store_ttl}
+        if databases.kind(self.store_url):
+            return databases.opener(self.store_url, "store", asynchronous, **own)
+        if self.store_url == self.url:
+            return saver.store(**own)
+        return (AsyncTigrisStore if asynchronous else TigrisStore)(self.store_url, **own, **self.options)
+
+    def setup_options(self, opened: Any) -> dict[str, Any] | None:
+        """None when it needs no setup."""
+        if not hasattr(opened, "_connection"):
+            return {} if self.setup else None
+        return {"location": self.location} if self.setup and opened._connection.owned else None
+
+    def parts(self, saver: Any, store: Any) -> tuple[Any, Any, Any]:
+        if isinstance(saver, BucketSaver):
+            return saver, store, saver.cache()
+        saver.serde = self.serde or saver.serde
+        if hasattr(store, "_connection"):
+            return saver, store, TigrisCache(store._connection.shared())
+        return saver, store, InMemoryCache(serde=self.serde)
+
+
+@contextmanager
+def opened(opening: Opening) -> Iterator[Persistence]:
+    with ExitStack() as stack:
+
+        def enter(url: object, manager: Any) -> Any:
+            with databases.explained(url):
+                entered = stack.enter_context(manager)
+                if (options := opening.setup_options(entered)) is not None:
+                    entered.setup(**options)
+            return entered
+
+        saver = enter(opening.url, opening.saver(False))
+        yield Persistence(*opening.parts(saver, enter(opening.store_url, opening.store(saver, False))))
+
+
+@contextmanager
+def open_persistence(url: ConnString | None = None, **options: Unpack[PersistenceOptions]) -> Iterator[Persistence]:
+    """A checkpointer, a store and a cache on one client. Without a URL, LANGGRAPH_TIGRIS_URL or a local folder."""
+    opening = Opening(url, options)
+    opening.check()
+    with opened(opening) as persistence:
+        yield persistence
+
+
+@asynccontextmanager
+async def aopen_persistence(
+    url: ConnString | None = None, **options: Unpack[PersistenceOptions]
+) -> AsyncIterator[AsyncPersistence]:
+    """A checkpointer, a store and a cache on one client. Without a URL, LANGGRAPH_TIGRIS_URL or a local folder."""
+    opening = await asyncio.to_thread(Opening, url, options)
+    opening.check()
+    async with AsyncExitStack() as stack:
+
+        async def enter(url: object, manager: Any) -> Any:
+            with databases.explained(url):
+                entered = await stack.enter_async_context(manager)
+                if (options := opening.setup_options(entered)) is not None:
+                    await entered.setup(**options)
+            return entered
+
+        saver = await enter(opening.url, opening.saver(True))
+        yield AsyncPersistence(*opening.parts(saver, await enter(opening.store_url, opening.store(saver, True))))
+
+
+@contextmanager
+def open_graph(graph: Any, url: ConnString | None = None, **options: Unpack[PersistenceOptions]) -> Iterator[Any]:
+    """A builder compiled with `open_persistence`'s bundle, or a copy of a compiled graph with it attached."""
+    with open_persistence(url, **options) as persistence:
+        yield _attach(graph, persistence)
+
+
+@asynccontextmanager
+async def aopen_graph(
+    graph: Any, url: ConnString | None = None, **options: Unpack[PersistenceOptions]
+) -> AsyncIterator[Any]:
+    """A builder compiled with `open_persistence`'s bundle, or a copy of a compiled graph with it attached."""
+    async with aopen_persistence(url, **options) as persistence:
+        yield _attach(graph, persistence)
+
+
+def _attach(graph: Any, persistence: Persistence | AsyncPersistence) -> Any:
+    from langgraph.graph import StateGraph
+    from langgraph.pregel import Pregel
+
+    if isinstance(graph, StateGraph):
+        return graph.compile(**vars(persistence))
+    if isinstance(graph, Pregel):
+        return graph.copy(vars(persistence))
+    raise InvalidArgumentError(f"open_graph takes a StateGraph or a compiled graph, not {type(graph).__name__}.")

@@ -1,0 +1,150 @@
+"""The bundle of a checkpointer, a store and a cache, and what can be done to all three at once."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+from langgraph.cache.base import BaseCache
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.store.base import BaseStore
+
+from langgraph_tigris._api.base import Runner, awaited, blocking
+from langgraph_tigris._api.savers import BucketSaver
+from langgraph_tigris._api.stores import Store
+from langgraph_tigris._errors import InvalidArgumentError, TigrisError, UnsupportedError
+from langgraph_tigris._format import items
+from langgraph_tigris._ops.context import USER_ID
+from langgraph_tigris._ops.erasing import Erasure
+from langgraph_tigris._ops.flow import exists, one
+from langgraph_tigris._ops.forks import Mode, Progress
+from langgraph_tigris._reports import EraseReport, Snapshot
+from langgraph_tigris._requests import Call, Op
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Bundle(Runner):
+    checkpointer: BaseCheckpointSaver[Any]
+    store: BaseStore
+    cache: BaseCache[Any]
+
+    def _savers(self) -> list[BucketSaver]:
+        """A saver at each place that holds data: the checkpointer's, and the store's if it has its own."""
+        saver, store = self.checkpointer, self.store
+        if not (isinstance(saver, BucketSaver) and isinstance(store, Store)):
+            other = store if isinstance(saver, BucketSaver) else saver
+            raise UnsupportedError(
+                f"{type(other).__name__} cannot fork or erase. Move to a bucket with `langgraph-tigris migrate`."
+            )
+        return [saver] if store.url == saver.url else [saver, type(saver)(store._connection.shared())]
+
+    def _run(self, op: Op[T]) -> T:
+        return self._savers()[0]._run(op)
+
+    async def _arun(self, op: Op[T]) -> T:
+        return await self._savers()[0]._arun(op)
+
+    def _on(self, savers: Sequence[Any]) -> Self:
+        assert isinstance(self.store, Store)
+        store = savers[-1].store(index=self.store.index_config, ttl=self.store.ttl_config)
+        return type(self)(savers[0], store, savers[0].cache())
+
+    def _fork(
+        self,
+        name: str,
+        *,
+        mode: Mode = "auto",
+        snapshot: Snapshot | str | None = None,
+        progress: Progress | None = None,
+    ) -> Op[Self]:
+        """A bundle on an isolated fork of the threads, the store and the cache. See TigrisSaver.fork."""
+        first, *others = self._savers()
+        made = [(yield from first._fork(name, mode=mode, snapshot=snapshot, progress=progress))]
+        try:
+            for saver in others:
+                made.append((yield from _at(saver, saver._fork(name, mode=mode, snapshot=snapshot))))
+        except TigrisError:
+            with suppress(TigrisError):
+                yield from first._drop_fork(name)
+            raise
+        return self._on(made)
+
+    def _open_fork(self, name: str) -> Op[Self]:
+        """A bundle on an existing fork."""
+        opened = []
+        for saver in self._savers():
+            opened.append((yield from _at(saver, saver._open_fork(name))))
+        return self._on(opened)
+
+    def _drop_fork(self, name: str) -> Op[None]:
+        """Delete a fork and all that it holds."""
+        first, *others = self._savers()
+        for saver in others:
+            # Gone already, if an earlier call was cut short.
+            with suppress(InvalidArgumentError):
+                yield from _at(saver, saver._drop_fork(name))
+        yield from first._drop_fork(name)
+
+    def _erase(
+        self,
+        user_id: object,
+        namespaces: Sequence[tuple[str, ...]] | None = None,
+        *,
+        field: str = USER_ID,
+        scan: bool = False,
+        clear_cache: bool = False,
+        dry_run: bool = False,
+    ) -> Op[EraseReport]:
+        """Erase the user's threads, and the store items in and below `namespaces`. Read the report's `unreached`.
+
+        The node cache is not kept by user, so it goes whole, and only with `clear_cache`.
+        """
+        savers = self._savers()
+        starts = sorted({_start(namespace) for namespace in namespaces or ()})
+        report = yield from savers[0]._erase(user_id, field=field, scan=scan, dry_run=dry_run)
+        assert isinstance(self.store, Store)
+        memories = Erasure(self.store._ctx, dry_run, report)
+        yield from _at(savers[-1], memories.items(starts, note_unsearched=namespaces is None))
+        if len(savers) > 1:
+            yield from _at(savers[-1], memories.note_unreached(savers[-1]._connection.address.name))
+        cache = savers[0]._ctx.keys.prefix + items.CACHE
+        if clear_cache:
+            yield from Erasure(savers[0]._ctx, dry_run, report).under(cache)
+        elif (yield from exists(cache)):
+            report.unreached.append("The node cache, which is not kept by user. Pass clear_cache to empty it.")
+        return report
+
+
+def _at(saver: BucketSaver, op: Op[T]) -> Op[T]:
+    """Run an operation on that saver's bucket, from within an operation on another's."""
+    result: T = yield from one(Call(lambda: saver._run(op), lambda: saver._arun(op)))
+    return result
+
+
+def _start(namespace: Sequence[str]) -> str:
+    if isinstance(namespace, str) or not namespace or not all(isinstance(label, str) and label for label in namespace):
+        raise InvalidArgumentError('namespaces takes a list of tuples of labels, such as [("memories", user_id)].')
+    start, exact = items.under(tuple(namespace))
+    if not exact:
+        raise InvalidArgumentError("That namespace is too deep to be erased by itself. Name one above it.")
+    return start
+
+
+class Persistence(Bundle):
+    """What `open_persistence` yields."""
+
+    fork = blocking(Bundle._fork)
+    open_fork = blocking(Bundle._open_fork)
+    drop_fork = blocking(Bundle._drop_fork)
+    erase = blocking(Bundle._erase)
+
+
+class AsyncPersistence(Bundle):
+    """What `aio.open_persistence` yields."""
+
+    fork = awaited(Bundle._fork)
+    open_fork = awaited(Bundle._open_fork)
+    drop_fork = awaited(Bundle._drop_fork)
+    erase = awaited(Bundle._erase)

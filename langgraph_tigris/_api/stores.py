@@ -1,0 +1,111 @@
+"""LangGraph's store and node cache."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self, Unpack
+
+from langgraph.cache.base import BaseCache, FullKey, Namespace
+from langgraph.store import base
+from langgraph.store.base import BaseStore, IndexConfig, TTLConfig
+
+from langgraph_tigris._api.base import Connected, awaited, blocking
+from langgraph_tigris._api.connection import Connection, ConnString, Options, connect
+from langgraph_tigris._api.sweeper import Expiring, check_ttl
+from langgraph_tigris._format import items
+from langgraph_tigris._ops.store import batch, expiry, node_cache
+from langgraph_tigris._ops.store.shelf import Shelf
+from langgraph_tigris._ops.store.vectors import Index
+from langgraph_tigris._requests import Op
+
+
+class StoreOptions(Options, total=False):
+    index: IndexConfig | None
+    ttl: TTLConfig | None
+
+
+class Store(Expiring, BaseStore):
+    supports_ttl = True
+
+    def __init__(self, conn_string: ConnString | Connection, **options: Unpack[StoreOptions]) -> None:
+        self.index_config = options.pop("index", None)
+        self.ttl_config = check_ttl(options.pop("ttl", None))
+        self._index = Index(self.index_config) if self.index_config else None
+        self._connection = connect(conn_string, options)
+
+    @classmethod
+    def from_conn_string(cls, conn_string: ConnString, **options: Unpack[StoreOptions]) -> Self:
+        """A store for a `with` or `async with` block, which closes its connections."""
+        return cls(conn_string, **options)
+
+    def batch(self, ops: Iterable[base.Op]) -> list[base.Result]:
+        """Runs in parallel. Reads see the state before the batch, and the last put to a key wins."""
+        return self._run(batch.batch(Shelf(self._ctx), self._index, list(ops)))
+
+    async def abatch(self, ops: Iterable[base.Op]) -> list[base.Result]:
+        return await self._arun(batch.batch(Shelf(self._ctx), self._index, list(ops)))
+
+    def _sweep_ttl(self) -> Op[int]:
+        """Delete the expired items, which are invisible already, and give their number."""
+        return expiry.sweep(Shelf(self._ctx))
+
+
+class TigrisStore(Store):
+    """LangGraph's long-term memory on a Tigris or S3 bucket, a folder, or memory."""
+
+    setup = blocking(Store._setup)
+    sweep_ttl = blocking(Store._sweep_ttl)
+    start_ttl_sweeper = Store._start_ttl_sweeper
+    stop_ttl_sweeper = Store._stop_ttl_sweeper
+
+
+class AsyncTigrisStore(Store):
+    """A TigrisStore whose own methods are awaited. Inside `async with`, it uses aioboto3 if installed."""
+
+    setup = awaited(Store._setup)
+    sweep_ttl = awaited(Store._sweep_ttl)
+    start_ttl_sweeper = Store._astart_ttl_sweeper
+    stop_ttl_sweeper = Store._astop_ttl_sweeper
+
+
+class TigrisCache(Connected, BaseCache[Any]):
+    """LangGraph's node cache, for `CachePolicy`, shared by every process on the bucket."""
+
+    def __init__(self, conn_string: ConnString | Connection, **options: Unpack[Options]) -> None:
+        self._connection = connect(conn_string, options)
+        super().__init__(serde=self._ctx.codec.serde)
+
+    @classmethod
+    def from_conn_string(cls, conn_string: ConnString, **options: Unpack[Options]) -> Self:
+        """A cache for a `with` or `async with` block, which closes its connections."""
+        return cls(conn_string, **options)
+
+    @property
+    def _shelf(self) -> Shelf:
+        return Shelf(self._ctx.with_serde(self.serde), items.CACHE)
+
+    def get(self, keys: Sequence[FullKey]) -> dict[FullKey, Any]:
+        return self._run(node_cache.get(self._shelf, keys))
+
+    async def aget(self, keys: Sequence[FullKey]) -> dict[FullKey, Any]:
+        return await self._arun(node_cache.get(self._shelf, keys))
+
+    def set(self, pairs: Mapping[FullKey, tuple[Any, int | None]]) -> None:
+        self._run(node_cache.put(self._shelf, pairs))
+
+    async def aset(self, pairs: Mapping[FullKey, tuple[Any, int | None]]) -> None:
+        await self._arun(node_cache.put(self._shelf, pairs))
+
+    def clear(self, namespaces: Sequence[Namespace] | None = None) -> None:
+        self._run(node_cache.clear(self._shelf, namespaces))
+
+    async def aclear(self, namespaces: Sequence[Namespace] | None = None) -> None:
+        await self._arun(node_cache.clear(self._shelf, namespaces))
+
+    def _sweep_ttl(self) -> Op[int]:
+        """Delete the expired entries, and give their number. It reads every entry."""
+        return node_cache.sweep(self._shelf)
+
+    setup = blocking(Connected._setup)
+    sweep_ttl = blocking(_sweep_ttl)
+    asweep_ttl = awaited(_sweep_ttl)

@@ -1,0 +1,1 @@
+"""Operations on the items of the store and the node cache."""

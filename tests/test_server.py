@@ -1,0 +1,67 @@
+"""The factories under a real `langgraph dev` on loopback."""
+
+import json
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+from langgraph_sdk import get_sync_client
+
+from benchmarks import servers
+from tests.support.command import environment
+from tests.support.graphs import dump
+
+AGENT = """
+from typing import TypedDict
+from langgraph.graph import START, StateGraph
+from langgraph.types import interrupt
+
+class State(TypedDict):
+    text: str
+
+async def ask(state, runtime):
+    text = state["text"] + interrupt("ok?")
+    await runtime.store.aput(("answers",), "last", {"text": text})
+    return {"text": text}
+
+graph = StateGraph(State).add_node(ask).add_edge(START, "ask").compile()
+"""
+CONFIG = {
+    "dependencies": ["."],
+    "graphs": {"agent": "./agent.py:graph"},
+    "checkpointer": {"path": "langgraph_tigris.server.checkpointer"},
+    "store": {"path": "langgraph_tigris.server.store"},
+}
+QUIET = {"LANGGRAPH_CLI_NO_ANALYTICS": "1", "LANGGRAPH_NO_VERSION_CHECK": "true", "OTEL_SDK_DISABLED": "true"}
+
+
+@contextmanager
+def dev_server(folder, backend):
+    port = servers.free_port()
+    command = [Path(sys.executable).with_name("langgraph"), "dev", "--no-browser", "--no-reload", "--port", str(port)]
+    env = environment(backend, LANGGRAPH_TIGRIS_URL=backend.url, **QUIET)
+    url = f"http://127.0.0.1:{port}"
+    with (
+        open(folder / "server.log", "a") as log,
+        servers.running(command, servers.answers(f"{url}/ok"), cwd=folder, env=env, stdout=log, stderr=log),
+    ):
+        yield get_sync_client(url=url, api_key=None)
+
+
+def test_run_interrupt_restart_resume_copy_and_delete(minio, tmp_path):
+    (tmp_path / "agent.py").write_text(AGENT)
+    (tmp_path / "langgraph.json").write_text(json.dumps(CONFIG))
+    with dev_server(tmp_path, minio) as client:
+        thread_id = client.threads.create()["thread_id"]
+        assert client.runs.wait(thread_id, "agent", input={"text": "a"})["__interrupt__"][0]["value"] == "ok?"
+    assert len(dump(minio.saver(), thread_id)) == 2
+
+    with dev_server(tmp_path, minio) as client:
+        assert client.runs.wait(thread_id, "agent", command={"resume": "b"}) == {"text": "ab"}
+        assert client.store.get_item(["answers"], "last")["value"] == minio.store().get(("answers",), "last").value
+        copy_id = client.threads.copy(thread_id)["thread_id"]
+        client.threads.delete(thread_id)
+        assert client.threads.get_state(copy_id)["values"] == {"text": "ab"}
+    assert [thread.thread_id for thread in minio.saver().threads()] == [copy_id]
+    assert not [key for key in minio.keys() if thread_id in key]
+    assert "Blocking call" not in (tmp_path / "server.log").read_text()
