@@ -14,7 +14,15 @@ from langgraph_tigris._errors import (
     UnavailableError,
     UnsupportedError,
 )
-from langgraph_tigris._reports import EraseReport, Problem, Snapshot, SweepReport, ThreadInfo, VerifyReport
+from langgraph_tigris._reports import (
+    EraseReport,
+    MigrateReport,
+    Problem,
+    Snapshot,
+    SweepReport,
+    ThreadInfo,
+    VerifyReport,
+)
 
 if TYPE_CHECKING:
     from langgraph_tigris._api.opening import open_graph, open_persistence
@@ -22,9 +30,11 @@ if TYPE_CHECKING:
     from langgraph_tigris._api.savers import TigrisSaver
     from langgraph_tigris._api.stores import TigrisCache, TigrisStore
     from langgraph_tigris._format.ciphers import KeyRing
+    from langgraph_tigris._migrate.run import migrate
 
 # Imported on first use, so that the command starts without loading LangGraph.
 _LAZY = {
+    "migrate": "_migrate.run",
     "open_graph": "_api.opening",
     "open_persistence": "_api.opening",
     "Persistence": "_api.persistence",
@@ -43,6 +53,7 @@ __all__ = [
     "FormatVersionError",
     "InvalidArgumentError",
     "KeyRing",
+    "MigrateReport",
     "Persistence",
     "Problem",
     "Snapshot",
@@ -55,6 +66,7 @@ __all__ = [
     "UnavailableError",
     "UnsupportedError",
     "VerifyReport",
+    "migrate",
     "open_graph",
     "open_persistence",
 ]

@@ -32,6 +32,8 @@ class Page(NamedTuple):
 class Body(NamedTuple):
     data: bytes
     etag: str
+    # S3's user metadata, which only other savers use.
+    metadata: Mapping[str, str] | None = None
 
 
 @dataclass(slots=True)

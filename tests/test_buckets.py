@@ -10,7 +10,7 @@ import pytest
 
 from langgraph_tigris._buckets.folder import FolderBucket
 from langgraph_tigris._ops.flow import Listing, delete, each, one
-from langgraph_tigris._requests import Copy, Get, Head, List, Put
+from langgraph_tigris._requests import Body, Copy, Get, Head, List, Put
 from langgraph_tigris.aio import AsyncTigrisSaver
 
 
@@ -29,7 +29,7 @@ def run(request, backend):
 def test_objects_are_written_read_copied_and_deleted(backend, run):
     a, b, empty, absent = (backend.prefix + name for name in ("x/a", "y/b", "empty", "x/absent"))
     etag, _ = run(each([Put(a, b"one"), Put(empty)]))
-    assert run(each([Get(a), Get(absent), Head(a), Head(absent)])) == [(b"one", etag), None, True, False]
+    assert run(each([Get(a), Get(absent), Head(a), Head(absent)])) == [Body(b"one", etag), None, True, False]
     assert run(one(Get(empty))).data == b""
     assert run(each([Copy(a, b), Copy(absent, b + "2")])) == [True, False]
     assert run(one(Put(a, b"two"))) != etag

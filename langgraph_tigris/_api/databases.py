@@ -20,9 +20,11 @@ def kind(url: object) -> str | None:
 
 
 def masked(url: object) -> str:
-    if kind(url) != "postgres":
+    if kind(url) == "sqlite" or str(url).strip().lower().startswith(("/", ".", "~", "file:")):
         return str(url)
-    return re.sub(r"\?.*", "?***", re.sub(r"://.*@", "://***@", str(url), flags=re.DOTALL), flags=re.DOTALL)
+    return re.sub(
+        r"\?.*", "?***", re.sub(r"(://|^(?!.*://)).*@", r"\1***@", str(url), flags=re.DOTALL), flags=re.DOTALL
+    )
 
 
 def sqlite_path(url: object) -> str:
@@ -33,16 +35,19 @@ def sqlite_path(url: object) -> str:
     return str(Path(rest[1:]).expanduser())
 
 
-def opener(url: object, what: str, asynchronous: bool, **options: Any) -> Any:
-    """The context manager of a "saver" or a "store"."""
+def load_class(url: object, what: str, asynchronous: bool) -> Any:
+    """The class of a "saver" or a "store"."""
     extra = kind(url) or ""
     package = f"langgraph.{'checkpoint' if what == 'saver' else 'store'}.{extra}{'.aio' * asynchronous}"
     try:
-        cls = getattr(importlib.import_module(package), f"{'Async' * asynchronous}{extra.title()}{what.title()}")
+        return getattr(importlib.import_module(package), f"{'Async' * asynchronous}{extra.title()}{what.title()}")
     except ImportError as error:
         raise ConfigurationError(f"A {extra} URL needs this package's `{extra}` extra. Install it.") from error
-    target = sqlite_path(url) if extra == "sqlite" else f"postgresql://{str(url).strip().partition('://')[2]}"
-    return cls.from_conn_string(target, **options)
+
+
+def opener(url: object, what: str, asynchronous: bool, **options: Any) -> Any:
+    target = sqlite_path(url) if kind(url) == "sqlite" else f"postgresql://{str(url).strip().partition('://')[2]}"
+    return load_class(url, what, asynchronous).from_conn_string(target, **options)
 
 
 @contextmanager

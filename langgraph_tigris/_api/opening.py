@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextma
 from typing import Any, Unpack
 
 from langgraph.cache.memory import InMemoryCache
+from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.store.base import IndexConfig, TTLConfig
 
@@ -36,7 +37,9 @@ class PersistenceOptions(Options, total=False):
 class Opening:
     """What to open. Keywords win over settings, and a given URL over both of the settings' URLs."""
 
-    def __init__(self, url: ConnString | None, options: PersistenceOptions) -> None:
+    def __init__(
+        self, url: ConnString | None, options: PersistenceOptions, opaque: SerializerProtocol | None = None
+    ) -> None:
         if unknown := options.keys() - PersistenceOptions.__annotations__.keys():
             raise InvalidArgumentError(f"Unknown option {min(unknown)!r}. docs/reference.md lists the options.")
         given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
@@ -58,8 +61,9 @@ class Opening:
         self.index_fields = given.pop("index_fields", found.index_fields or ())
         self.location = given.pop("location", found.location)
         self.setup = given.pop("setup", True)
-        self.serde = found.serde(given.pop("serde", None))
-        if (allow := given.pop("allow", found.allow)) is not None:
+        serde = given.pop("serde", opaque)
+        self.serde = found.serde(serde)
+        if (allow := given.pop("allow", found.allow)) is not None and (opaque is None or serde is not opaque):
             self.serde = settings.allowing(self.serde, allow)
         inherited = ["allow_unencrypted"]
         if "client" not in given:
@@ -72,16 +76,19 @@ class Opening:
         if databases.kind(self.store_url) and isinstance(self.serde, EncryptedSerializer):
             raise UnsupportedError("LangGraph's database stores cannot encrypt. Give store_url a bucket or a folder.")
 
+    def database(self, url: ConnString, what: str, asynchronous: bool, **options: Any) -> Any:
+        return databases.opener(url, what, asynchronous, **options)
+
     def saver(self, asynchronous: bool) -> Any:
         if databases.kind(self.url):
-            return databases.opener(self.url, "saver", asynchronous)
+            return self.database(self.url, "saver", asynchronous)
         cls = AsyncTigrisSaver if asynchronous else TigrisSaver
         return cls(self.url, ttl=self.thread_ttl, index_fields=self.index_fields, **self.options)
 
     def store(self, saver: Any, asynchronous: bool) -> Any:
         own: dict[str, Any] = {"index": self.index, "ttl": self.store_ttl}
         if databases.kind(self.store_url):
-            return databases.opener(self.store_url, "store", asynchronous, **own)
+            return self.database(self.store_url, "store", asynchronous, **own)
         if self.store_url == self.url:
             return saver.store(**own)
         return (AsyncTigrisStore if asynchronous else TigrisStore)(self.store_url, **own, **self.options)

@@ -94,7 +94,7 @@ def load() -> Settings:
     except (OSError, UnicodeError) as error:
         raise ConfigurationError(f".env cannot be read ({type(error).__name__}). Save it as UTF-8.") from None
     # A misspelt name would otherwise send the state to the local folder, or leave it unencrypted.
-    known = {Settings.variable(field) for field in Settings.model_fields}
+    known = {Settings.variable(field) for field in Settings.model_fields} | {f"{PREFIX}TRACEBACK"}
     for name in map(str.upper, [*os.environ, *names]):
         if name.startswith(PREFIX) and name not in known:
             raise ConfigurationError(f"{name} is not a setting. `langgraph-tigris env` lists them.")

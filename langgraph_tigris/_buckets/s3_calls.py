@@ -84,7 +84,7 @@ class Call:
         headers = response["ResponseMetadata"]["HTTPHeaders"]
         match self.request:
             case r.Get():
-                return r.Body(data, response["ETag"].strip('"'))
+                return r.Body(data, response["ETag"].strip('"'), response.get("Metadata") or None)
             case r.Put():
                 return response["ETag"].strip('"')
             case r.Head() | r.Copy():

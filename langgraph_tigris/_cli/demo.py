@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from langgraph_tigris._cli import output
+from langgraph_tigris._cli import common, output
 from langgraph_tigris._errors import ConfigurationError, InvalidArgumentError, TigrisError
 
 
@@ -37,7 +37,7 @@ def demo(
         for thread_id, destination, cost in ((small, "Leeds", 240), (large, "Tokyo", 4800)):
             request = {"traveller": traveller, "destination": destination, "cost": cost}
             try:
-                state = graph.invoke(request, _config(thread_id), context=context)
+                state = graph.invoke(request, common.config(thread_id), context=context)
             except Exception as error:
                 if model is None or isinstance(error, TigrisError):
                     raise
@@ -55,7 +55,7 @@ def demo(
 
         output.say("")
         output.say(f"The checkpoints of thread {large}", "bold")
-        history = reversed(list(graph.get_state_history(_config(large))))
+        history = reversed(list(graph.get_state_history(common.config(large))))
         output.table(
             ("step", "checkpoint", "status", "next"),
             (
@@ -85,12 +85,8 @@ def demo_resume(thread_id: str, decision: str) -> None:
     from langgraph_tigris._cli import travel
 
     with open_graph(travel.builder(), sys.stdin.read()) as graph:
-        state = graph.invoke(Command(resume=decision), _config(thread_id), context=travel.Reviewing())
+        state = graph.invoke(Command(resume=decision), common.config(thread_id), context=travel.Reviewing())
     output.say(f"Process {os.getpid()} resumed it with the decision: {state['status']}", "bold")
-
-
-def _config(thread_id: str) -> Any:
-    return {"configurable": {"thread_id": thread_id}}
 
 
 def _chat_model(name: str) -> Any:

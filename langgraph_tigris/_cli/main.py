@@ -3,11 +3,12 @@
 import os
 import sys
 import warnings
+from collections.abc import Callable
 
 import typer
 
 from langgraph_tigris import _errors
-from langgraph_tigris._cli import demo, output
+from langgraph_tigris._cli import checking, cleaning, demo, memories, moving, output, seeing
 
 app = typer.Typer(
     help="See, fork, clean and move LangGraph state in a Tigris or S3 bucket.",
@@ -17,7 +18,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(demo.demo)
+_COMMANDS: list[Callable[..., None]] = [
+    *(demo.demo, checking.doctor, checking.smoke, checking.env),
+    *(seeing.threads, seeing.history, seeing.show, seeing.diff, seeing.du),
+    *(moving.fork, moving.snapshot, moving.branch, moving.copy, moving.migrate),
+    *(cleaning.prune, cleaning.sweep, cleaning.erase, cleaning.verify),
+]
+for _command in _COMMANDS:
+    app.command()(_command)
+_store = typer.Typer(help="List, read and search store items.", epilog="Example: langgraph-tigris store list users")
+_store.command()(memories.namespaces)
+_store.command("list")(memories.list_items)
+_store.command()(memories.get)
+_store.command()(memories.search)
+app.add_typer(_store, name="store", no_args_is_help=True)
 app.command(hidden=True)(demo.demo_resume)
 
 _EXIT_CODES: list[tuple[type[Exception], int]] = [
@@ -42,4 +56,13 @@ def main() -> None:
     except BrokenPipeError:
         # Python flushes once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Exception as error:
+        if os.environ.get("LANGGRAPH_TIGRIS_TRACEBACK"):
+            raise
+        # Its message may quote stored state.
+        message = f"error: unexpected {type(error).__name__}. Set LANGGRAPH_TIGRIS_TRACEBACK=1 to see where."
+        output.say(message, "red", stderr=True)
         sys.exit(1)

@@ -1,17 +1,20 @@
 """Printing. Stored text is shown and never obeyed, whether it is rich markup or a terminal escape."""
 
 import dataclasses
+import io
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
+
+T = TypeVar("T")
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -19,14 +22,14 @@ def console(*, stderr: bool = False) -> Console:
     if not made.is_terminal:
         # A pipe has no width, and a folded id could not be pasted.
         made.width = 10_000
+    # A terminal that cannot show a character gets its escape.
+    if isinstance(made.file, io.TextIOWrapper):
+        made.file.reconfigure(errors="backslashreplace")
     return made
 
 
-def text(value: object, style: str = "", *, lines: bool = False) -> Text:
-    shown = (
-        char if char.isprintable() or (lines and char == "\n") else char.encode("unicode_escape").decode()
-        for char in str(value)
-    )
+def text(value: object, style: str = "") -> Text:
+    shown = (char if char.isprintable() else char.encode("unicode_escape").decode() for char in str(value))
     return Text("".join(shown), style)
 
 
@@ -70,6 +73,12 @@ def plain(value: Any) -> Any:
 
 def as_json(value: Any) -> None:
     print(json.dumps(plain(value), indent=2))
+
+
+def counted(items: Iterable[T], advance: Callable[[int, int | None], None]) -> Iterator[T]:
+    for done, item in enumerate(items, 1):
+        advance(done, None)
+        yield item
 
 
 def count(number: int, noun: str) -> str:

@@ -1,6 +1,8 @@
 """Finding threads: all of them, or those with some value of an indexed field."""
 
-from collections.abc import Mapping
+import heapq
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from langgraph_tigris._errors import InvalidArgumentError
@@ -57,3 +59,32 @@ def _emit(ctx: Context, found: Survey) -> Op[None]:
                 sum(stored.size for stored in found.objects),
             )
         )
+
+
+@dataclass
+class Usage:
+    name: str
+    bytes: int = 0
+    objects: int = 0
+
+
+def usage(ctx: Context, count: int, advance: Callable[[int], None]) -> Op[tuple[list[Usage], list[Usage]]]:
+    """What each area under the prefix takes up, and the `count` largest threads, hidden ones included."""
+    areas: dict[str, Usage] = {}
+    largest: list[Usage] = []
+    listing, thread = Listing(ctx.keys.prefix), None
+    while page := (yield from listing.next()):
+        for stored in page:
+            area = stored.key[len(ctx.keys.prefix) :].partition("/")[0]
+            totals = [areas.setdefault(area, Usage(area))]
+            if area == "threads" and (thread_id := ctx.keys.thread_id(stored.key)) is not None:
+                if thread is None or thread.name != thread_id:
+                    largest.append(thread := Usage(thread_id))
+                totals.append(thread)
+            for total in totals:
+                total.bytes += stored.size
+                total.objects += 1
+        # The last thread may go on in the next page.
+        largest = heapq.nlargest(count, largest[:-1], key=lambda each: each.bytes) + largest[-1:]
+        advance(sum(total.objects for total in areas.values()))
+    return list(areas.values()), heapq.nlargest(count, largest, key=lambda each: each.bytes)

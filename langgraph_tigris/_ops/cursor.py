@@ -43,6 +43,10 @@ class Group:
     def parts(self) -> list[Part]:
         return self.markers + self.writes + self.manifests
 
+    def marker(self, kind: str) -> str:
+        """The key of a marker that covers all that the checkpoint has now."""
+        return keys.part(self.place.folder, self.checkpoint_id, kind, max(part.seq for part in self.parts))
+
     @property
     def covers(self) -> list[Part]:
         """The markers that apply to the checkpoint."""

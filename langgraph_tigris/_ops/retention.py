@@ -102,10 +102,9 @@ class Removal:
                 continue
             self.report.checkpoints += group.listed
             kind = keys.UNLISTED if group in ancestors else keys.RETIRED
-            seq = max(part.seq for part in group.parts)
-            key = keys.part(group.place.folder, group.checkpoint_id, kind, seq)
+            key = group.marker(kind)
             waves[0 if group not in newest else 1 if group.place.folder == found.root else 2].append(Put(key))
-            group.markers.append(Part(kind, seq, Stored(key, 0, "", found.now)))
+            group.markers.append(Part(kind, key.rpartition(".")[2], Stored(key, 0, "", found.now)))
             found.objects.append(group.markers[-1].stored)
             sightings.forget(self.ctx, group.place, group.checkpoint_id)
         if listed and not wanted:

@@ -11,8 +11,8 @@ from langgraph_tigris._requests import CreateBucket, Op
 ENABLE_SNAPSHOT = "x-tigris-enable-snapshot"
 _LEGACY_KEY = re.compile(r"(?:[^/]+/){3}(?:manifest\.json|checkpoint\.bin|writes/[^/]+/\d+\.bin)")
 LEGACY_ADVICE = (
-    "This bucket holds threads written by langgraph-checkpoint-tigris, which this library does not read in "
-    "place. Bring them over with `langgraph-tigris migrate --legacy {url} {url}`."
+    "This bucket holds threads written by langgraph-checkpoint-tigris, which this library does not read in place. "
+    "Bring them over with `langgraph-tigris migrate {url} {url}`, then delete the old objects under checkpoints/."
 )
 
 

@@ -82,10 +82,7 @@ class Verification:
 
     def _note_broken(self, found: Survey, broken: dict[Group, DamagedObjectError]) -> Op[None]:
         if self.repair:
-            yield from each(
-                Put(keys.part(g.place.folder, g.checkpoint_id, keys.RETIRED, max(part.seq for part in g.parts)))
-                for g in broken
-            )
+            yield from each(Put(group.marker(keys.RETIRED)) for group in broken)
         by_object: dict[str, list[DamagedObjectError]] = {}
         for error in broken.values():
             by_object.setdefault(error.object_key, []).append(error)

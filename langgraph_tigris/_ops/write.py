@@ -89,7 +89,8 @@ class CheckpointPut:
         self.empty = tuple(c for c in checkpoint["channel_versions"] if c not in checkpoint["channel_values"])
         # Refuses an id past the limit before anything is sent.
         keys.checkpoint(self.place.folder, self.checkpoint_id)
-        if self.parent_id is not None and self.checkpoint_id < self.parent_id:
+        self.before_parent = self.parent_id is not None and self.checkpoint_id < self.parent_id
+        if self.before_parent and not ctx.importing:
             raise ConflictError(
                 f"Checkpoint {self.checkpoint_id!r} sorts before its parent {self.parent_id!r}, so it would "
                 "never be read as the latest. Ids come from the clock, and this host's clock is behind that "
@@ -115,7 +116,7 @@ class CheckpointPut:
 
     def _find_parent(self) -> Op[_Parent | None]:
         ctx, place, parent_id = self.ctx, self.place, self.parent_id
-        if parent_id is None:
+        if parent_id is None or self.before_parent:
             return None
         seen = sightings.last(ctx, place, parent_id)
         if seen is None or not 0 <= ctx.clock() - seen.at < FRESH_SECONDS:

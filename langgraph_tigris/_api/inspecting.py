@@ -1,0 +1,65 @@
+"""Opening a URL as a tool does: no stored type is imported, nothing is created, and no sweeper starts."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from langgraph_tigris._api import databases
+from langgraph_tigris._api.connection import ConnString
+from langgraph_tigris._api.opening import Opening, PersistenceOptions, opened
+from langgraph_tigris._api.persistence import Persistence
+from langgraph_tigris._buckets import address
+from langgraph_tigris._errors import ConfigurationError
+from langgraph_tigris._format.opaque import OpaqueSerializer
+
+
+class Inspection(Opening):
+    def __init__(self, url: ConnString | None, create: bool, options: PersistenceOptions, embed: bool = False) -> None:
+        super().__init__(url, options | {"setup": create}, OpaqueSerializer())
+        self.thread_ttl = self.store_ttl = None
+        self.index = self.index if embed else None
+        self.read_only = not create
+
+    def check(self) -> None:
+        """A mistyped path must not read as a place with no threads."""
+        for url in {self.url, self.store_url} if self.read_only else ():
+            if databases.kind(url) == "sqlite":
+                path = databases.sqlite_path(url)
+            elif not databases.kind(url) and (parsed := address.parse(url)).scheme == "file":
+                path = parsed.name
+            else:
+                continue
+            if not os.path.exists(path):
+                raise ConfigurationError(f"{path!r} does not exist. Check the URL, or LANGGRAPH_TIGRIS_URL.")
+
+    def database(self, url: ConnString, what: str, asynchronous: bool, **options: Any) -> Any:
+        if self.read_only and databases.kind(url) == "sqlite":
+            return _read_only_sqlite(url, what)
+        return super().database(url, what, asynchronous, **options)
+
+
+@contextmanager
+def _read_only_sqlite(url: ConnString, what: str) -> Iterator[Any]:
+    """LangGraph's SQLite classes create and alter their tables on first use."""
+    uri = f"{Path(databases.sqlite_path(url)).resolve().as_uri()}?mode=ro"
+    with closing(sqlite3.connect(uri, uri=True, check_same_thread=False, isolation_level=None)) as connection:
+        holder = databases.load_class(url, what, False)(connection)
+        holder.is_setup = True
+        if what == "saver":
+            holder._has_task_path = any(
+                row[1] == "task_path" for row in connection.execute("pragma table_info(writes)")
+            )
+        yield holder
+
+
+@contextmanager
+def inspecting(
+    url: ConnString | None, create: bool = False, options: PersistenceOptions | None = None, embed: bool = False
+) -> Iterator[Persistence]:
+    inspection = Inspection(url, create, options or {}, embed)
+    inspection.check()
+    with databases.explained(inspection.url), opened(inspection) as persistence:
+        yield persistence

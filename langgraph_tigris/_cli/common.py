@@ -1,0 +1,103 @@
+"""The options and habits that commands share."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from langgraph_tigris._cli import output
+from langgraph_tigris._errors import InvalidArgumentError, UnsupportedError
+
+if TYPE_CHECKING:
+    from langgraph_tigris import Persistence, TigrisSaver
+
+Url = Annotated[
+    str | None,
+    typer.Option(
+        "--url", "-u", help="A bucket, folder or database. Default: LANGGRAPH_TIGRIS_URL.", show_default=False
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would be removed.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+Thread = Annotated[str, typer.Argument(help="A thread id.", show_default=False)]
+Grace = Annotated[str, typer.Option(help="How long hidden objects wait to be freed. 0 only when nothing runs.")]
+
+_UNITS = {
+    1: "s sec secs second seconds",
+    60: "min mins minute minutes",
+    3600: "h hr hrs hour hours",
+    86400: "d day days",
+    604800: "w wk wks week weeks",
+}
+_SECONDS = {name: seconds for seconds, names in _UNITS.items() for name in names.split()}
+_PART = re.compile(r"\s*([0-9]{1,9}(?:\.[0-9]+)?)\s*([a-z]+)[\s,]*")
+
+
+def duration(text: str) -> timedelta:
+    typed = text.strip().lower()
+    parts = _PART.findall(typed) if len(typed) < 100 else []
+    if typed != "0" and (not parts or _PART.sub("", typed) or any(unit not in _SECONDS for _, unit in parts)):
+        # Reading "6m" as minutes when months were meant would sweep nearly everything.
+        hint = "'m' could be minutes or months. " * any(unit == "m" for _, unit in parts)
+        raise InvalidArgumentError(f"{text!r} is not a duration. {hint}Write it like 15min, 12h, 7d or '30 days'.")
+    return timedelta(seconds=min(sum(float(number) * _SECONDS[unit] for number, unit in parts), 1e11))
+
+
+def labels(namespace: str) -> tuple[str, ...]:
+    """A store namespace. A label cannot hold a dot, so dots separate them."""
+    parts = tuple(namespace.split(".")) if namespace else ()
+    if not all(parts):
+        raise InvalidArgumentError(f"Namespace {namespace!r} has an empty label. Write it like users.ann.facts.")
+    return parts
+
+
+def pairs(texts: list[str] | None) -> dict[str, str]:
+    if bad := [text for text in texts or () if "=" not in text]:
+        raise InvalidArgumentError(f"{bad[0]!r} is not FIELD=VALUE.")
+    return {field.strip(): value for field, _, value in (text.partition("=") for text in texts or ())}
+
+
+def config(thread_id: str, checkpoint_id: str | None = None, checkpoint_ns: str = "") -> Any:
+    at = {"checkpoint_id": checkpoint_id.strip()} if checkpoint_id else {}
+    return {"configurable": {"thread_id": thread_id, "checkpoint_ns": checkpoint_ns, **at}}
+
+
+@contextmanager
+def opened(url: str | None, *, embed: bool = False, **options: Any) -> "Iterator[Persistence]":
+    from langgraph_tigris._api.inspecting import inspecting
+
+    given: Any = options
+    with inspecting(url, options=given, embed=embed) as persistence:
+        yield persistence
+
+
+def bucket_saver(persistence: "Persistence") -> "TigrisSaver":
+    from langgraph_tigris import TigrisSaver
+
+    if not isinstance(persistence.checkpointer, TigrisSaver):
+        raise UnsupportedError("This command needs a bucket or a folder. Move there with `langgraph-tigris migrate`.")
+    return persistence.checkpointer
+
+
+def go_ahead(plan: list[str], details: Any, *, dry_run: bool, yes: bool, as_json: bool) -> bool:
+    """Say what would be removed, and whether to go on."""
+    for line in plan:
+        output.say(line, stderr=as_json)
+    if dry_run:
+        if as_json:
+            output.as_json(details)
+        return False
+    if not yes:
+        typer.confirm("Go on?", abort=True, err=True)
+    return True
+
+
+def finish(as_json: bool, details: Any, *lines: str) -> None:
+    if as_json:
+        output.as_json(details)
+    for line in () if as_json else lines:
+        output.say(line)

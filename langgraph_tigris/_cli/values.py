@@ -1,0 +1,117 @@
+"""Stored values as plain data and as text, read from their bytes without importing what they name."""
+
+import difflib
+import json
+from collections.abc import Iterator
+from typing import Any
+from uuid import UUID
+
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.checkpoint.serde.types import INTERRUPT, RESUME, _DeltaSnapshot
+
+from langgraph_tigris._cli import output
+from langgraph_tigris._errors import InvalidArgumentError
+from langgraph_tigris._format.opaque import Extension, Foreign, unpack
+
+_DEPTH = 100
+_INTERNAL = ("branch:", "join:", "__pregel_")
+
+
+def _is_state(channel: str) -> bool:
+    return not channel.startswith(_INTERNAL)
+
+
+def readable(value: Any, depth: int = 0) -> Any:
+    if depth > _DEPTH:
+        return "<nested too deeply>"
+    if isinstance(value, _DeltaSnapshot):
+        return readable(value.value, depth + 1)
+    if isinstance(value, Foreign):
+        return f"<{value.type}, {len(value.data):,} bytes>"
+    if isinstance(value, Extension):
+        return _extension(value, depth + 1)
+    if isinstance(value, dict):
+        return {str(key): readable(each, depth + 1) for key, each in value.items()}
+    return [readable(each, depth + 1) for each in value] if isinstance(value, list | tuple) else output.plain(value)
+
+
+def _extension(value: Extension, depth: int) -> Any:
+    try:
+        module, name, content, *_ = unpack(value.data)
+        if (module, name) == ("uuid", "UUID"):
+            return str(UUID(content))
+    except (AttributeError, TypeError, ValueError):
+        return f"<unreadable, {len(value.data):,} bytes>"
+    if not isinstance(name, str):
+        return f"<array, {len(value.data):,} bytes>"
+    if isinstance(content, str):
+        return content
+    content = readable(content, depth)
+    return {"__type__": name, **content} if isinstance(content, dict) else {"__type__": name, "args": content}
+
+
+def find(saver: BaseCheckpointSaver[Any], config: Any) -> CheckpointTuple:
+    if (found := saver.get_tuple(config)) is None:
+        named = config["configurable"]
+        what = f"checkpoint {named['checkpoint_id']!r}" if "checkpoint_id" in named else "checkpoints"
+        raise InvalidArgumentError(f"Thread {named['thread_id']!r} has no {what}. See `threads` and `history`.")
+    return found
+
+
+def state(saver: BaseCheckpointSaver[Any], found: CheckpointTuple) -> dict[str, Any]:
+    """A DeltaChannel's reducer is the application's code, so its updates are shown one after another."""
+    values = {name: readable(value) for name, value in found.checkpoint["channel_values"].items()}
+    counted = found.metadata.get("counters_since_delta_snapshot") or ()
+    replayed = [name for name in counted if name in found.checkpoint["channel_versions"] and name not in values]
+    for name, history in saver.get_delta_channel_history(config=found.config, channels=replayed).items():
+        updates = [*([history["seed"]] if "seed" in history else []), *(value for _, _, value in history["writes"])]
+        flat = [
+            each for update in map(readable, updates) for each in (update if isinstance(update, list) else [update])
+        ]
+        values[f"{name} (snapshot and updates, before the reducer)"] = flat
+    return {name: values[name] for name in sorted(values) if _is_state(name)}
+
+
+def updated(found: CheckpointTuple) -> list[str]:
+    return [name for name in found.checkpoint.get("updated_channels") or () if _is_state(name) and name != "__start__"]
+
+
+def interrupts(found: CheckpointTuple) -> list[Any]:
+    """The values of the interrupts whose tasks have not finished."""
+    writes = found.pending_writes or []
+    finished = {task_id for task_id, channel, _ in writes if channel not in (INTERRUPT, RESUME, "__error__")}
+    raised = [readable(value) for task_id, channel, value in writes if channel == INTERRUPT and task_id not in finished]
+    flat = [each for value in raised for each in (value if isinstance(value, list) else [value])]
+    return [each.get("value") if isinstance(each, dict) and "__type__" in each else each for each in flat]
+
+
+def lines(values: dict[str, Any]) -> Iterator[str]:
+    for name, value in values.items():
+        if isinstance(value, list) and any(map(_is_message, value)):
+            yield f"{name}:"
+            for each in value:
+                yield from (f"  {line}" for line in _message(each))
+        else:
+            yield from f"{name}: {json.dumps(value, indent=2, ensure_ascii=False)}".split("\n")
+
+
+def difference(before: dict[str, Any], after: dict[str, Any], names: tuple[str, str]) -> list[str]:
+    return list(difflib.unified_diff(list(lines(before)), list(lines(after)), *names, lineterm=""))
+
+
+def _is_message(value: Any) -> bool:
+    return isinstance(value, dict) and "content" in value and ("type" in value or "role" in value)
+
+
+def _message(message: Any) -> Iterator[str]:
+    if not _is_message(message):
+        yield json.dumps(message, ensure_ascii=False)
+        return
+    blocks = message["content"] if isinstance(message["content"], list) else [message["content"]]
+    texts = [block.get("text") or f"<{block.get('type')}>" if isinstance(block, dict) else block for block in blocks]
+    for call in message.get("tool_calls") or ():
+        named = isinstance(call, dict) and "name" in call
+        texts.append(f"calls {call['name']}({json.dumps(call.get('args'), ensure_ascii=False)})" if named else call)
+    first, *rest = "\n".join(str(text) for text in texts if text).split("\n")
+    yield f"{message.get('role') or message['type']}: {first}"
+    yield from (f"  {line}" for line in rest)

@@ -1,0 +1,1 @@
+"""Moving threads and store items between any two backends."""

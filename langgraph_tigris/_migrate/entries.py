@@ -1,0 +1,74 @@
+"""One checkpoint on its way, and how to tell that it arrived."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.checkpoint.serde.types import _DeltaSnapshot
+
+from langgraph_tigris._format.opaque import Extension, Foreign
+
+_ANY_VALUE = JsonPlusSerializer(pickle_fallback=True)
+
+
+class Entry(NamedTuple):
+    found: CheckpointTuple
+    # By task id and channel. They fix the order of the writes, and `pending_writes` lacks them.
+    task_paths: Mapping[tuple[str, str], str]
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.found.config["configurable"].get("checkpoint_ns", ""), self.found.checkpoint["id"]
+
+    @property
+    def parent_id(self) -> str | None:
+        return self.found.parent_config["configurable"].get("checkpoint_id") if self.found.parent_config else None
+
+    def calls(self) -> Iterator[tuple[list[tuple[str, Any]], str, str]]:
+        """The arguments of the put_writes calls that give these pending writes again."""
+        grouped: dict[tuple[str, str | None], list[tuple[str, Any]]] = {}
+        for task_id, channel, value in self.found.pending_writes or ():
+            grouped.setdefault((task_id, channel if channel in WRITES_IDX_MAP else None), []).append((channel, value))
+        for (task_id, _), writes in grouped.items():
+            yield writes, task_id, self.task_paths.get((task_id, writes[0][0]), "")
+
+    def digest(self) -> bytes:
+        checkpoint, metadata = dict(self.found.checkpoint), self.found.metadata
+        # Savers that store values by version repeat a snapshot until its channel is next written.
+        counters = metadata.get("counters_since_delta_snapshot") or {}
+        values = self.found.checkpoint["channel_values"]
+        checkpoint["channel_values"] = {
+            channel: value
+            for channel, value in values.items()
+            if not (channel in counters and isinstance(value, _DeltaSnapshot))
+        }
+        # PostgresSaver drops the "writes" that old releases of LangGraph put in the metadata.
+        kept = {field: value for field, value in metadata.items() if field != "writes"}
+        return fingerprint([checkpoint, kept, self.parent_id, self.found.pending_writes or []])
+
+
+def ranked_paths(found: CheckpointTuple) -> dict[tuple[str, str], str]:
+    """Stand-ins that keep the order, for a saver that does not tell its task paths."""
+    tasks = list(dict.fromkeys(task_id for task_id, _, _ in found.pending_writes or ()))
+    ranks = {} if tasks == sorted(tasks) else {task_id: f"{rank:08}" for rank, task_id in enumerate(tasks)}
+    return {(task_id, channel): ranks.get(task_id, "") for task_id, channel, _ in found.pending_writes or ()}
+
+
+def fingerprint(value: Any) -> bytes:
+    """Blind to what JSON columns change: the order of keys, tuples for lists, and 1 for 1.0."""
+    if isinstance(value, Mapping | set | frozenset):
+        parts = [b"{", *sorted(map(fingerprint, value.items() if isinstance(value, Mapping) else value))]
+    elif isinstance(value, list | tuple):
+        parts = [b"[", *map(fingerprint, value)]
+    elif isinstance(value, Extension | Foreign):
+        parts = [b"(", value.data]
+    elif isinstance(value, int | float) and not isinstance(value, bool):
+        number = Decimal(repr(value))
+        parts = [b"#", str(int(number) if number.is_finite() and number == int(number) else number).encode()]
+    else:
+        kind, data = _ANY_VALUE.dumps_typed(value)
+        parts = [kind.encode(), data]
+    return hashlib.blake2b(b"".join(parts), digest_size=16).digest()

@@ -1,0 +1,123 @@
+"""Reading and writing the threads of each kind of saver. Each yields a thread's checkpoints oldest first."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.memory import InMemorySaver
+
+from langgraph_tigris._api.savers import BucketSaver
+from langgraph_tigris._errors import ConflictError, UnsupportedError
+from langgraph_tigris._format.opaque import NEEDS_SERDE
+from langgraph_tigris._migrate.entries import Entry, ranked_paths
+from langgraph_tigris._migrate.sql import Database
+from langgraph_tigris._ops import catalog, exporting
+from langgraph_tigris._ops.context import config_of
+
+
+class Threads:
+    """Any saver, through LangGraph's interface alone."""
+
+    def __init__(self, saver: BaseCheckpointSaver[Any]) -> None:
+        self.saver = saver
+
+    def thread_ids(self) -> Iterator[str]:
+        yield from dict.fromkeys(found.config["configurable"]["thread_id"] for found in self.saver.list(None))
+
+    def entries(self, thread_id: str) -> Iterator[Entry]:
+        # Ids first, since a long thread's states do not fit in memory together.
+        for checkpoint_ns, checkpoint_id in sorted(self._keys(thread_id)):
+            try:
+                found = self.saver.get_tuple(config_of(thread_id, checkpoint_ns, checkpoint_id))
+            except TypeError as error:
+                raise UnsupportedError(NEEDS_SERDE) from error
+            if found is None:
+                raise ConflictError(f"Thread {thread_id!r} was pruned or deleted as it was read. Run this again.")
+            if not isinstance(found.checkpoint, dict):
+                raise UnsupportedError(NEEDS_SERDE)
+            yield Entry(found, self._task_paths(thread_id, checkpoint_ns, checkpoint_id) or ranked_paths(found))
+
+    def _keys(self, thread_id: str) -> list[tuple[str, str]]:
+        configs = (
+            found.config["configurable"] for found in self.saver.list({"configurable": {"thread_id": thread_id}})
+        )
+        return [(config.get("checkpoint_ns", ""), config["checkpoint_id"]) for config in configs]
+
+    def _task_paths(self, *checkpoint: str) -> dict[tuple[str, str], str]:
+        if not isinstance(self.saver, InMemorySaver):
+            return {}
+        stored: Any = self.saver.writes
+        return {(task_id, channel): path for task_id, channel, _, path in stored.get(checkpoint, {}).values()}
+
+    def put(self, thread_id: str, entry: Entry, previous: Entry | None) -> None:
+        """The writes go first, so that a checkpoint that is there is there whole."""
+        checkpoint, (checkpoint_ns, checkpoint_id) = entry.found.checkpoint, entry.key
+        for call in entry.calls():
+            self.saver.put_writes(config_of(thread_id, checkpoint_ns, checkpoint_id), *call)
+        parent = previous.found.checkpoint if previous and previous.key == (checkpoint_ns, entry.parent_id) else None
+        new_versions = {
+            channel: version
+            for channel, version in checkpoint["channel_versions"].items()
+            if channel in checkpoint["channel_values"]
+            and not (
+                parent and channel in parent["channel_values"] and parent["channel_versions"].get(channel) == version
+            )
+        }
+        config: Any = {"thread_id": thread_id, "checkpoint_ns": checkpoint_ns, "checkpoint_id": entry.parent_id}
+        self.saver.put({"configurable": config}, checkpoint, entry.found.metadata, new_versions)
+
+
+class DatabaseThreads(Threads):
+    """PostgresSaver and SqliteSaver, whose `list` would load every state just to give its id."""
+
+    def __init__(self, saver: BaseCheckpointSaver[Any], database: Database) -> None:
+        super().__init__(saver)
+        self.database = database
+
+    def thread_ids(self) -> Iterator[str]:
+        if self.database.has_table("checkpoints"):
+            for (thread_id,) in self.database.pages("checkpoints", ["thread_id"]):
+                yield thread_id
+
+    def _keys(self, thread_id: str) -> list[tuple[str, str]]:
+        return self.database.rows("select checkpoint_ns, checkpoint_id from checkpoints where thread_id = ?", thread_id)
+
+    def _task_paths(self, *checkpoint: str) -> dict[tuple[str, str], str]:
+        table = "checkpoint_writes" if self.database.kind == "postgres" else "writes"
+        if not getattr(self.saver, "_has_task_path", True):
+            return {}
+        where = "thread_id = ? and checkpoint_ns = ? and checkpoint_id = ?"
+        rows = self.database.rows(f"select task_id, channel, task_path from {table} where {where}", *checkpoint)
+        return {(str(task_id), channel): path for task_id, channel, path in rows}
+
+
+class BucketThreads(Threads):
+    saver: BucketSaver
+
+    def __init__(self, saver: BucketSaver) -> None:
+        super().__init__(copy.copy(saver))
+        self.saver._connection = replace(saver._connection, ctx=replace(saver._ctx.cold(), importing=True))
+
+    def thread_ids(self) -> Iterator[str]:
+        for thread in self.saver._connection.driver.stream(catalog.threads(self.saver._ctx, {})):
+            yield thread.thread_id
+
+    def entries(self, thread_id: str) -> Iterator[Entry]:
+        ctx = self.saver._ctx
+        # Verifying must read the bucket, and not what we remember writing.
+        ctx.memo.drop_under(ctx.keys.thread(thread_id))
+        for found, task_paths in self.saver._connection.driver.stream(exporting.checkpoints(ctx, thread_id)):
+            yield Entry(found, task_paths)
+
+    def carry_extras(self, source: "BucketThreads", thread_id: str) -> None:
+        extras = source.saver._run(exporting.extras(source.saver._ctx, thread_id))
+        self.saver._run(exporting.put_extras(self.saver._ctx, thread_id, extras))
+
+
+def threads_of(saver: BaseCheckpointSaver[Any]) -> Threads:
+    if isinstance(saver, BucketSaver):
+        return BucketThreads(saver)
+    database = Database.of(saver)
+    return DatabaseThreads(saver, database) if database else Threads(saver)
