@@ -4,7 +4,7 @@ BIN := .venv/bin
 UV := .tools/uv/bin/uv
 READY := .venv/.ready
 
-.PHONY: demo test format lint type pins
+.PHONY: demo test format lint type pins bench
 
 $(UV):
 	$(PYTHON) -m venv .tools/uv
@@ -34,3 +34,15 @@ type: $(READY)
 
 pins: | $(UV)
 	$(UV) export --quiet --all-extras --no-hashes --no-header --no-annotate -o requirements-dev.txt
+
+.venv-bench/.ready: pyproject.toml benchmarks/requirements.txt | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv-bench
+	$(UV) pip install --quiet --python .venv-bench -r benchmarks/requirements.txt
+	touch $@
+
+.tools/bench/bin/minio:
+	micromamba create -y -q -p $(CURDIR)/.tools/bench -c conda-forge minio-server postgresql pgvector
+
+# BENCH="scorecard store" runs only those.
+bench: .venv-bench/.ready .tools/bench/bin/minio
+	PATH="$(CURDIR)/.tools/bench/bin:$$PATH" .venv-bench/bin/python -m benchmarks $(BENCH)

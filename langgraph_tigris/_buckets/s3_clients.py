@@ -88,7 +88,7 @@ class Clients(PerProcess):
             if self._sync is None:
                 with _configuring():
                     client = boto3.Session().client("s3", **self.settings.arguments(Config))
-                s3_calls.hook(client)
+                _prepare(client)
                 self._sync = client
             return self._sync
 
@@ -102,7 +102,7 @@ class Clients(PerProcess):
             opening = aioboto3.Session().client("s3", **self.settings.arguments(AioConfig))
             self.aio = await self._stack.enter_async_context(opening)
         self.loop = asyncio.get_running_loop()
-        s3_calls.hook(self.aio)
+        _prepare(self.aio)
 
     def close(self) -> None:
         if self._sync is not None and self.given is None:
@@ -113,6 +113,18 @@ class Clients(PerProcess):
             self.aio = self.loop = None
             await self._stack.aclose()
         self.close()
+
+
+def _prepare(client: Any) -> None:
+    """For our own clients only."""
+    s3_calls.hook(client)
+    # No endpoint rule reads the object's key, but botocore caches the outcome by it, and so spends a quarter of
+    # each request evaluating the rules again.
+    if resolver := getattr(client, "_ruleset_resolver", None):
+        resolve = resolver.construct_endpoint
+        resolver.construct_endpoint = lambda call_args, **others: resolve(
+            call_args={name: value for name, value in call_args.items() if name == "Bucket"}, **others
+        )
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:

@@ -1,0 +1,37 @@
+"""Run the benchmarks, or those named, and write docs/performance.json and docs/performance.png.
+
+python -m benchmarks [NAME ...]
+"""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+from benchmarks import chart, load, servers, shapes, stores, turns
+
+WORK = [turns.scorecard, turns.long_thread, turns.pods, turns.delta_channel, shapes.shapes]
+WORK += [load.concurrency, load.memory, stores.store, stores.migration]
+RESULTS = Path(__file__).parent.parent / "docs" / "performance.json"
+
+
+def main(names):
+    known = {work.__name__: work for work in WORK}
+    if names - known.keys():
+        raise SystemExit(f"The benchmarks are: {' '.join(known)}")
+    # Spares the peers a 30 s stall of MinIO after an empty PUT. Ours does not need it.
+    os.environ.update(servers.OFFLINE_ENV, BOTO_EXPERIMENTAL__NO_EMPTY_CONTINUE="true")
+    results = json.loads(RESULTS.read_text()) if names and RESULTS.exists() else {}
+    for name in [name for name in known if name in names or not names]:
+        cards = results[name] = known[name]()
+        for saver, card in cards.items():
+            for work, figures in card.items():
+                figures.update((figure, round(value, 1)) for figure, value in figures.items())
+                print(f"{name:14}{saver:14}{work:28}", *(f"{k}={v:,}" for k, v in figures.items()), flush=True)
+        RESULTS.write_text(json.dumps(results, indent=1) + "\n")
+        if name == "scorecard":
+            chart.draw(cards, RESULTS.with_suffix(".png"))
+
+
+if __name__ == "__main__":
+    main(set(sys.argv[1:]))
