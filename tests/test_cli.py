@@ -20,11 +20,11 @@ from langgraph.types import Command
 
 from langgraph_tigris import InvalidArgumentError
 from langgraph_tigris._cli import common, main
+from tests.support.backends import versioned
 from tests.support.command import HERE, environment, spawn
 from tests.support.graphs import chat, counter, dump, encrypted, nested, on, put, said, script, talk
 from tests.support.models import Words
 from tests.support.relay import Relay
-from tests.test_erasure import versioned
 from tests.test_migrate import plant_legacy
 
 

@@ -7,19 +7,9 @@ import pytest
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
 from langgraph_tigris import ConfigurationError, DamagedObjectError, InvalidArgumentError, KeyRing, TigrisError
+from tests.support.backends import every_version, versioned
 from tests.support.graphs import counter, encrypted, nested, on, prose, put, said, script, talk, values
 from tests.support.relay import Relay
-
-
-def every_version(backend):
-    pages = backend.client().get_paginator("list_object_versions").paginate(Bucket=backend.name)
-    return [each["Key"] for page in pages for kind in ("Versions", "DeleteMarkers") for each in page.get(kind, ())]
-
-
-def versioned(backend):
-    if backend.kind == "minio":
-        backend.client().put_bucket_versioning(Bucket=backend.name, VersioningConfiguration={"Status": "Enabled"})
-    return backend
 
 
 def fill(saver):

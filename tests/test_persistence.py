@@ -17,9 +17,9 @@ from langgraph_tigris import (
     open_persistence,
 )
 from langgraph_tigris._api.settings import Settings
+from tests.support.backends import every_version, versioned
 from tests.support.graphs import Log, encrypted, line, on, put, values
 from tests.support.models import Words
-from tests.test_erasure import every_version, versioned
 
 pytestmark = pytest.mark.filterwarnings("ignore:This bucket cannot fork natively")
 

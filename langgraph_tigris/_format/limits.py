@@ -11,6 +11,7 @@ TTL_MINUTES = 500_000_000
 VALUE_BYTES = 256 << 20
 # Room for the fields around a value, and for what zstd adds to incompressible bytes.
 OBJECT_BYTES = VALUE_BYTES + (4 << 20)
+CHECKPOINT_BYTES = 1 << 30
 
 
 def check(what: str, size: int, limit: int, advice: str = "Use a shorter one.") -> None:

@@ -57,6 +57,10 @@ class Manifest(NamedTuple):
         """In the namespace of one subgraph call, which holds a task id, and not in a lasting one."""
         return ":" in self.checkpoint_ns
 
+    @property
+    def decoded_size(self) -> int:
+        return sum(value.chain[-1].size for value in self.values.values() if value.chain)
+
     def value(self, channel: str | None) -> Value | None:
         """A channel's value. The channel None is the replay log."""
         return self.log if channel is None else self.values.get(channel)

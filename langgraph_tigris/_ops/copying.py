@@ -159,8 +159,12 @@ def _transfer(ctx: Context, plan: Plan, target_ctx: Context, target: Survey, lin
     landed = yield from each(Copy(*pair, link) for pair in zip(copies, moved(copies), strict=True))
 
     # A listing is no snapshot, so check that the source still is what it showed.
-    after = yield from survey(ctx, source.thread_id)
+    after, arrived = yield from gather([survey(ctx, source.thread_id), survey(target_ctx, target.thread_id)])
     if not _still_stands(plan, after):
+        return False
+    # To a sweep, a copy that stalls for the grace period looks like one that crashed.
+    present = {stored.key for stored in arrived.objects}
+    if not present.issuperset([*guards, *moved(key for key, ok in zip(copies, landed, strict=True) if ok)]):
         return False
     if lost := {key for key, ok in zip(copies, landed, strict=True) if not ok}:
         # Garbage that a prune freed meanwhile is no loss.

@@ -154,6 +154,8 @@ def _check(thread: str, key: str, manifest: Manifest) -> None:
     ]
     if any(len(names.to_bytes(each or "")) > limits.CHECKPOINT_ID_BYTES for each in named):
         raise damaged(key, "it names an impossible checkpoint")
+    if manifest.decoded_size > limits.CHECKPOINT_BYTES:
+        raise damaged(key, "its values are larger than they may be")
     start = keys.checkpoint(keys.namespace(thread, manifest.checkpoint_ns), manifest.checkpoint_id)
     if not key.startswith(start):
         raise damaged(key, "it holds another checkpoint")

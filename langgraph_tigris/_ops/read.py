@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 
 from langgraph.checkpoint.base import CheckpointTuple, writes_sort_key
 
-from langgraph_tigris._errors import MissingObjectError, missing
+from langgraph_tigris._errors import MissingObjectError, damaged, missing
 from langgraph_tigris._format import keys
-from langgraph_tigris._format.records import Manifest, Write, Writes
+from langgraph_tigris._format.records import Manifest, Typed, Write, Writes
 from langgraph_tigris._ops import sightings
 from langgraph_tigris._ops.context import Context, Place, config_of, locate
 from langgraph_tigris._ops.cursor import Group, find
@@ -79,7 +79,7 @@ def fetch_whole(objects: Objects, group: Group) -> Op[Manifest]:
 def load(objects: Objects, group: Group) -> Op[CheckpointTuple]:
     manifest = yield from fetch_whole(objects, group)
     place, codec = group.place, objects.ctx.codec
-    checkpoint = codec.loads(*manifest.checkpoint)
+    checkpoint = _mapping(objects.ctx, place, manifest, manifest.checkpoint)
     checkpoint["channel_values"] = {
         channel: codec.loads(value.type, objects.decode(place, channel, value))
         for channel, value in manifest.values.items()
@@ -96,10 +96,16 @@ def load(objects: Objects, group: Group) -> Op[CheckpointTuple]:
 
 
 def metadata_of(ctx: Context, place: Place, manifest: Manifest) -> Any:
-    metadata = ctx.codec.loads(*manifest.metadata)
+    metadata = _mapping(ctx, place, manifest, manifest.metadata)
     if manifest.names_thread:
         metadata["thread_id"] = place.thread_id
     return metadata
+
+
+def _mapping(ctx: Context, place: Place, manifest: Manifest, typed: Typed) -> Any:
+    if not isinstance(loaded := ctx.codec.loads(*typed), dict):
+        raise damaged(keys.checkpoint(place.folder, manifest.checkpoint_id), "it holds no checkpoint and metadata")
+    return loaded
 
 
 def merge(calls: Iterable[Writes]) -> list[tuple[Writes, Write]]:

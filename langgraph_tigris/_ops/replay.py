@@ -8,7 +8,7 @@ from typing import Any
 
 from langgraph.checkpoint.base import DeltaChannelHistory
 
-from langgraph_tigris._errors import damaged, missing
+from langgraph_tigris._errors import ConflictError, damaged, missing
 from langgraph_tigris._format import keys, records
 from langgraph_tigris._format.records import Ancestor, Manifest, Typed, Write, Writes
 from langgraph_tigris._ops import sightings
@@ -21,6 +21,7 @@ from langgraph_tigris._requests import PAGE, Op
 UNKNOWN = ("", "")
 # Larger writes cost more to copy into the log than to fetch.
 _LOGGED_BYTES = 32 << 10
+_LOG_BYTES = 32 << 20
 _AHEAD = 64
 
 
@@ -59,8 +60,11 @@ def next_log(
             writes = tuple(w if w.channel in anchors else w._replace(data=b"") for w in opened.content.writes)
             if sum(len(write.data) for write in writes) <= _LOGGED_BYTES:
                 calls[known] = opened.content._replace(writes=writes)
-    line = Ancestor(parent.checkpoint_id, seq, parent.parent_id, tuple(parent.anchors), calls)
-    return records.pack([*log, line])
+    log.append(Ancestor(parent.checkpoint_id, seq, parent.parent_id, tuple(parent.anchors), calls))
+    # What the log lacks is fetched, so it may forget.
+    while len(packed := records.pack(log)) > _LOG_BYTES:
+        del log[: len(log) // 4 + 1]
+    return packed
 
 
 def get_history(ctx: Context, config: Any, channels: Sequence[str]) -> Op[dict[str, DeltaChannelHistory]]:
@@ -83,7 +87,10 @@ def get_history(ctx: Context, config: Any, channels: Sequence[str]) -> Op[dict[s
     found = yield from reading(ctx, place, checkpoint_id, read, target)
     if found is None and checkpoint_id is not None:
         # LangGraph has just read this checkpoint. An empty history would pass for its value.
-        raise missing(keys.checkpoint(place.folder, checkpoint_id))
+        raise ConflictError(
+            f"Checkpoint {checkpoint_id!r} of thread {place.thread_id!r} is not there, or was removed while it was "
+            "being read. Read the thread again."
+        )
     return found or {channel: {"writes": []} for channel in channels}
 
 

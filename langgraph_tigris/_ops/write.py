@@ -20,7 +20,7 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
 from langgraph_tigris._errors import ConflictError, InvalidArgumentError, MissingObjectError
-from langgraph_tigris._format import keys
+from langgraph_tigris._format import keys, limits
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._format.records import Manifest, Typed, Value, Write, Writes
 from langgraph_tigris._ops import pieces, replay, sightings
@@ -141,6 +141,7 @@ class CheckpointPut:
         builder = pieces.Pieces(ctx, place, self.checkpoint_id, seq)
         tags, new_tags = self._tags(parent, seq)
         manifest = yield from self._manifest(parent, builder, tags)
+        limits.check_value("The checkpoint", manifest.decoded_size, limits.CHECKPOINT_BYTES)
         body, size = ctx.codec.pack(place.thread, key, manifest)
 
         # Erasure relies on the index, so no checkpoint may land without its entries. Run ids change at

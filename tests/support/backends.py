@@ -73,6 +73,17 @@ class Backend:
         self.run(flow.delete(keys))
 
 
+def versioned(backend):
+    if backend.kind == "minio":
+        backend.client().put_bucket_versioning(Bucket=backend.name, VersioningConfiguration={"Status": "Enabled"})
+    return backend
+
+
+def every_version(backend):
+    pages = backend.client().get_paginator("list_object_versions").paginate(Bucket=backend.name)
+    return [each["Key"] for page in pages for kind in ("Versions", "DeleteMarkers") for each in page.get(kind, ())]
+
+
 class Tally:
     def __init__(self):
         self.waves = []

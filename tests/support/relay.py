@@ -1,13 +1,15 @@
 """An HTTP relay to a test server, which records requests and can spoil them."""
 
 import http.client
+import re
+import secrets
 import socket
 import struct
 import threading
 import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 _STATUSES = {
     "500": (500, "InternalError"),
@@ -17,6 +19,7 @@ _STATUSES = {
     "403": (403, "AccessDenied"),
 }
 FAULTS = ["500", "503", "429", "409", "reset", "lost reply", "cut body", "stall", "error in 200"]
+FAULTS += ["short page", "empty page"]
 STALL_SECONDS = 1.5
 
 
@@ -32,6 +35,8 @@ class Relay(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.fault = fault
         self.seen, self.sockets, self.spoiled = [], [], []
+        # What was cut from pages, by the token that leads to it.
+        self.rests = {}
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -85,16 +90,28 @@ class _Handler(BaseHTTPRequestHandler):
             # S3 does this only where the answer is XML.
             has_xml = "x-amz-copy-source" in self.headers or "list-type" in self.path
             return self.error(200 if has_xml else 500, "InternalError")
-        self.far.request(self.command, self.path, body, dict(self.headers))
-        response = self.far.getresponse()
-        data = response.read()
+        token = parse_qs(urlsplit(self.path).query).get("continuation-token", [None])[0]
+        if token in self.server.rests:
+            status, headers, data = 200, [], self.server.rests[token]
+        else:
+            self.far.request(self.command, self.path, body, dict(self.headers))
+            response = self.far.getresponse()
+            status, headers, data = response.status, response.getheaders(), response.read()
+        if fault in ("short page", "empty page") and status == 200 and "list-type" in self.path:
+            data = self.shorten(data, int(fault == "short page"))
         if fault == "lost reply" or (fault == "cut body" and not data):
             return self.reset()
-        headers = [(k, v) for k, v in response.getheaders() if k.lower() not in ("content-length", "date")]
-        headers = [(k, v) for k, v in headers if k.lower() != "transfer-encoding"]
-        return self.answer(response.status, headers, data, cut=fault == "cut body")
+        headers = [(k, v) for k, v in headers if k.lower() not in ("content-length", "date", "transfer-encoding")]
+        return self.answer(status, headers, data, cut=fault == "cut body")
 
     do_GET = do_PUT = do_HEAD = do_POST = do_DELETE = relay
+
+    def shorten(self, page, count):
+        token, entry = secrets.token_hex(), re.compile(rb"<Contents>.*?</Contents>")
+        self.server.rests[token] = entry.sub(b"", page, count) if count else page
+        more = b"<IsTruncated>true</IsTruncated><NextContinuationToken>%s</NextContinuationToken>" % token.encode()
+        encoding = re.findall(rb"<EncodingType>.*?</EncodingType>", page)
+        return b"<ListBucketResult>%s</ListBucketResult>" % b"".join([more, *encoding, *entry.findall(page)[:count]])
 
     def error(self, status, code):
         self.answer(status, [], f"<Error><Code>{code}</Code><Message>spoiled</Message></Error>".encode())

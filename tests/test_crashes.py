@@ -1,0 +1,193 @@
+"""Each operation, stopped at each of its requests, with that request applied or lost."""
+
+import warnings
+from contextlib import suppress
+
+import pytest
+from langgraph.checkpoint.base import empty_checkpoint
+from langgraph.types import Command
+
+from langgraph_tigris import ConflictError, InvalidArgumentError, TigrisSaver, UnavailableError, migrate
+from langgraph_tigris._ops import pieces
+from langgraph_tigris._ops.freeing import GRACE_SECONDS
+from tests.support.backends import every_version, versioned
+from tests.support.graphs import counter, nested, on, prose, put, talk, values
+from tests.support.simulation import Killed, Stepping, World, driven, stops
+
+LATER = GRACE_SECONDS + 1
+NEXT = empty_checkpoint() | {"id": "z", "channel_values": {"file": prose(1, 900)}, "channel_versions": {"file": "z"}}
+
+
+def chat(saver, world):
+    for turn in range(2):
+        talk(saver, on("t", user_id="ann", run_id=turn), 1, start=turn)
+
+
+def delta(saver, world):
+    for turn in range(3):
+        counter(saver, 4).invoke({"log": [turn]}, on("t", user_id="ann", run_id=turn))
+
+
+def paused(saver, world):
+    for turn, given in enumerate([{"text": "a"}, Command(resume="yes"), {"text": "b"}]):
+        nested(saver, depth=1).invoke(given, on("t", user_id="ann", run_id=turn // 2))
+
+
+def memories(saver, world):
+    for name, minutes in (("kept", None), ("expired", 1), ("lasting", 1000)):
+        saver.store().put(("ann",), name, {"text": name}, ttl=minutes)
+    world.now += LATER
+
+
+def pruned(saver, world):
+    saver.prune(["t"], keep_last=2)
+    world.now += LATER
+
+
+def forked(saver, world):
+    saver.fork("exp", mode="copy")
+
+
+def put_next(saver):
+    parent = next(saver.list(on("t", checkpoint_ns=""), before=on("t", checkpoint_id="z"))).config
+    saver.put(on(**parent["configurable"], user_id="bob", run_id="z"), NEXT, {}, {"file": "z"})
+
+
+THREAD_OPERATIONS = {
+    "put": put_next,
+    "put_writes": lambda saver: saver.put_writes(saver.get_tuple(on("t")).config, [("x", 1)], "task"),
+    "delete_thread": lambda saver: saver.delete_thread("t"),
+    "copy_thread": lambda saver: saver.copy_thread("t", "u"),
+    "branch": lambda saver: saver.branch(on("t"), "u"),
+    "prune": lambda saver: saver.prune(["t"]),
+    "prune at once": lambda saver: saver.prune(["t"], grace_seconds=0),
+    "delete the first run": lambda saver: saver.delete_for_runs([0], grace_seconds=0),
+    "delete the last runs": lambda saver: saver.delete_for_runs([1, 2], grace_seconds=0),
+    "expire": lambda saver: saver.sweep(0),
+    "erase": lambda saver: saver.erase("ann"),
+}
+CASES = {
+    f"{name}, {scene.__name__}": ([scene], operation)
+    for name, operation in THREAD_OPERATIONS.items()
+    for scene in (chat, delta, paused)
+}
+CASES |= {f"free, {scene.__name__}": ([scene, pruned], TigrisSaver.sweep) for scene in (chat, delta, paused)}
+CASES |= {
+    "copy a pruned thread": ([delta, pruned], THREAD_OPERATIONS["copy_thread"]),
+    "fork": ([chat, memories], lambda saver: saver.fork("exp", mode="copy")),
+    "drop_fork": ([chat, forked], lambda saver: saver.drop_fork("exp")),
+    "store put": ([memories], lambda saver: saver.store().put(("ann",), "lasting", {"text": "new"})),
+    "store delete": ([memories], lambda saver: saver.store().delete(("ann",), "lasting")),
+    "store sweep": ([memories], lambda saver: saver.store().sweep_ttl()),
+}
+
+
+def view(saver):
+    """Everything that reads, and the latest checkpoint of each namespace."""
+    read, latest = {}, {}
+    for found in saver.list(None):
+        thread_id, checkpoint_ns, checkpoint_id = found.config["configurable"].values()
+        replayed = "log" in found.checkpoint["channel_versions"]
+        history = saver.get_delta_channel_history(config=found.config, channels=["log"] * replayed)
+        read[thread_id, checkpoint_ns, checkpoint_id] = (found, history)
+        if (thread_id, checkpoint_ns) not in latest:
+            latest[thread_id, checkpoint_ns] = checkpoint_id
+            assert saver.get_tuple(on(thread_id, checkpoint_ns=checkpoint_ns)) == found
+            if user_id := found.metadata.get("user_id"):
+                assert thread_id in [thread.thread_id for thread in saver.threads(user_id=user_id)]
+    read |= {item.key: item.value for item in saver.store().search((), refresh_ttl=False)}
+    read |= {name: view(saver.open_fork(name)) for name in saver.forks()}
+    return read, latest
+
+
+def settled(world):
+    """The kinds of object that remain once sweeps have had their time."""
+    for _ in range(2):
+        world.now += LATER
+        world.open(TigrisSaver).sweep()
+        world.open(TigrisSaver).store().sweep_ttl()
+    return world.keys()
+
+
+@pytest.mark.parametrize(("scenes", "operation"), CASES.values(), ids=CASES)
+def test_every_crash_point(scenes, operation, monkeypatch):
+    monkeypatch.setattr(pieces, "_INLINE_BYTES", 900)
+    start = World()
+    for scene in scenes:
+        scene(start.open(TigrisSaver), start)
+    clean, before = start.clone(), view(start.open(TigrisSaver))
+    operation(driven(clean.open(TigrisSaver), counted := Stepping(clean.bucket)))
+    assert clean.keys() != start.keys()
+    after, remaining = view(clean.open(TigrisSaver)), settled(clean)
+    print(len(stops(counted.count)), "crash points")
+
+    for stop in stops(counted.count):
+        world = start.clone()
+        # Which of a wave's requests got out first is anyone's guess.
+        stepping = Stepping(world.bucket, backwards=stop[2] is Killed, stop=stop)
+        with pytest.raises(stop[2]):
+            operation(driven(world.open(TigrisSaver), stepping))
+        for now, was, will_be in zip(view(world.open(TigrisSaver)), before, after, strict=True):
+            for name in {*now, *was, *will_be}:
+                assert now.get(name) in (was.get(name), will_be.get(name)), (stop, name)
+        # A fork that was finished is "taken", and one that is gone is "not a fork".
+        with suppress(ConflictError, InvalidArgumentError):
+            operation(world.open(TigrisSaver))
+        assert view(world.open(TigrisSaver)) == after, stop
+        if operation not in (put_next, THREAD_OPERATIONS["put_writes"]):
+            assert len(settled(world)) == len(remaining), stop
+
+
+def test_every_crash_point_of_a_migration():
+    source, clean = World(), World()
+    paused(source.open(TigrisSaver), source)
+    migrate(source.open(TigrisSaver), driven(clean.open(TigrisSaver), counted := Stepping(clean.bucket)))
+    wanted = view(source.open(TigrisSaver))
+    for stop in stops(counted.count)[1::2]:
+        target = World()
+        with pytest.raises(UnavailableError):
+            migrate(source.open(TigrisSaver), driven(target.open(TigrisSaver), Stepping(target.bucket, stop=stop)))
+        migrate(source.open(TigrisSaver), target.open(TigrisSaver))
+        assert view(target.open(TigrisSaver)) == wanted, stop
+
+
+def on_a_server(make, operation):
+    """Gives a backend after each crash of the operation."""
+    backend = make()
+    operation(driven(backend.saver(), counted := Stepping(backend.connection.driver.bucket)))
+    for stop in stops(counted.count)[::2]:
+        backend = make()
+        with pytest.raises(Killed):
+            operation(driven(backend.saver(), Stepping(backend.connection.driver.bucket, stop=stop)))
+        yield backend
+
+
+def test_every_crash_point_of_erasing_old_versions(make_backend):
+    backend = versioned(make_backend("minio"))
+
+    def make():
+        put(backend.saver(), on("t", user_id="ann", run_id="1"), {"x": 1})
+        return backend
+
+    for _ in on_a_server(make, lambda saver: saver.erase("ann")):
+        backend.saver().erase("ann")
+        assert every_version(backend) == []
+
+
+def test_every_crash_point_of_a_native_fork(make_backend):
+    backend = make_backend("emulator")
+    put(backend.saver(), on("t"), {"x": 1})
+
+    def make():
+        with suppress(InvalidArgumentError):
+            backend.saver().drop_fork("exp")
+        return backend
+
+    def fork(saver):
+        with warnings.catch_warnings(action="error"):
+            saver._run(saver._forking().create("exp", "auto", None, None))
+
+    for _ in on_a_server(make, fork):
+        with suppress(ConflictError):
+            backend.saver().fork("exp")
+        assert values(backend.saver().open_fork("exp"), on("t")) == {"x": 1}

@@ -1,0 +1,244 @@
+"""Random operations through several savers on one bucket, against plain dicts."""
+
+import copy
+import random
+from dataclasses import dataclass, field
+
+import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from langgraph.checkpoint.base import WRITES_IDX_MAP, empty_checkpoint
+from langgraph.checkpoint.serde.types import ERROR, _DeltaSnapshot
+
+from langgraph_tigris import ConflictError, TigrisSaver
+from langgraph_tigris._ops.freeing import GRACE_SECONDS
+from tests.support.graphs import encrypted, on, prose
+from tests.support.simulation import LONG, World
+
+savers = st.integers(0, 2)
+threads = st.sampled_from(["a", "A", "a/b"])
+picks = st.integers(0, 50)
+graces = st.sampled_from([0, GRACE_SECONDS])
+changes = st.sampled_from(["append", "append", "slide", "same", "replace", "large", "drop"])
+
+
+@dataclass
+class Saved:
+    parent_id: str | None
+    values: dict
+    versions: dict
+    run_id: str
+    # What the DeltaChannel holds here, and whether this checkpoint is a snapshot of it.
+    log: list
+    snapshot: bool
+    writes: dict = field(default_factory=dict)
+    has_children: bool = False
+    active: float = 0
+
+    @property
+    def pending(self):
+        return [(task_id, *write) for (task_id, _), write in sorted(self.writes.items())]
+
+
+@dataclass
+class Thread:
+    checkpoints: dict = field(default_factory=dict)
+    active: float = 0
+
+    def pick(self, number):
+        """The latest for 0, and further back from there."""
+        ids = sorted(self.checkpoints, reverse=True)
+        return ids[number % len(ids)] if ids else None
+
+
+def changed(values, change, seed):
+    chat = values.get("chat", [])
+    return {
+        "append": lambda: values | {"chat": [*chat, prose(seed, 80)]},
+        "slide": lambda: values | {"chat": [*chat[1:], prose(seed, 80)]},
+        "same": lambda: values,
+        "replace": lambda: values | {"chat": [prose(seed, 200)], "note": seed},
+        "large": lambda: values | {"file": values.get("file", b"")[:200_000] + random.Random(seed).randbytes(270_000)},
+        "drop": lambda: {name: value for name, value in values.items() if name == "chat"},
+    }[change]()
+
+
+class Bucket(RuleBasedStateMachine):
+    @initialize(secret=st.booleans(), replays=st.booleans())
+    def start(self, secret, replays):
+        self.world, self.serde, self.replays = World(), encrypted() if secret else None, replays
+        # By fork name. The rules work on `here`, and None is the bucket itself.
+        self.model, self.here, self.count = {None: {}}, None, 0
+        self.savers = [self.open(number) for number in range(3)]
+
+    def open(self, number, fork=...):
+        """Their clocks differ, and one of them remembers next to nothing."""
+        options = {"skew": (0, 20, -20)[number], "cache_bytes": 20_000 if number == 2 else None}
+        saver, fork = self.world.open(TigrisSaver, serde=self.serde, **options), self.here if fork is ... else fork
+        return saver.open_fork(fork) if fork else saver
+
+    def thread(self, thread_id):
+        return self.model[self.here].setdefault(thread_id, Thread())
+
+    @rule(who=savers, thread_id=threads, back=st.just(0) | picks, steps=st.lists(changes, min_size=1, max_size=5))
+    def run(self, who, thread_id, back, steps):
+        """From the latest checkpoint, or by time travel from an earlier one."""
+        saver, thread, run_id = self.savers[who], self.thread(thread_id), f"run-{self.count}"
+        parent_id = thread.pick(back)
+        saver.get_tuple(on(thread_id, checkpoint_id=parent_id))
+        for change in steps:
+            self.count += 1
+            config = on(thread_id, checkpoint_ns="", checkpoint_id=parent_id)
+            parent = thread.checkpoints.get(parent_id) or Saved(None, {}, {}, "", [], True)
+            if parent_id and not parent.has_children:
+                saver.put_writes(config, [("log", self.count)], "step")
+                parent.writes.setdefault(("step", 0), ("log", self.count))
+            parent.has_children = True
+            values = changed(parent.values, change, self.count)
+            new = {name: self.count for name in values if values[name] != parent.values.get(name)}
+            log = parent.log + [value for _, channel, value in parent.pending if channel == "log"]
+            saved = Saved(parent_id, values, parent.versions | new, run_id, log, not parent_id or self.count % 7 == 0)
+            parent_id = f"{self.count:05}"
+            self.put(saver, config, parent_id, saved, new)
+            thread.checkpoints[parent_id] = saved
+            thread.active = saved.active = self.world.now
+
+    def put(self, saver, config, checkpoint_id, saved, new):
+        checkpoint = empty_checkpoint() | {"id": checkpoint_id, "channel_values": self.values_of(saved)}
+        checkpoint["channel_versions"], metadata = dict(saved.versions), {"run_id": saved.run_id}
+        if self.replays:
+            checkpoint["channel_versions"]["log"] = checkpoint_id
+            metadata["counters_since_delta_snapshot"] = {"log": (1, 1)}
+        saver.put(config, checkpoint, metadata, new)
+
+    def values_of(self, saved):
+        return saved.values | ({"log": _DeltaSnapshot(saved.log)} if self.replays and saved.snapshot else {})
+
+    @rule(who=savers, thread_id=threads, back=picks)
+    def put_again(self, who, thread_id, back):
+        thread = self.thread(thread_id)
+        if (saved := thread.checkpoints.get(checkpoint_id := thread.pick(back))) and (
+            saved.parent_id in thread.checkpoints or not self.replays
+        ):
+            self.savers[who].get_tuple(on(thread_id, checkpoint_id=checkpoint_id))
+            config = on(thread_id, checkpoint_ns="", checkpoint_id=saved.parent_id)
+            self.put(self.savers[who], config, checkpoint_id, saved, saved.versions)
+            thread.active = saved.active = self.world.now
+
+    @rule(who=savers, thread_id=threads, back=picks, task_id=st.sampled_from("xy"), failed=st.booleans())
+    def put_writes(self, who, thread_id, back, task_id, failed):
+        thread, channel = self.thread(thread_id), ERROR if failed else "other"
+        if checkpoint_id := thread.pick(back):
+            self.count += 1
+            config = self.savers[who].get_tuple(on(thread_id, checkpoint_id=checkpoint_id)).config
+            self.savers[who].put_writes(config, [(channel, self.count)], task_id)
+            writes, place = thread.checkpoints[checkpoint_id].writes, (task_id, WRITES_IDX_MAP.get(channel, 0))
+            if failed or place not in writes:
+                writes[place] = (channel, self.count)
+            thread.active = thread.checkpoints[checkpoint_id].active = self.world.now
+
+    @rule(who=savers, source=threads, into=threads, back=st.none() | picks)
+    def copy_or_branch(self, who, source, into, back):
+        saver, checkpoints = self.savers[who], self.thread(source).checkpoints
+        if source == into or not checkpoints:
+            return
+        start = None if back is None else self.thread(source).pick(back)
+        try:
+            saver.branch(on(source, checkpoint_id=start), into) if start else saver.copy_thread(source, into)
+        except ConflictError:
+            assert self.thread(into).checkpoints
+            return
+        wanted = {start: checkpoints[start]} if start else checkpoints
+        if self.thread(into).checkpoints:
+            assert self.thread(into).checkpoints.keys() == wanted.keys()
+        else:
+            self.model[self.here][into] = Thread(copy.deepcopy(wanted), self.world.now)
+
+    @rule(who=savers)
+    def fork(self, who):
+        if self.here is None and len(self.model) < 3:
+            self.savers[who].fork(name := f"fork-{len(self.model)}", mode="copy")
+            self.model[name] = copy.deepcopy(self.model[None])
+            for thread in self.model[name].values():
+                thread.active = self.world.now
+
+    @rule(number=picks)
+    def move_to_a_fork_or_back(self, number):
+        if (there := list(self.model)[number % len(self.model)]) != self.here:
+            self.here = there
+            self.savers = [self.open(number) for number in range(3)]
+
+    @rule(who=savers, thread_id=threads, keep=st.integers(1, 3), grace=graces)
+    def prune(self, who, thread_id, keep, grace):
+        self.savers[who].prune([thread_id], keep_last=keep, grace_seconds=grace)
+        thread = self.thread(thread_id)
+        thread.checkpoints = dict(sorted(thread.checkpoints.items())[-keep:])
+
+    @rule(who=savers, thread_id=threads, back=picks, grace=graces)
+    def delete_for_runs(self, who, thread_id, back, grace):
+        if checkpoint_id := self.thread(thread_id).pick(back):
+            run_id = self.thread(thread_id).checkpoints[checkpoint_id].run_id
+            self.savers[who].delete_for_runs([run_id], grace_seconds=grace)
+            for thread in self.model[self.here].values():
+                thread.checkpoints = {id: saved for id, saved in thread.checkpoints.items() if saved.run_id != run_id}
+
+    @rule(who=savers, idle=st.none() | st.just(5000), grace=graces)
+    def sweep(self, who, idle, grace):
+        expired = self.savers[who].sweep(idle, grace_seconds=grace).threads
+        for thread_id, thread in self.model[self.here].items():
+            if thread_id in expired:
+                assert self.world.now - max(saved.active for saved in thread.checkpoints.values()) >= idle
+                thread.checkpoints = {}
+            else:
+                assert not (idle and thread.checkpoints and self.world.now - thread.active > idle)
+
+    @rule(who=savers, thread_id=threads)
+    def delete_thread(self, who, thread_id):
+        self.savers[who].delete_thread(thread_id)
+        self.thread(thread_id).checkpoints = {}
+
+    @rule(who=savers)
+    def reopen(self, who):
+        self.savers[who] = self.open(who)
+
+    @rule(seconds=st.sampled_from([61, GRACE_SECONDS + 1]))
+    def wait(self, seconds):
+        self.world.now += seconds
+
+    @invariant()
+    def every_checkpoint_reads_as_it_was_written(self):
+        self.compare(self.savers[self.count % 3], self.model[self.here])
+
+    def compare(self, saver, model):
+        assert {each.thread_id for each in saver.threads()} == {id for id, each in model.items() if each.checkpoints}
+        for thread_id, thread in model.items():
+            listed = list(saver.list(on(thread_id)))
+            assert [found.checkpoint["id"] for found in listed] == sorted(thread.checkpoints, reverse=True)
+            assert saver.get_tuple(on(thread_id)) == (listed[0] if listed else None)
+            for found in listed:
+                saved = thread.checkpoints[found.checkpoint["id"]]
+                assert found.checkpoint["channel_values"] == self.values_of(saved)
+                assert (found.pending_writes, found.metadata["run_id"]) == (saved.pending, saved.run_id)
+                assert (found.parent_config or on(""))["configurable"].get("checkpoint_id") == saved.parent_id
+                if self.replays and not saved.snapshot:
+                    history = saver.get_delta_channel_history(config=found.config, channels=["log"])["log"]
+                    assert history["seed"].value + [value for _, _, value in history["writes"]] == saved.log
+
+    def teardown(self):
+        for fork, model in getattr(self, "model", {}).items():
+            saver = self.open(0, fork)
+            saver.sweep(grace_seconds=0)
+            self.compare(self.open(0, fork), model)
+            assert saver.verify().problems == []
+
+
+TestBucket = pytest.mark.timeout(3600)(Bucket.TestCase)
+TestBucket.settings = settings(
+    max_examples=3000 if LONG else 120,
+    stateful_step_count=40,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)

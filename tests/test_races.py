@@ -1,0 +1,286 @@
+"""A writer, a reader, two pruners, a sweep and a delete on one thread, interleaved request by request.
+
+What may be gone is judged from what was asked and when, never by repeating the library's reasoning.
+"""
+
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+
+import pytest
+from langgraph.checkpoint.base import empty_checkpoint
+from langgraph.checkpoint.serde.types import _DeltaSnapshot
+
+from langgraph_tigris import ConflictError, DamagedObjectError, TigrisSaver
+from langgraph_tigris._ops import pieces
+from langgraph_tigris._ops.freeing import GRACE_SECONDS
+from langgraph_tigris.aio import AsyncTigrisStore
+from tests.support.graphs import on, prose, said, script, talk
+from tests.support.simulation import LONG, World, sleep
+
+SCHEDULES = 10_000 if LONG else 600
+NEVER = float("inf")
+IDLE_SECONDS = 2 * GRACE_SECONDS
+ROOT = on("t", checkpoint_ns="", user_id="ann")
+
+
+@dataclass
+class Written:
+    values: dict
+    log: list
+    time: float
+    started: int
+    acknowledged: float = NEVER
+    ended: float = NEVER
+
+
+class Race:
+    def __init__(self, seed):
+        self.world = World(seed)
+        self.random = self.world.random
+        self.replays = self.random.random() < 0.5
+        self.keep = self.random.randint(1, 2)
+        self.written, self.copying = {}, False
+        self.deletes, self.sweeps, self.seen = [], [], Counter()
+
+    def run(self):
+        self.world.race(self.writer(self.random.randint(0, 3)))
+        actors = [self.writer(3), self.reader(), self.pruner(), self.pruner(), self.sweeper(), self.copier()]
+        self.world.race(*actors, *[self.deleter() for _ in range(self.random.random() < 0.5)])
+        self.world.race(self.afterwards())
+        return self.seen
+
+    async def wait(self):
+        """Hours may pass under any operation but a put or a copy, which the grace period must outlast."""
+        await sleep(0)
+        busy = self.copying or any(each.ended == NEVER for each in self.written.values())
+        self.world.now += self.random.choice([0, 0, 70] if busy else [0, 70, GRACE_SECONDS + 1, IDLE_SECONDS + 1])
+
+    async def writer(self, turns):
+        saver = self.world.open(skew=self.random.uniform(-20, 20))
+        for _ in range(turns):
+            await self.wait()
+            # A DeltaChannel cannot outlive its thread, and an unreadable thread cannot be resumed.
+            with suppress(ConflictError, _Excused):
+                found = await self.read(saver)
+                config = on("t", user_id="ann", **_without_thread(found.config)) if found else ROOT
+                for _ in range(self.random.randint(1, 3)):
+                    config = await self.put(saver, config)
+                    await self.wait()
+
+    async def put(self, saver, config):
+        number = len(self.written)
+        parent = self.written.get(config["configurable"].get("checkpoint_id"))
+        values = {"chat": [*(parent.values["chat"] if parent else []), prose(number, 60)], "fixed": prose(0, 400)}
+        log = [*parent.log, number] if parent else []
+        checkpoint = empty_checkpoint() | {"id": f"{number:04}", "channel_values": dict(values)}
+        checkpoint["channel_versions"], metadata = {"chat": number, "fixed": 0}, {}
+        if parent:
+            await saver.aput_writes(config, [("log", number)], f"task-{number}")
+        if self.replays:
+            checkpoint["channel_versions"]["log"], metadata = number, {"counters_since_delta_snapshot": {"log": (1, 1)}}
+            if not parent or self.random.random() < 0.2:
+                checkpoint["channel_values"]["log"] = _DeltaSnapshot(log)
+        mine = self.written[checkpoint["id"]] = Written(values, log, self.world.now, self.world.step)
+        try:
+            stored = await saver.aput(config, checkpoint, metadata, {"chat": number})
+            mine.acknowledged = self.world.step
+        except ConflictError:
+            assert self.replays
+            assert self.may_be_gone(config["configurable"]["checkpoint_id"], pruned=False)
+            raise
+        finally:
+            mine.ended = self.world.step
+        return on("t", user_id="ann", **_without_thread(stored))
+
+    def may_be_gone(self, checkpoint_id, pruned=True):
+        mine = self.written[checkpoint_id]
+        newer = sum(other > checkpoint_id for other in self.written)
+        return (
+            (pruned and newer >= self.keep)
+            or any(ended >= mine.started for _, ended in self.deletes)
+            or any(min(ended, self.world.now) - mine.time >= IDLE_SECONDS for (ended,) in self.sweeps)
+        )
+
+    def in_the_window(self):
+        """The one that docs/reliability.md states: a put was under way during a delete."""
+        return any(
+            each.started <= ended and started <= each.ended
+            for each in self.written.values()
+            for started, ended in self.deletes
+        )
+
+    async def read(self, saver, config=ROOT):
+        acknowledged = [id for id, each in self.written.items() if each.acknowledged < NEVER]
+        try:
+            found = await saver.aget_tuple(config)
+            if found:
+                await self.check(saver, found)
+        except DamagedObjectError:
+            assert self.in_the_window()
+            self.seen["reads that raised in the window"] += 1
+            raise _Excused from None
+        got = found.checkpoint["id"] if found else ""
+        if wanted := config["configurable"].get("checkpoint_id"):
+            assert got == wanted or wanted not in acknowledged or self.may_be_gone(wanted)
+        else:
+            assert all(self.may_be_gone(id, pruned=False) for id in acknowledged if id > got), "rolled back"
+        return found
+
+    async def check(self, saver, found):
+        checkpoint_id, values = found.checkpoint["id"], dict(found.checkpoint["channel_values"])
+        snapshot, mine = values.pop("log", None), self.written[checkpoint_id]
+        assert values == mine.values
+        if snapshot is not None:
+            assert snapshot.value == mine.log
+        elif self.replays:
+            try:
+                history = (await saver.aget_delta_channel_history(config=found.config, channels=["log"]))["log"]
+            except ConflictError:
+                assert self.may_be_gone(checkpoint_id)
+                raise _Excused from None
+            assert history["seed"].value + [value for _, _, value in history["writes"]] == mine.log
+        self.seen["states checked"] += 1
+
+    async def reader(self):
+        saver = self.world.open(cache_bytes=self.random.choice([0, 1 << 20]))
+        for _ in range(4):
+            await self.wait()
+            with suppress(_Excused):
+                await self.read(saver)
+                await self.read(saver, on("t", checkpoint_id=f"{self.random.randrange(len(self.written) + 1):04}"))
+                try:
+                    async for found in saver.alist(on("t"), limit=3):
+                        await self.check(saver, found)
+                except DamagedObjectError:
+                    assert self.in_the_window()
+
+    async def pruner(self):
+        saver = self.world.open()
+        for _ in range(2):
+            await self.wait()
+            try:
+                self.seen["objects freed"] += (await saver.aprune(["t"], keep_last=self.keep)).objects
+            except DamagedObjectError:
+                assert self.in_the_window()
+
+    async def sweeper(self):
+        saver = self.world.open()
+        for _ in range(2):
+            await self.wait()
+            self.sweeps.append(span := [NEVER])
+            report = await saver.sweep(IDLE_SECONDS)
+            span[0] = self.world.now
+            self.seen["threads expired"] += len(report.threads)
+
+    async def deleter(self):
+        await self.wait()
+        self.deletes.append(span := [self.world.step, NEVER])
+        await self.world.open().adelete_thread("t")
+        span[1] = self.world.step
+
+    async def copier(self):
+        saver = self.world.open()
+        await self.wait()
+        try:
+            self.copying = True
+            await saver.acopy_thread("t", "copy")
+            async for found in saver.alist(on("copy")):
+                await self.check(saver, found)
+        except _Excused:
+            pass
+        except ConflictError:
+            self.seen["copies refused"] += 1
+        except DamagedObjectError:
+            assert self.in_the_window()
+        self.copying = False
+
+    async def afterwards(self):
+        saver = self.world.open()
+        if any(problem.kind != "orphaned" for problem in (await saver.verify("t", repair=True)).problems):
+            assert self.in_the_window()
+            self.seen["threads repaired"] += 1
+        for checkpoint_id in [None, *self.written]:
+            await self.read(saver, on("t", checkpoint_id=checkpoint_id))
+        if await saver.aget_tuple(ROOT):
+            assert "t" in [thread.thread_id async for thread in saver.threads(user_id="ann")]
+        for _ in range(3):
+            self.world.now += GRACE_SECONDS + 1
+            await saver.sweep(1)
+        assert self.world.keys() == []
+
+
+class _Excused(Exception):
+    """A read raised where it may."""
+
+
+def _without_thread(config):
+    return {name: value for name, value in config["configurable"].items() if name != "thread_id"}
+
+
+def schedules(run, count, part, parts):
+    seen = Counter()
+    for seed in range(part, count, parts):
+        try:
+            seen += run(seed)
+        except BaseException as error:
+            error.add_note(f"seed {seed}")
+            raise
+    print(dict(seen))
+    return seen
+
+
+@pytest.mark.parametrize("part", range(4))
+def test_races_on_a_thread(part, monkeypatch):
+    # So that values of a few kB take the path of large ones.
+    monkeypatch.setattr(pieces, "_INLINE_BYTES", 600)
+    seen = schedules(lambda seed: Race(seed).run(), SCHEDULES, part, 4)
+    assert min(seen["states checked"], seen["objects freed"], seen["threads expired"]) > 0
+
+
+def test_a_copy_that_was_swept_while_it_stalled_starts_again(monkeypatch):
+    world = World()
+    saver = world.open(TigrisSaver)
+    talk(saver, on("t"), 2)
+
+    def stall_and_copy(request):
+        if len(world.keys("threads/copy/")) == 6:
+            monkeypatch.undo()
+            world.now += GRACE_SECONDS + 1
+            assert world.open(TigrisSaver).sweep().objects == 6
+        return type(world.bucket).copy(world.bucket, request)
+
+    monkeypatch.setattr(world.bucket, "copy", stall_and_copy)
+    saver.copy_thread("t", "copy")
+    assert said(saver, on("copy")) == script(2)
+    assert len(list(saver.list(on("copy")))) == 6
+
+
+def race_on_an_item(seed):
+    """An item has expired, and two sweeps go for it while it is read and put again."""
+    world, new = World(seed), {"version": "new"}
+    world.open(AsyncTigrisStore).put(("n",), "k", {"version": "old"}, ttl=1)
+    world.now += world.random.choice([59.9, 61])
+    state, seen = {}, Counter()
+
+    async def put():
+        await world.open(AsyncTigrisStore).aput(("n",), "k", new, ttl=world.random.choice([None, 100]))
+        state["put"] = True
+
+    async def read():
+        store = world.open(AsyncTigrisStore)
+        for _ in range(3):
+            acknowledged = "put" in state
+            item, found = await store.aget(("n",), "k"), await store.asearch(("n",))
+            assert not acknowledged or [item.value, *(each.value for each in found)] == [new, new]
+
+    async def sweep():
+        seen["items swept"] += await world.open(AsyncTigrisStore).sweep_ttl()
+
+    world.race(put(), read(), sweep(), sweep())
+    world.race(sweep(), read())
+    return seen
+
+
+def test_a_sweep_never_takes_an_item_that_was_put_again():
+    assert schedules(race_on_an_item, SCHEDULES, 0, 1)["items swept"] > 0
