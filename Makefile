@@ -1,10 +1,11 @@
 PYTHON ?= python3
 TEST ?= tests
+FUZZ_SECONDS ?= 300
 BIN := .venv/bin
 UV := .tools/uv/bin/uv
 READY := .venv/.ready
 
-.PHONY: demo test format lint type pins bench
+.PHONY: demo test test-long fuzz format lint type pins bench
 
 $(UV):
 	$(PYTHON) -m venv .tools/uv
@@ -20,6 +21,16 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -n 2 $(TEST)
+
+# The proofs of docs/reliability.md at full length.
+test-long: $(READY)
+	TEST_LONG=1 $(BIN)/pytest -n 2 -rP --timeout 3600 $(addprefix tests/test_,model.py races.py network.py processes.py)
+
+fuzz: $(READY)
+	$(UV) pip install --quiet --python .venv atheris
+	for target in keys manifests deltas items; do \
+		$(BIN)/python -m tests.fuzz $$target -max_total_time=$(FUZZ_SECONDS) -timeout=10 -rss_limit_mb=2048 || exit; \
+	done
 
 format: $(READY)
 	$(BIN)/ruff format .

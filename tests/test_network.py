@@ -127,12 +127,12 @@ def test_a_saver_carried_across_os_fork(minio, opened):
         talk(saver, on(f"{name}-sync"), 3)
         asyncio.run(atalk(saver, on(f"{name}-async"), 3))
 
-    def fork_beside_a_talk(saver):
+    async def fork_beside_a_talk(saver):
         talk(saver, on("before"), 1)
         children = [multiprocessing.get_context("fork").Process(target=both_ways, args=(saver, n)) for n in range(2)]
         for child in children:
             child.start()
-        both_ways(saver, "parent")
+        await asyncio.to_thread(both_ways, saver, "parent")
         for child in children:
             child.join(60)
             with suppress(ProcessLookupError):
@@ -142,13 +142,14 @@ def test_a_saver_carried_across_os_fork(minio, opened):
     async def main():
         async with minio.open(AsyncTigrisSaver) as saver:
             await atalk(saver, on("warm"), 1)
-            await asyncio.to_thread(fork_beside_a_talk, saver)
+            await fork_beside_a_talk(saver)
             await atalk(saver, on("after"), 1)
 
     if opened == "async":
         asyncio.run(main())
     else:
-        fork_beside_a_talk(minio.saver(client=minio.client(), endpoint_url=None) if "own" in opened else minio.saver())
+        options = {"client": minio.client(), "endpoint_url": None} if opened == "own client" else {}
+        asyncio.run(fork_beside_a_talk(minio.saver(**options)))
     for name in (0, 1, "parent"):
         assert said(minio.saver(), on(f"{name}-sync")) == said(minio.saver(), on(f"{name}-async")) == script(3)
 

@@ -70,13 +70,14 @@ class Race:
 
     async def put(self, saver, config):
         number = len(self.written)
-        parent = self.written.get(config["configurable"].get("checkpoint_id"))
+        parent = self.written.get(parent_id := config["configurable"].get("checkpoint_id"))
         values = {"chat": [*(parent.values["chat"] if parent else []), prose(number, 60)], "fixed": prose(0, 400)}
-        log = [*parent.log, number] if parent else []
+        log = [*parent.log, parent_id] if parent else []
         checkpoint = empty_checkpoint() | {"id": f"{number:04}", "channel_values": dict(values)}
         checkpoint["channel_versions"], metadata = {"chat": number, "fixed": 0}, {}
         if parent:
-            await saver.aput_writes(config, [("log", number)], f"task-{number}")
+            # As in LangGraph, a step that is run again is the same task.
+            await saver.aput_writes(config, [("log", parent_id)], "task")
         if self.replays:
             checkpoint["channel_versions"]["log"], metadata = number, {"counters_since_delta_snapshot": {"log": (1, 1)}}
             if not parent or self.random.random() < 0.2:
@@ -87,7 +88,7 @@ class Race:
             mine.acknowledged = self.world.step
         except ConflictError:
             assert self.replays
-            assert self.may_be_gone(config["configurable"]["checkpoint_id"], pruned=False)
+            assert self.may_be_gone(parent_id, pruned=False)
             raise
         finally:
             mine.ended = self.world.step
@@ -119,6 +120,10 @@ class Race:
         except DamagedObjectError:
             assert self.in_the_window()
             self.seen["reads that raised in the window"] += 1
+            raise _Excused from None
+        except ConflictError:
+            assert self.replays
+            assert self.may_be_gone(config["configurable"]["checkpoint_id"])
             raise _Excused from None
         got = found.checkpoint["id"] if found else ""
         if wanted := config["configurable"].get("checkpoint_id"):
@@ -254,6 +259,17 @@ def test_a_copy_that_was_swept_while_it_stalled_starts_again(monkeypatch):
     saver.copy_thread("t", "copy")
     assert said(saver, on("copy")) == script(2)
     assert len(list(saver.list(on("copy")))) == 6
+
+
+@pytest.mark.parametrize("taken", [0, 1])
+def test_a_run_stops_building_on_a_large_value_that_a_delete_took(memory, monkeypatch, taken):
+    monkeypatch.setattr(pieces, "_INLINE_BYTES", 600)
+    saver, state = memory.saver(), {"a": prose(1, 900), "b": prose(2, 900)}
+    checkpoint = empty_checkpoint() | {"channel_values": state, "channel_versions": {"a": 1, "b": 1}}
+    config = saver.put(ROOT, checkpoint | {"id": "1"}, {}, {"a": 1, "b": 1})
+    memory.delete(memory.keys("threads/t/values/")[taken])
+    saver.put(config, checkpoint | {"id": "2"}, {}, {})
+    assert memory.saver().get_tuple(ROOT).checkpoint["channel_values"] == state
 
 
 def race_on_an_item(seed):

@@ -17,7 +17,8 @@ from langgraph_tigris._errors import ConfigurationError, NoBucketError, TigrisEr
 _ATTEMPTS = 8
 _PATIENCE_SECONDS = 8
 _TRANSIENT = {"InternalError", "SlowDown", "RequestTimeout", "OperationAborted", "ConditionalRequestConflict"}
-_TRANSIENT |= {"ServiceUnavailable", "IncompleteBody", "BadDigest", "XAmzContentSHA256Mismatch"}
+# The answer to a HEAD has no body, so its code is its status.
+_TRANSIENT |= {"ServiceUnavailable", "IncompleteBody", "BadDigest", "XAmzContentSHA256Mismatch", "409"}
 _BAD_KEYS = {
     "InvalidAccessKeyId",
     "SignatureDoesNotMatch",

@@ -119,7 +119,7 @@ def copy(
             if started and not target.listed():
                 yield from delete_thread(target_ctx, target_id)
             return 0
-        if _is_done(plan, target):
+        if _is_done(plan, target, started):
             return 0
         if target.objects:
             yield from delete_thread(target_ctx, target_id)
@@ -129,10 +129,13 @@ def copy(
     raise failure or ConflictError(f"Thread {source_id!r} keeps changing as it is copied. Try again.")
 
 
-def _is_done(plan: Plan, target: Survey) -> bool:
+def _is_done(plan: Plan, target: Survey, started: bool) -> bool:
     """Whether an earlier call finished. Refuses to mix two histories."""
     there = {g.manifest.key[len(target.thread) :] for groups in target.listed().values() for g in groups}
     wanted = {group.manifest.key[len(plan.source.thread) :] for group in plan.listed}
+    if started and there <= wanted and any(not cursor.hidden for cursor in target.cursors.values()):
+        # Ours, laid bare by a sweep that took the guards of a stalled attempt.
+        return False
     if there == wanted:
         return True
     # The root appears last, so hidden objects there are a copy that was cut short.

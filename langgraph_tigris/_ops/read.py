@@ -5,12 +5,12 @@ from typing import Any, TypeVar
 
 from langgraph.checkpoint.base import CheckpointTuple, writes_sort_key
 
-from langgraph_tigris._errors import MissingObjectError, damaged, missing
+from langgraph_tigris._errors import ConflictError, MissingObjectError, damaged, missing
 from langgraph_tigris._format import keys
 from langgraph_tigris._format.records import Manifest, Typed, Write, Writes
 from langgraph_tigris._ops import sightings
 from langgraph_tigris._ops.context import Context, Place, config_of, locate
-from langgraph_tigris._ops.cursor import Group, find
+from langgraph_tigris._ops.cursor import Cursor, Group, find
 from langgraph_tigris._ops.objects import Objects, needs, values_of
 from langgraph_tigris._requests import Op
 
@@ -35,15 +35,24 @@ def get_tuple(ctx: Context, config: Any) -> Op[CheckpointTuple | None]:
     found = yield from reading(ctx, place, checkpoint_id, read)
     if found is None and checkpoint_id is not None:
         # LangGraph's server replays a DeltaChannel by id, and takes None for the start of the thread.
-        child_id = sightings.replayed_by(ctx, place, checkpoint_id)
-        if child_id and (yield from _still_replays(ctx, place, child_id, checkpoint_id)):
-            raise missing(keys.checkpoint(place.folder, checkpoint_id))
+        if child_id := sightings.replayed_by(ctx, place, checkpoint_id):
+            yield from _refuse_a_gap(ctx, place, child_id, checkpoint_id)
     return found
 
 
-def _still_replays(ctx: Context, place: Place, child_id: str, parent_id: str) -> Op[bool]:
-    child = yield from find(ctx, place, child_id)
-    return child is not None and (yield from find(ctx, place, parent_id)) is None
+def _refuse_a_gap(ctx: Context, place: Place, child_id: str, parent_id: str) -> Op[None]:
+    # The child last: if it can still be read, it could when the parent could not.
+    parent = yield from Cursor(place, only=parent_id).pop()
+    # Twice, since one look can catch a manifest before a removal takes it, and the markers after.
+    for _ in range(2):
+        if (parent and parent.readable) or (yield from find(ctx, place, child_id)) is None:
+            return
+    if parent and parent.manifests:
+        raise ConflictError(
+            f"Checkpoint {parent_id!r} of thread {place.thread_id!r} is being removed, and a DeltaChannel of "
+            f"{child_id!r} needs it. Read the latest checkpoint, or run the removal again."
+        )
+    raise missing(keys.checkpoint(place.folder, parent_id))
 
 
 def reading(

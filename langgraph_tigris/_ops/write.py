@@ -177,6 +177,7 @@ class CheckpointPut:
         """Objects whose presence shows that no delete_thread has touched what the manifest needs.
 
         It deletes manifests from the oldest up and large values after them, so the oldest of each will do.
+        The parent's own large values landed in no order, and it may have taken any of those.
         """
         if self.ctx.importing:
             return []
@@ -184,7 +185,8 @@ class CheckpointPut:
         manifests = [(link.checkpoint_id, link.seq) for link in links if link.checkpoint_id is not None]
         manifests += [anchor for anchor in manifest.anchors.values() if anchor != replay.UNKNOWN]
         checkpoint_id, seq = min([*manifests, (parent.manifest.checkpoint_id, parent.seen.seq)])
-        large = sorted(link.seq for link in links if link.checkpoint_id is None)[:1]
+        seqs = sorted({link.seq for link in links if link.checkpoint_id is None})
+        large = seqs[:1] + [each for each in seqs[1:] if each > parent.seen.seq]
         oldest = keys.part(self.place.folder, checkpoint_id, keys.MANIFEST, seq)
         return [oldest, *(keys.value(self.place.thread, each) for each in large)]
 

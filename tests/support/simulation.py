@@ -91,7 +91,7 @@ class World:
             self.now += 1e-5
             return self.now + skew
 
-        holder = cls("memory://simulated", **options)
+        holder = cls(f"memory://world-{id(self)}", **options)
         sequencer = Sequencer(clock, lambda: self.random.getrandbits(32))
         ctx = replace(holder._connection.ctx, clock=clock, sequencer=sequencer)
         holder._connection = replace(holder._connection, ctx=ctx)
