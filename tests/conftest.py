@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks import servers
 from langgraph_tigris._api.settings import Settings
+from tests.support import other_servers
 from tests.support.backends import Backend
 
 # Taken before the environment is made offline. Only the live tests get the user's own keys.
@@ -47,6 +48,10 @@ def moto_endpoint():
 
 @pytest.fixture(scope="session")
 def minio_endpoint():
+    if other := os.environ.get("TEST_SERVER"):
+        with getattr(other_servers, other)() as endpoint:
+            yield endpoint
+        return
     require("minio")
     with servers.minio() as port:
         yield f"http://127.0.0.1:{port}"

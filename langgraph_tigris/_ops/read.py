@@ -33,10 +33,9 @@ def get_tuple(ctx: Context, config: Any) -> Op[CheckpointTuple | None]:
         return found
 
     found = yield from reading(ctx, place, checkpoint_id, read)
-    if found is None and checkpoint_id is not None:
-        # LangGraph's server replays a DeltaChannel by id, and takes None for the start of the thread.
-        if child_id := sightings.replayed_by(ctx, place, checkpoint_id):
-            yield from _refuse_a_gap(ctx, place, child_id, checkpoint_id)
+    # LangGraph's server replays a DeltaChannel by id, and takes None for the start of the thread.
+    if found is None and checkpoint_id and (child_id := sightings.replayed_by(ctx, place, checkpoint_id)):
+        yield from _refuse_a_gap(ctx, place, child_id, checkpoint_id)
     return found
 
 

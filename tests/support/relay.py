@@ -1,9 +1,11 @@
 """An HTTP relay to a test server, which records requests and can spoil them."""
 
 import http.client
+import os
 import re
 import secrets
 import socket
+import ssl
 import struct
 import threading
 import time
@@ -31,7 +33,7 @@ class Relay(ThreadingHTTPServer):
 
     def __init__(self, endpoint, fault=lambda request: None):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.target = urlsplit(endpoint).netloc
+        self.target = urlsplit(endpoint)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.fault = fault
         self.seen, self.sockets, self.spoiled = [], [], []
@@ -63,7 +65,11 @@ class _Handler(BaseHTTPRequestHandler):
     def setup(self):
         super().setup()
         self.server.sockets.append(self.connection)
-        self.far = http.client.HTTPConnection(self.server.target)
+        if (target := self.server.target).scheme == "https":
+            trusting = ssl.create_default_context(cafile=os.environ["AWS_CA_BUNDLE"])
+            self.far = http.client.HTTPSConnection(target.netloc, context=trusting)
+        else:
+            self.far = http.client.HTTPConnection(target.netloc)
 
     def finish(self):
         self.far.close()
