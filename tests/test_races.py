@@ -3,6 +3,7 @@
 What may be gone is judged from what was asked and when, never by repeating the library's reasoning.
 """
 
+import itertools
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,10 +13,10 @@ from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
 from langgraph_tigris import ConflictError, DamagedObjectError, TigrisSaver
-from langgraph_tigris._ops import pieces
+from langgraph_tigris._ops import deleting, pieces
 from langgraph_tigris._ops.freeing import GRACE_SECONDS
 from langgraph_tigris.aio import AsyncTigrisStore
-from tests.support.graphs import on, prose, said, script, talk
+from tests.support.graphs import on, prose, put, said, script, talk, values
 from tests.support.simulation import LONG, World, sleep
 
 SCHEDULES = 10_000 if LONG else 600
@@ -272,6 +273,30 @@ def test_a_run_stops_building_on_a_large_value_that_a_delete_took(memory, monkey
     assert memory.saver().get_tuple(ROOT).checkpoint["channel_values"] == state
 
 
+@pytest.mark.parametrize("large_first", [True, False])
+def test_a_run_carries_on_after_a_delete_that_stopped_at_any_object(make_backend, monkeypatch, large_first):
+    monkeypatch.setattr(pieces, "_INLINE_BYTES", 2000)
+    states = [{"text": prose(1, 100) + prose(2, 100)[: 50 * step]} for step in range(5)]
+    for state in states[0 if large_first else 2 :]:
+        state["file"] = prose(3, 3000)
+    for count in itertools.count():
+        backend = make_backend("memory")
+        saver, config = backend.saver(), ROOT
+        for state in states[:-1]:
+            config = put(saver, config, state)
+        order = []
+        with monkeypatch.context() as patch:
+            patch.setattr(deleting, "_ROUNDS", 1)
+            patch.setattr(deleting, "delete", lambda keys, order=order: order.extend(keys) or ())
+            with pytest.raises(ConflictError):
+                backend.saver().delete_thread("t")
+        backend.delete(*order[:count])
+        put(saver, config, states[-1])
+        assert values(backend.saver(), ROOT) == states[-1]
+        if count == len(order):
+            break
+
+
 def race_on_an_item(seed):
     """An item has expired, and two sweeps go for it while it is read and put again."""
     world, new = World(seed), {"version": "new"}
@@ -279,7 +304,7 @@ def race_on_an_item(seed):
     world.now += world.random.choice([59.9, 61])
     state, seen = {}, Counter()
 
-    async def put():
+    async def put_again():
         await world.open(AsyncTigrisStore).aput(("n",), "k", new, ttl=world.random.choice([None, 100]))
         state["put"] = True
 
@@ -293,7 +318,7 @@ def race_on_an_item(seed):
     async def sweep():
         seen["items swept"] += await world.open(AsyncTigrisStore).sweep_ttl()
 
-    world.race(put(), read(), sweep(), sweep())
+    world.race(put_again(), read(), sweep(), sweep())
     world.race(sweep(), read())
     return seen
 

@@ -5,8 +5,9 @@ import time
 
 import pytest
 
+from langgraph_tigris._ops import pieces
 from tests.support.backends import counting, set_clock
-from tests.support.graphs import on, prose, put, said, script, talk, values
+from tests.support.graphs import chat, on, prose, put, said, script, talk, values
 
 
 def test_a_long_chat(judged):
@@ -33,6 +34,18 @@ def test_a_long_chat(judged):
     with counting(cold) as tally:
         assert len(list(cold.list(on("t", checkpoint_ns=""), limit=20))) == 20
     assert len(tally.waves) == 3
+
+
+def test_a_turn_costs_the_same_when_the_chat_rests_on_a_large_value(memory, monkeypatch):
+    monkeypatch.setattr(pieces, "_INLINE_BYTES", 5000)
+    saver = memory.saver()
+    talk(memory.saver(), on("seed"), 30)
+    chat(saver).invoke({"messages": values(saver, on("seed"))["messages"]}, on("t"))
+    assert memory.keys("threads/t/values/")
+    talk(saver, on("t"), 1, start=30)
+    with counting(saver) as tally:
+        talk(saver, on("t"), 1, start=31)
+    assert tally.kinds == {"List": 1, "Put": 5, "Head": 3}
 
 
 @pytest.mark.parametrize("config", [on("t"), on("t", checkpoint_ns="")])

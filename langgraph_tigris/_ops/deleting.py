@@ -32,15 +32,16 @@ def delete_thread(ctx: Context, thread_id: str) -> Op[int]:
             return count
         markers = yield from hide(found)
         groups = list(found.groups())
-        # Oldest first, and large values after: a put's witnesses rely on this order.
+        # Large values, then manifests, each oldest first: a put's witnesses rely on this order.
+        values = [stored.key for stored in found.values]
         manifests = [p.key for group in sorted(groups, key=lambda g: g.checkpoint_id) for p in group.manifests]
         markers += [p.key for group in groups for p in group.markers]
         markers += [p.key for cursor in found.cursors.values() for p in cursor.hidden]
         # A tag is the only way to its entry, and a marker must outlast what it hides.
         last = [stored.key for stored in found.tags.values()] + markers
-        rest = {stored.key for stored in found.objects}.difference(manifests, last)
+        rest = {stored.key for stored in found.objects}.difference(values, manifests, last)
         entries = [ctx.keys.entry(thread_id, tag) for tag in found.tags]
-        for stage in (manifests, sorted(rest) + entries, dict.fromkeys(last)):
+        for stage in (values, manifests, sorted(rest) + entries, dict.fromkeys(last)):
             yield from delete(stage)
         count += len(found.objects) + len(entries)
     raise ConflictError(f"Thread {thread_id!r} is written to as fast as it is deleted. Stop its run first.")

@@ -176,7 +176,7 @@ class CheckpointPut:
     def _witnesses(self, parent: _Parent, manifest: Manifest, own: set[str]) -> list[str]:
         """Objects whose presence shows that no delete_thread has touched what the manifest needs.
 
-        It deletes manifests from the oldest up and large values after them, so the oldest of each will do.
+        It deletes large values and then manifests, each from the oldest up, so the oldest of each will do.
         The parent's own large values landed in no order, and it may have taken any of those.
         """
         if self.ctx.importing:
@@ -187,8 +187,11 @@ class CheckpointPut:
         checkpoint_id, seq = min([*manifests, (parent.manifest.checkpoint_id, parent.seen.seq)])
         seqs = sorted({link.seq for link in links if link.checkpoint_id is None})
         large = seqs[:1] + [each for each in seqs[1:] if each > parent.seen.seq]
-        oldest = keys.part(self.place.folder, checkpoint_id, keys.MANIFEST, seq)
-        return [oldest, *(keys.value(self.place.thread, each) for each in large)]
+        witnesses = [keys.value(self.place.thread, each) for each in large]
+        # A delete that listed any of the manifests also listed a value that is older than all of them.
+        if large and large[0] < seq:
+            return witnesses
+        return [keys.part(self.place.folder, checkpoint_id, keys.MANIFEST, seq), *witnesses]
 
     def _tags(self, parent: _Parent | None, seq: str) -> tuple[list[Tag], list[Tag]]:
         """The checkpoint's tags, and those of them that are not in the bucket yet."""
