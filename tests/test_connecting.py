@@ -4,7 +4,6 @@ import asyncio
 import sys
 from pathlib import Path
 
-import aioboto3
 import pytest
 import xxhash
 from botocore.awsrequest import AWSResponse
@@ -250,7 +249,15 @@ def test_the_callers_client_is_unchanged_for_its_other_uses(minio):
         assert len(client.list_objects_v2(Bucket=minio.name)["Contents"]) == 2
 
 
+def test_clients_share_one_parsed_model_of_s3():
+    first, second = (TigrisSaver("bucket", endpoint_url="http://127.0.0.1:9") for _ in range(2))
+    models = [saver._connection.driver.bucket.clients.sync().meta.service_model for saver in (first, second)]
+    assert models[0].metadata is models[1].metadata
+
+
 def test_the_callers_async_client(minio):
+    aioboto3 = pytest.importorskip("aioboto3")
+
     async def main():
         async with aioboto3.Session().client("s3", **minio.options) as client:
             async with AsyncTigrisSaver.from_conn_string(minio.url, client=client) as saver:
@@ -265,7 +272,9 @@ def test_the_callers_async_client(minio):
 
 @pytest.mark.parametrize("installed", [True, False])
 def test_the_async_saver_uses_aioboto3_when_it_is_installed(minio, monkeypatch, installed):
-    if not installed:
+    if installed:
+        pytest.importorskip("aioboto3")
+    else:
         monkeypatch.setitem(sys.modules, "aioboto3", None)
 
     async def main(url):

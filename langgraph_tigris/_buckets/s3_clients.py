@@ -1,6 +1,7 @@
 """The boto3 and aioboto3 clients that a bucket, its forks and their savers share."""
 
 import asyncio
+import functools
 import importlib.util
 import inspect
 import os
@@ -11,8 +12,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import boto3
+import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError
+from botocore.loaders import create_loader
 
 from langgraph_tigris._buckets import s3_calls
 from langgraph_tigris._buckets.address import is_tigris
@@ -87,7 +90,8 @@ class Clients(PerProcess):
         with self.lock:
             if self._sync is None:
                 with _configuring():
-                    client = boto3.Session().client("s3", **self.settings.arguments(Config))
+                    session = _session(boto3.Session, botocore.session.get_session())
+                    client = session.client("s3", **self.settings.arguments(Config))
                 _prepare(client)
                 self._sync = client
             return self._sync
@@ -97,9 +101,10 @@ class Clients(PerProcess):
             return
         import aioboto3
         from aiobotocore.config import AioConfig
+        from aiobotocore.session import get_session
 
         with _configuring():
-            opening = aioboto3.Session().client("s3", **self.settings.arguments(AioConfig))
+            opening = _session(aioboto3.Session, get_session()).client("s3", **self.settings.arguments(AioConfig))
             self.aio = await self._stack.enter_async_context(opening)
         self.loop = asyncio.get_running_loop()
         _prepare(self.aio)
@@ -113,6 +118,16 @@ class Clients(PerProcess):
             self.aio = self.loop = None
             await self._stack.aclose()
         self.close()
+
+
+_loader = functools.cache(create_loader)
+
+
+def _session(session_class: Any, core: Any) -> Any:
+    """Each session would parse S3's model anew, and leave so many objects that a full collection soon follows."""
+    session = session_class(botocore_session=core)
+    core.register_component("data_loader", _loader(core.get_config_variable("data_path")))
+    return session
 
 
 def _prepare(client: Any) -> None:
