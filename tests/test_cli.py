@@ -24,8 +24,8 @@ from tests.support.backends import versioned
 from tests.support.command import HERE, environment, spawn
 from tests.support.graphs import chat, counter, dump, encrypted, nested, on, put, said, script, talk
 from tests.support.models import Words
+from tests.support.planting import plant_legacy
 from tests.support.relay import Relay
-from tests.test_migrate import plant_legacy
 
 
 class Done(NamedTuple):

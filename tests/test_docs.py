@@ -11,7 +11,9 @@ from pathlib import Path
 import pytest
 from langgraph.checkpoint.postgres import PostgresSaver
 
+from tests.support.backends import Backend
 from tests.support.command import environment
+from tests.support.planting import plant_legacy
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -46,6 +48,7 @@ def test_a_page_runs(page, tmp_path, tigris_emulator, tigris_bucket, make_databa
         code = code.replace(DATABASE, url := make_database("postgres"))
         with PostgresSaver.from_conn_string(url) as saver:
             saver.setup()
+        plant_legacy(Backend("emulator", tigris_bucket, **tigris_emulator.options))
     printed = run(code, tmp_path, AWS_ENDPOINT_URL=tigris_emulator.options["endpoint_url"])
     assert printed == re.findall(r"# → (.*)", code)
 

@@ -15,7 +15,21 @@ from langgraph_tigris._requests import DeleteBucket
 from langgraph_tigris.aio import AsyncTigrisSaver
 from tests.conftest import KINDS, LIVE_BUCKET
 from tests.support.backends import counting
-from tests.support.graphs import counter, dump, encrypted, nested, on, put, said, script, talk, values
+from tests.support.graphs import (
+    Review,
+    counter,
+    dump,
+    encrypted,
+    line,
+    nested,
+    on,
+    prose,
+    put,
+    said,
+    script,
+    talk,
+    values,
+)
 from tests.support.relay import Relay
 
 pytestmark = pytest.mark.filterwarnings("ignore:This bucket cannot fork natively")
@@ -270,6 +284,47 @@ def test_a_branch_takes_its_interrupt_and_subgraphs_and_outlives_its_source(back
     assert len(dump(saver, "branch")) == 3
     assert graph.invoke(Command(resume="yes"), config)["answer"] == "yes"
     assert [thread.thread_id for thread in saver.threads(user_id="ann")] == ["branch"]
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.parametrize(("depth", "lasting"), [(0, False), (2, False), (1, True), (2, True)])
+@pytest.mark.parametrize("asks_again", [False, True])
+def test_a_branch_from_an_answered_interrupt_takes_another_answer(judged, depth, lasting, durability, asks_again):
+    saver = judged.saver()
+    graph, pauses = nested(saver, depth=depth, lasting=lasting), []
+    for text in "abc":
+        graph.invoke({"text": text}, on("source"), durability=durability)
+        pauses.append(graph.get_state(on("source")))
+        graph.invoke(Command(resume="yes"), on("source"), durability=durability)
+    config = saver.branch(pauses[1].config, "branch")
+    saver.delete_thread("source")
+
+    graph = nested(judged.saver(), depth=depth, lasting=lasting)
+    state = graph.get_state(config)
+    assert (state.values, state.next, state.interrupts) == (pauses[1].values, pauses[1].next, pauses[1].interrupts)
+    if asks_again:
+        assert [asked.value for asked in graph.invoke(None, config)["__interrupt__"]] == ["ok?"]
+    assert graph.invoke(Command(resume="no"), config) == {"text": "b", "draft": prose("b", 80), "answer": "no"}
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_a_branch_from_before_a_node_runs_that_node(judged, wrapped):
+    def graph(answer):
+        builder = line(Review, ("model", lambda state: {"answer": answer}))
+        return (line(Review, ("inner", builder.compile())) if wrapped else builder).compile(judged.saver())
+
+    graph("old").invoke({"text": "a"}, on("source"))
+    before = list(graph("old").get_state_history(on("source")))[1]
+    assert graph("new").invoke(None, judged.saver().branch(before.config, "branch"))["answer"] == "new"
+
+
+def test_a_branch_from_an_interrupt_that_was_passed_over_keeps_its_subgraphs(judged):
+    graph = nested(judged.saver())
+    graph.invoke({"text": "a"}, on("source"))
+    paused = graph.get_state(on("source"), subgraphs=True)
+    graph.invoke({"text": "b"}, on("source"))
+    state = graph.get_state(judged.saver().branch(paused.config, "branch"), subgraphs=True)
+    assert state.tasks[0].state.tasks[0].state.values == paused.tasks[0].state.tasks[0].state.values
 
 
 def test_a_branch_from_the_past_copies_only_what_it_needs(judged):

@@ -1,10 +1,7 @@
-import base64
-import json
 import sys
 import time
 from datetime import UTC, datetime
 from itertools import pairwise
-from pathlib import Path
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
@@ -39,6 +36,7 @@ from tests.support.graphs import (
     values,
 )
 from tests.support.models import Words
+from tests.support.planting import plant_legacy
 
 
 def parallel(saver):
@@ -234,13 +232,6 @@ def test_a_sqlite_source_is_not_changed(memory, tmp_path):
     before = path.read_bytes()
     assert migrate(f"sqlite:///{path}", memory.url).threads == 4
     assert path.read_bytes() == before
-
-
-def plant_legacy(backend):
-    client = backend.client()
-    for key, stored in json.loads(Path(__file__).with_name("fixtures").joinpath("legacy.json").read_text()).items():
-        body = {"Body": base64.b64decode(stored["body"])} if stored["body"] else {}
-        client.put_object(Bucket=backend.name, Key=backend.prefix + key, Metadata=stored["metadata"], **body)
 
 
 def test_a_bucket_that_the_published_tigris_saver_wrote(minio):

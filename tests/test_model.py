@@ -154,6 +154,8 @@ class Bucket(RuleBasedStateMachine):
             assert self.thread(into).checkpoints.keys() == wanted.keys()
         else:
             self.model[self.here][into] = Thread(copy.deepcopy(wanted), self.world.now)
+            if start and start != max(checkpoints):
+                self.thread(into).checkpoints[start].writes.clear()
 
     @rule(who=savers)
     def fork(self, who):

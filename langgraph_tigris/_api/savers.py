@@ -10,7 +10,7 @@ from langgraph.store.base import IndexConfig, TTLConfig
 from langgraph_tigris._api.base import aiterated, awaited, blocking, iterated
 from langgraph_tigris._api.saver import Saver
 from langgraph_tigris._api.stores import AsyncTigrisStore, TigrisCache, TigrisStore
-from langgraph_tigris._ops import catalog, copying, snapshots, sweeping
+from langgraph_tigris._ops import branching, catalog, snapshots, sweeping
 from langgraph_tigris._ops.context import USER_ID
 from langgraph_tigris._ops.erasing import Erasure
 from langgraph_tigris._ops.forks import Fork, Forks, Mode, Progress
@@ -76,8 +76,11 @@ class BucketSaver(Saver):
         return snapshots.snapshots(self._connection.address.name)
 
     def _branch(self, config: RunnableConfig, new_thread_id: str) -> Op[RunnableConfig]:
-        """Start a new thread from one checkpoint, with its interrupts and subgraphs. Gives the new config."""
-        return copying.branch(self._ctx, config, str(new_thread_id))
+        """Start a new thread from one checkpoint, with its interrupts and subgraphs. Gives the new config.
+
+        A step that the source has since finished runs again in the branch.
+        """
+        return branching.branch(self._ctx, config, str(new_thread_id))
 
     def _threads(self, /, **where: object) -> Op[None]:
         """Every thread, lazily, or those that have ever had these values: `threads(user_id="ann")`."""

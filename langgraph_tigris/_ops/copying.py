@@ -1,16 +1,15 @@
-"""Copying a thread, or one checkpoint of it, on the server.
+"""Copying a thread, or a part of it, on the server.
 
 The target's namespaces are hidden while their objects land, so it appears whole or not at all.
 """
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
-from langgraph_tigris._errors import ConflictError, InvalidArgumentError, MissingObjectError
+from langgraph_tigris._errors import ConflictError, MissingObjectError
 from langgraph_tigris._format import keys
 from langgraph_tigris._format.keys import Tag
-from langgraph_tigris._ops.context import RUN_ID, Context, locate
+from langgraph_tigris._ops.context import Context
 from langgraph_tigris._ops.cursor import Group
 from langgraph_tigris._ops.deleting import delete_thread
 from langgraph_tigris._ops.flow import delete, each, gather
@@ -48,51 +47,6 @@ def whole(found: Survey) -> Op[Plan]:
 def copy_thread(ctx: Context, source_id: str, target_id: str) -> Op[None]:
     if source_id != target_id:
         yield from copy(ctx, source_id, ctx, target_id, whole)
-
-
-def branch(ctx: Context, config: Any, target_id: str) -> Op[Any]:
-    place, checkpoint_ns, checkpoint_id = locate(ctx, config)
-    if checkpoint_ns:
-        raise InvalidArgumentError("Branch from a checkpoint of the root graph. Its subgraphs come with it.")
-    if target_id == place.thread_id:
-        raise InvalidArgumentError("A branch needs a thread id of its own.")
-
-    def plan(found: Survey) -> Op[Plan]:
-        lineage = Lineage(Objects(ctx, found.thread), found)
-        latest = found.listed().get(found.root, [None])[0]
-        start = lineage.group(found.root, checkpoint_id) if checkpoint_id else latest
-        if start is None or not start.readable:
-            what = f"checkpoint {checkpoint_id!r}" if checkpoint_id else "checkpoint"
-            raise InvalidArgumentError(f"Thread {found.thread_id!r} has no {what} to branch from.")
-        return _branch_plan(lineage, found, start)
-
-    yield from copy(ctx, place.thread_id, ctx, target_id, plan)
-    return {"configurable": {"thread_id": target_id}}
-
-
-def _branch_plan(lineage: Lineage, found: Survey, start: Group) -> Op[Plan]:
-    subgraphs = [groups for folder, groups in found.listed().items() if folder != found.root]
-    newest = yield from lineage.manifests(groups[0] for groups in subgraphs)
-    listed = [start]
-    for groups in subgraphs:
-        manifest = newest[groups[0]]
-        if manifest.is_call:
-            listed += groups[:1] if manifest.parents.get("") == start.checkpoint_id else []
-            continue
-        # A subgraph with a lasting namespace comes as it stood at that point.
-        earlier = [groups[0]] if manifest.parents.get("", "") <= start.checkpoint_id else groups
-        candidates = yield from lineage.manifests(earlier)
-        listed += [g for g, m in candidates.items() if m.parents.get("", "") <= start.checkpoint_id][:1]
-    ancestors = (yield from lineage.ancestors(listed)).difference(listed)
-    copies = yield from lineage.keys([*listed, *ancestors])
-    markers = []
-    for group in found.groups():
-        if seqs := [part.seq for part in group.manifests if part.key in copies and group not in listed]:
-            kind = keys.UNLISTED if group in ancestors else keys.RETIRED
-            markers.append(keys.part(group.place.folder, group.checkpoint_id, kind, seqs[-1]))
-    held = {tag for manifest in (yield from lineage.manifests(listed)).values() for tag in manifest.tags}
-    # Whoever was ever in the thread is in its state, so erasure must find the branch for them too.
-    return Plan(found, listed, copies, markers, [t for t in found.tags if t.field != RUN_ID or str(t) in held])
 
 
 def copy(

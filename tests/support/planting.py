@@ -1,5 +1,9 @@
 """Planting objects that pass the checksum."""
 
+import base64
+import json
+from pathlib import Path
+
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from langgraph_tigris._format import deltas, keys
@@ -7,6 +11,7 @@ from langgraph_tigris._format.codec import Codec
 from langgraph_tigris._format.records import Manifest
 
 CODEC = Codec(JsonPlusSerializer())
+LEGACY = Path(__file__).parent.parent / "fixtures/legacy.json"
 
 
 def root_of(key):
@@ -31,3 +36,11 @@ def rewrite(bucket, key, change):
     """`change` is given the manifest, and gives the fields to replace."""
     manifest = CODEC.unpack(root_of(key), key, bucket.read(key).data, Manifest)[0]
     bucket.write(key, CODEC.pack(root_of(key), key, manifest._replace(**change(manifest)))[0], False)
+
+
+def plant_legacy(backend):
+    """What langgraph-checkpoint-tigris 0.1.0 wrote for three threads."""
+    client = backend.client()
+    for key, stored in json.loads(LEGACY.read_text()).items():
+        body = {"Body": base64.b64decode(stored["body"])} if stored["body"] else {}
+        client.put_object(Bucket=backend.name, Key=backend.prefix + key, Metadata=stored["metadata"], **body)
