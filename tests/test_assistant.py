@@ -22,7 +22,9 @@ FACTS = {
 
 
 class Scripted(SimpleChatModel):
-    _llm_type = "scripted"
+    @property
+    def _llm_type(self):
+        return "scripted"
 
     def _call(self, messages, *_, **__):
         if messages[0].text == assistant.EXTRACT:

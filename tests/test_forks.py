@@ -262,7 +262,8 @@ def test_a_copy_taken_while_graphs_run_holds_only_checkpoints_that_load(judged):
     reports = [copy.verify() for copy in copies]
     assert all(report.ok for report in reports)
     assert reports[-1].checkpoints
-    assert (texts := said(copies[-1], on("a"))) == script(40)[: len(texts)]
+    texts = said(copies[-1], on("a"))
+    assert texts == script(40)[: len(texts)]
 
 
 @pytest.mark.parametrize("lasting", [False, True])

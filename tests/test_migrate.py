@@ -241,7 +241,10 @@ def test_a_bucket_that_the_published_tigris_saver_wrote(minio):
         saver.setup()
     assert migrate(minio.url, minio.url, **minio.options).threads == 3
     assert minio.objects("checkpoints/") == before
-    assert said(saver, on("Chat 1/é")) == ["hello", script(1)[1]]
+    # Not script(1): its words differ between versions of Python.
+    question, answer = said(saver, on("Chat 1/é"))
+    assert (question, len(answer.split())) == ("hello", 250)
+    assert any(answer.encode() in minio.read(key) for key in minio.keys("checkpoints/"))
     assert nested(saver).invoke(Command(resume="yes"), on("paused"))["answer"] == "yes"
     assert counter(saver, 2).invoke({"log": []}, on("delta"))["log"] == [0, 1, 2, 3]
     report = saver.erase("ann")

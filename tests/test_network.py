@@ -112,7 +112,8 @@ def test_a_task_cancelled_at_each_request(minio, client):
                 task = cancel[at] = asyncio.create_task(atalk(saver, on(at), 2))
                 with pytest.raises(asyncio.CancelledError):
                     await task
-                assert (kept := said(minio.saver(), on(at))) == script(2)[: len(kept)]
+                kept = said(minio.saver(), on(at))
+                assert kept == script(2)[: len(kept)]
                 state = await chat(saver).ainvoke({"messages": [("user", "again")]}, on(at))
                 assert said(minio.saver(), on(at)) == [message.content for message in state["messages"]]
 
