@@ -13,11 +13,12 @@ from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
 from langgraph_tigris import ConflictError, DamagedObjectError, TigrisSaver
-from langgraph_tigris._ops import deleting, pieces
+from langgraph_tigris._ops import deleting, pieces, sweeping
 from langgraph_tigris._ops.freeing import GRACE_SECONDS
+from langgraph_tigris._requests import Get, List
 from langgraph_tigris.aio import AsyncTigrisStore
 from tests.support.graphs import on, prose, put, said, script, talk, values
-from tests.support.simulation import LONG, World, sleep
+from tests.support.simulation import LONG, Killed, Stepping, World, driven, sleep
 
 SCHEDULES = 10_000 if LONG else 600
 NEVER = float("inf")
@@ -31,6 +32,7 @@ class Written:
     log: list
     time: float
     started: int
+    parent: "Written | None"
     acknowledged: float = NEVER
     ended: float = NEVER
 
@@ -83,7 +85,7 @@ class Race:
             checkpoint["channel_versions"]["log"], metadata = number, {"counters_since_delta_snapshot": {"log": (1, 1)}}
             if not parent or self.random.random() < 0.2:
                 checkpoint["channel_values"]["log"] = _DeltaSnapshot(log)
-        mine = self.written[checkpoint["id"]] = Written(values, log, self.world.now, self.world.step)
+        mine = self.written[checkpoint["id"]] = Written(values, log, self.world.now, self.world.step, parent)
         try:
             stored = await saver.aput(config, checkpoint, metadata, {"chat": number})
             mine.acknowledged = self.world.step
@@ -105,7 +107,15 @@ class Race:
         )
 
     def in_the_window(self):
-        """The one that docs/reliability.md states: a put was under way during a delete."""
+        """As docs/reliability.md states it: a put built on a parent that a delete took, before or meanwhile."""
+        return self.put_during_a_delete() or any(
+            each.parent and each.parent.started <= ended and started <= each.ended
+            for each in self.written.values()
+            for started, ended in self.deletes
+        )
+
+    def put_during_a_delete(self):
+        """Only then can the damage outlast the put."""
         return any(
             each.started <= ended and started <= each.ended
             for each in self.written.values()
@@ -204,10 +214,12 @@ class Race:
     async def afterwards(self):
         saver = self.world.open()
         if any(problem.kind != "orphaned" for problem in (await saver.verify("t", repair=True)).problems):
-            assert self.in_the_window()
+            assert self.put_during_a_delete()
             self.seen["threads repaired"] += 1
-        for checkpoint_id in [None, *self.written]:
-            await self.read(saver, on("t", checkpoint_id=checkpoint_id))
+        await self.read(saver)
+        for checkpoint_id in self.written:
+            # A new saver, or an expired parent of what it has just read would be refused and not absent.
+            await self.read(self.world.open(), on("t", checkpoint_id=checkpoint_id))
         if await saver.aget_tuple(ROOT):
             assert "t" in [thread.thread_id async for thread in saver.threads(user_id="ann")]
         for _ in range(3):
@@ -297,6 +309,48 @@ def test_a_run_carries_on_after_a_delete_that_stopped_at_any_object(make_backend
             break
 
 
+def test_a_put_that_dies_on_a_deleted_parent_is_an_error_until_repaired():
+    world = World()
+    saver = world.open(TigrisSaver)
+    config = put(saver, ROOT, {"text": prose(1)})
+    world.open(TigrisSaver).delete_thread("t")
+    with pytest.raises(Killed):
+        put(driven(saver, Stepping(world.bucket, stop=(1, True, Killed))), config, {"text": prose(1) + "."})
+    with pytest.raises(DamagedObjectError, match="delete it again"):
+        world.open(TigrisSaver).get_tuple(ROOT)
+    assert world.open(TigrisSaver).verify("t", repair=True).problems[0].repaired
+    assert world.open(TigrisSaver).get_tuple(ROOT) is None
+
+
+def test_a_sweep_that_stalled_does_not_uncover_what_is_being_freed(monkeypatch):
+    world = World()
+    saver = world.open(TigrisSaver)
+    config = put(saver, put(saver, ROOT, {"x": 1}), {"x": 2})
+    world.now += IDLE_SECONDS + 1
+
+    def hide_and_stall(found):
+        markers = yield from deleting.hide(found)
+        put(saver, config, {"x": 3})
+        world.now += GRACE_SECONDS + 1
+        return markers
+
+    monkeypatch.setattr(sweeping, "hide", hide_and_stall)
+    world.open(TigrisSaver).sweep(IDLE_SECONDS)
+    assert [found.checkpoint["channel_values"] for found in saver.list(ROOT)] == [{"x": 3}]
+
+
+def test_a_put_waits_for_the_second_of_two_sweeps():
+    world = World()
+    world.open(AsyncTigrisStore).put(("n",), "k", {"version": "old"}, ttl=1)
+    world.now += 61
+    putting = world.open(AsyncTigrisStore).aput(("n",), "k", {"version": "new"})
+    wave = putting.send(None)
+    # Between the put's listing and its GET, one sweep takes the item, and the other still has its claim.
+    answers = [None if isinstance(request, Get) else world.bucket.perform(request) for request in wave]
+    assert [type(request) for request in putting.send(answers)] == [List]
+    putting.close()
+
+
 def race_on_an_item(seed):
     """An item has expired, and two sweeps go for it while it is read and put again."""
     world, new = World(seed), {"version": "new"}
@@ -305,8 +359,13 @@ def race_on_an_item(seed):
     state, seen = {}, Counter()
 
     async def put_again():
+        started = world.now
         await world.open(AsyncTigrisStore).aput(("n",), "k", new, ttl=world.random.choice([None, 100]))
-        state["put"] = True
+        # As docs/reliability.md states it: a sweep that stands still for as long as its claim lasts is taken for dead.
+        if world.now - started > 55:
+            seen["puts that outwaited a sweep"] += 1
+        else:
+            state["put"] = True
 
     async def read():
         store = world.open(AsyncTigrisStore)
@@ -324,4 +383,6 @@ def race_on_an_item(seed):
 
 
 def test_a_sweep_never_takes_an_item_that_was_put_again():
-    assert schedules(race_on_an_item, SCHEDULES, 0, 1)["items swept"] > 0
+    seen = schedules(race_on_an_item, SCHEDULES, 0, 1)
+    assert seen["items swept"] > 0
+    assert seen["puts that outwaited a sweep"] < SCHEDULES / 100

@@ -7,6 +7,7 @@ from langgraph_tigris._format import keys
 from langgraph_tigris._ops import forks
 from langgraph_tigris._ops.deleting import hide
 from langgraph_tigris._ops.flow import Listing, delete, each, exists, gather, one
+from langgraph_tigris._ops.freeing import GRACE_SECONDS
 from langgraph_tigris._ops.retention import Removal
 from langgraph_tigris._ops.survey import Survey, Surveys, survey
 from langgraph_tigris._reports import SweepReport
@@ -49,7 +50,10 @@ def _expire(removal: Removal, found: Survey) -> Op[None]:
         removal.ctx.memo.drop_under(found.thread)
         after = yield from survey(removal.ctx, found.thread_id)
         known = {stored.key for stored in found.objects}
-        if any(part.key not in known for group in after.groups() for part in group.manifests + group.writes):
+        resumed = any(part.key not in known for group in after.groups() for part in group.manifests + group.writes)
+        # After a long stall, another process may be freeing what the markers hide.
+        stalled = any(after.older(stored, GRACE_SECONDS / 2) for stored in after.objects if stored.key in markers)
+        if resumed and not stalled:
             yield from delete(reversed(markers))
             return
     removal.count_thread(found)

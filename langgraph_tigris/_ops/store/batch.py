@@ -12,7 +12,7 @@ from langgraph_tigris._format.items import Stamp
 from langgraph_tigris._format.records import Item
 from langgraph_tigris._ops.flow import delete, gather, one
 from langgraph_tigris._ops.store import expiry, filters, searching
-from langgraph_tigris._ops.store.shelf import Shelf
+from langgraph_tigris._ops.store.shelf import NEVER, Shelf
 from langgraph_tigris._ops.store.shelf import expiry as expiry_of
 from langgraph_tigris._ops.store.vectors import Index
 from langgraph_tigris._requests import Op, Put
@@ -89,7 +89,8 @@ def put(shelf: Shelf, name: str, item: Item) -> Op[None]:
     first.append(one(Put(shelf.stamp_key(Stamp(name, item.seq, expiry_of(item))))))
     old, stamps, _ = yield from gather(first)
     expiring = old is not None and old.ttl is not None
-    if expiring or expiry.claimed(stamps):
+    # One sweep may have taken the item while another is about to, so the stamps count even with no item.
+    if expiring or any(each.stamp.seq != item.seq and each.stamp.expiry != NEVER for each in stamps):
         stamps = yield from expiry.wait_for_sweeps(shelf, name)
     if old is None:
         yield from shelf.write(name, item)
