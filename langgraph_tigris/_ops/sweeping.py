@@ -46,14 +46,14 @@ def _sweep_thread(removal: Removal, found: Survey, idle: float | None) -> Op[Non
 def _expire(removal: Removal, found: Survey) -> Op[None]:
     """Hide the thread now, and leave its objects to a later sweep: a run may be resuming it this instant."""
     if not removal.dry_run:
+        started = removal.ctx.clock()
         markers = yield from hide(found)
         removal.ctx.memo.drop_under(found.thread)
         after = yield from survey(removal.ctx, found.thread_id)
         known = {stored.key for stored in found.objects}
         resumed = any(part.key not in known for group in after.groups() for part in group.manifests + group.writes)
         # After a long stall, another process may be freeing what the markers hide.
-        stalled = any(after.older(stored, GRACE_SECONDS / 2) for stored in after.objects if stored.key in markers)
-        if resumed and not stalled:
+        if resumed and removal.ctx.clock() - started < GRACE_SECONDS / 2:
             yield from delete(reversed(markers))
             return
     removal.count_thread(found)
