@@ -12,7 +12,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from benchmarks import servers
 from benchmarks.wire import Wire
 
-BUCKET = "yardstick"
+BUCKET = "benchmark"
 RTT_MS = 20
 OURS, S3_PEERS, POSTGRES = "ours", ["tigris-0.1", "objectstorage"], "postgres"
 WORDS = [word for word in " ".join(topics.values()).split() if word.isalpha()]
