@@ -11,9 +11,10 @@ $(UV):
 	$(PYTHON) -m venv .tools/uv
 	.tools/uv/bin/pip install --quiet uv
 
+# Many tests start a process, which would compile all its imports again where PYTHONDONTWRITEBYTECODE is set.
 $(READY): pyproject.toml requirements-dev.txt | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv
-	$(UV) pip sync --quiet --python .venv requirements-dev.txt
+	$(UV) pip sync --quiet --compile-bytecode --python .venv requirements-dev.txt
 	touch $@
 
 demo: $(READY)
