@@ -21,7 +21,7 @@ demo: $(READY)
 	$(BIN)/langgraph-tigris demo
 
 test: $(READY)
-	$(BIN)/pytest -n 2 $(TEST)
+	$(BIN)/pytest -n 2 --dist worksteal $(TEST)
 
 # The proofs of docs/reliability.md at full length.
 test-long: $(READY)

@@ -1,3 +1,4 @@
+import gc
 import os
 import uuid
 
@@ -18,6 +19,12 @@ LIVE_OPTIONS = {
 }
 pytest_plugins = ["langgraph_tigris.testing"]
 KINDS = ["memory", "folder", "moto", "minio", *(["live"] if LIVE_BUCKET else [])]
+
+
+def pytest_collection_finish():
+    # Or the collector walks every imported module again each time that a test makes a client or a graph.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -3,6 +3,7 @@
 from collections import Counter
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 
 import boto3
 
@@ -54,6 +55,10 @@ class Backend:
     def client(self, **options):
         return boto3.Session().client("s3", **self.options | options)
 
+    @cached_property
+    def s3(self):
+        return self.client()
+
     def objects(self, under=""):
         return self.run(flow.Listing(self.prefix + under).rest())
 
@@ -75,12 +80,12 @@ class Backend:
 
 def versioned(backend):
     if backend.kind == "minio":
-        backend.client().put_bucket_versioning(Bucket=backend.name, VersioningConfiguration={"Status": "Enabled"})
+        backend.s3.put_bucket_versioning(Bucket=backend.name, VersioningConfiguration={"Status": "Enabled"})
     return backend
 
 
 def every_version(backend):
-    pages = backend.client().get_paginator("list_object_versions").paginate(Bucket=backend.name)
+    pages = backend.s3.get_paginator("list_object_versions").paginate(Bucket=backend.name)
     return [each["Key"] for page in pages for kind in ("Versions", "DeleteMarkers") for each in page.get(kind, ())]
 
 
