@@ -17,7 +17,8 @@ V1 = Path(__file__).parent / "fixtures" / "v1"
 def opened(request, make_backend):
     backend, bucket = make_backend(request.param), V1 / "bucket"
     if request.param == "folder":
-        shutil.copytree(bucket, backend.url)
+        # Without the checkout's file times, which after an hour make the expired thread an orphan.
+        shutil.copytree(bucket, backend.url, copy_function=shutil.copyfile)
     else:
         for path in filter(Path.is_file, bucket.rglob("*")):
             backend.write(backend.prefix + path.relative_to(bucket).as_posix(), path.read_bytes())
