@@ -171,7 +171,7 @@ def test_a_fork_is_waited_for_and_survives_a_lost_reply(make_backend):
 
 def test_a_server_that_ignores_the_headers_never_passes_for_a_fork(minio, monkeypatch):
     saver = minio.saver()
-    buckets = minio.client().list_buckets()["Buckets"]
+    buckets = minio.s3.list_buckets()["Buckets"]
     for call in (lambda: saver.fork("exp", mode="native"), lambda: saver.fork("exp", snapshot="s"), saver.snapshots):
         with pytest.raises(UnsupportedError, match="snapshots enabled"):
             call()
@@ -186,12 +186,12 @@ def test_a_server_that_ignores_the_headers_never_passes_for_a_fork(minio, monkey
     monkeypatch.setattr(forks, "_WAIT_SECONDS", 0)
     with pytest.raises(UnsupportedError, match="empty bucket"):
         saver.fork("exp")
-    assert (minio.client().list_buckets()["Buckets"], minio.keys()) == (buckets, [])
+    assert (minio.s3.list_buckets()["Buckets"], minio.keys()) == (buckets, [])
 
 
 def test_drop_fork_leaves_alone_a_bucket_that_only_has_the_name(make_backend):
     backend = make_backend("emulator")
-    saver, client = backend.saver(), backend.client()
+    saver, client = backend.saver(), backend.s3
     name = saver.fork("exp")._connection.address.name
     backend.run(one(DeleteBucket(name, {"tigris-force-delete": "true"})))
     client.create_bucket(Bucket=name)

@@ -40,7 +40,6 @@ def rewrite(bucket, key, change):
 
 def plant_legacy(backend):
     """What langgraph-checkpoint-tigris 0.1.0 wrote for three threads."""
-    client = backend.client()
     for key, stored in json.loads(LEGACY.read_text()).items():
         body = {"Body": base64.b64decode(stored["body"])} if stored["body"] else {}
-        client.put_object(Bucket=backend.name, Key=backend.prefix + key, Metadata=stored["metadata"], **body)
+        backend.s3.put_object(Bucket=backend.name, Key=backend.prefix + key, Metadata=stored["metadata"], **body)
