@@ -12,9 +12,9 @@ import zstandard
 from langgraph.checkpoint.base import empty_checkpoint
 
 from langgraph_tigris import DamagedObjectError, EncryptionError, InvalidArgumentError, TigrisSaver
+from langgraph_tigris._checkpoints import delta_channel as replay
 from langgraph_tigris._format import deltas, limits
 from langgraph_tigris._format.records import Link, Value
-from langgraph_tigris._ops import replay
 from tests import fuzz
 from tests.support.graphs import counter, encrypted, on, prose, put, said, script, talk
 from tests.support.planting import manifests, plant, rewrite

@@ -9,8 +9,8 @@ from multiprocessing import get_context
 import pytest
 
 from langgraph_tigris._buckets.folder import FolderBucket
-from langgraph_tigris._ops.flow import Listing, delete, each, one
-from langgraph_tigris._requests import Body, Copy, Get, Head, List, Put
+from langgraph_tigris._io.requests import Body, Copy, Get, Head, List, Put
+from langgraph_tigris._io.waves import Listing, delete, each, one
 from langgraph_tigris.aio import AsyncTigrisSaver
 
 

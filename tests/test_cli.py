@@ -212,7 +212,7 @@ def test_the_store(sh, monkeypatch):
     assert "LANGGRAPH_TIGRIS_EMBED" in sh("store", "search", "--query", "leeds", code=3).err
     monkeypatch.setenv("LANGGRAPH_TIGRIS_EMBED", "scripted:words")
     monkeypatch.setenv("LANGGRAPH_TIGRIS_EMBED_DIMS", "64")
-    monkeypatch.setattr("langgraph_tigris._ops.store.vectors.ensure_embeddings", lambda name: Words())
+    monkeypatch.setattr("langgraph_tigris._store.vectors.ensure_embeddings", lambda name: Words())
     assert re.search(r"score\s+users.ann +home", sh("store", "search", "--query", "leeds").out)
 
 

@@ -9,9 +9,9 @@ import pytest
 from langgraph.types import Command
 
 from langgraph_tigris import ConflictError, InvalidArgumentError, TigrisSaver, UnsupportedError
-from langgraph_tigris._ops import forks, snapshots
-from langgraph_tigris._ops.flow import one
-from langgraph_tigris._requests import DeleteBucket
+from langgraph_tigris._forks import forks, snapshots
+from langgraph_tigris._io.requests import DeleteBucket
+from langgraph_tigris._io.waves import one
 from langgraph_tigris.aio import AsyncTigrisSaver
 from tests.conftest import KINDS, LIVE_BUCKET
 from tests.support.backends import counting

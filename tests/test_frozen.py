@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from langgraph.types import Command
 
-from langgraph_tigris._ops.forks import Forks
+from langgraph_tigris._forks.forks import Forks
 from tests.fixtures import make_frozen as frozen
 from tests.support.graphs import counter, on, values
 

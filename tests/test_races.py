@@ -13,9 +13,11 @@ from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
 from langgraph_tigris import ConflictError, DamagedObjectError, TigrisSaver
-from langgraph_tigris._ops import deleting, pieces, sweeping
-from langgraph_tigris._ops.freeing import GRACE_SECONDS
-from langgraph_tigris._requests import Get, List
+from langgraph_tigris._checkpoints import pieces
+from langgraph_tigris._io.requests import Get, List
+from langgraph_tigris._retention import sweep as sweeping
+from langgraph_tigris._retention.collect import GRACE_SECONDS
+from langgraph_tigris._threads import delete as deleting
 from langgraph_tigris.aio import AsyncTigrisStore
 from tests.support.graphs import on, prose, put, said, script, talk, values
 from tests.support.simulation import LONG, Killed, Stepping, World, driven, sleep

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from langgraph_tigris._ops import pieces
+from langgraph_tigris._checkpoints import pieces
 from tests.support.backends import counting, set_clock
 from tests.support.graphs import chat, on, prose, put, said, script, talk, values
 

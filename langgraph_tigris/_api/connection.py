@@ -11,14 +11,14 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph_tigris._buckets import address as addresses
 from langgraph_tigris._buckets import memory
 from langgraph_tigris._buckets.address import Address
-from langgraph_tigris._buckets.base import Bucket
-from langgraph_tigris._buckets.driver import Driver, Workers
 from langgraph_tigris._buckets.folder import FolderBucket
 from langgraph_tigris._errors import ConfigurationError, InvalidArgumentError
 from langgraph_tigris._format.codec import Codec
 from langgraph_tigris._format.keys import Keys
-from langgraph_tigris._ops.context import Context
-from langgraph_tigris._ops.memo import Memo, Sequencer
+from langgraph_tigris._io.bucket import Bucket
+from langgraph_tigris._io.byte_cache import Memo, Sequencer
+from langgraph_tigris._io.context import Context
+from langgraph_tigris._io.driver import Driver, Workers
 
 ConnString = str | os.PathLike[str]
 _CREDENTIALS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")

@@ -9,17 +9,17 @@ from langgraph.cache.base import BaseCache
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.store.base import BaseStore
 
-from langgraph_tigris._api.base import Runner, awaited, blocking
+from langgraph_tigris._api.connected import Runner, awaited, blocking
 from langgraph_tigris._api.savers import BucketSaver
 from langgraph_tigris._api.stores import Store
 from langgraph_tigris._errors import InvalidArgumentError, TigrisError, UnsupportedError
+from langgraph_tigris._forks.forks import Mode, Progress
 from langgraph_tigris._format import items
-from langgraph_tigris._ops.context import USER_ID
-from langgraph_tigris._ops.erasing import Erasure
-from langgraph_tigris._ops.flow import exists, one
-from langgraph_tigris._ops.forks import Mode, Progress
+from langgraph_tigris._io.context import USER_ID
+from langgraph_tigris._io.requests import Call, Op
+from langgraph_tigris._io.waves import exists, one
 from langgraph_tigris._reports import EraseReport, Snapshot
-from langgraph_tigris._requests import Call, Op
+from langgraph_tigris._retention.erase import Erasure
 
 T = TypeVar("T")
 

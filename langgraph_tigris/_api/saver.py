@@ -20,13 +20,17 @@ from langgraph.store.base import TTLConfig
 
 from langgraph_tigris._api.connection import Connection, ConnString, Options, connect
 from langgraph_tigris._api.sweeper import Expiring, check_ttl
+from langgraph_tigris._checkpoints import delta_channel as replay
+from langgraph_tigris._checkpoints import get as read
+from langgraph_tigris._checkpoints import put as write
 from langgraph_tigris._errors import InvalidArgumentError
-from langgraph_tigris._ops import copying, deleting, read, replay, write
-from langgraph_tigris._ops.context import Context, many
-from langgraph_tigris._ops.freeing import GRACE_SECONDS
-from langgraph_tigris._ops.history import History
-from langgraph_tigris._ops.retention import Removal
+from langgraph_tigris._io.context import Context, many
 from langgraph_tigris._reports import SweepReport
+from langgraph_tigris._retention.collect import GRACE_SECONDS
+from langgraph_tigris._retention.prune import Removal
+from langgraph_tigris._threads import copy as copying
+from langgraph_tigris._threads import delete as deleting
+from langgraph_tigris._threads.history import History
 
 
 class SaverOptions(Options, total=False):

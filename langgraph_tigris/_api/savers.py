@@ -7,18 +7,21 @@ from typing import Self
 from langchain_core.runnables import RunnableConfig
 from langgraph.store.base import IndexConfig, TTLConfig
 
-from langgraph_tigris._api.base import aiterated, awaited, blocking, iterated
+from langgraph_tigris._admin.verify import Verification
+from langgraph_tigris._api.connected import aiterated, awaited, blocking, iterated
 from langgraph_tigris._api.saver import Saver
 from langgraph_tigris._api.stores import AsyncTigrisStore, TigrisCache, TigrisStore
-from langgraph_tigris._ops import branching, catalog, snapshots, sweeping
-from langgraph_tigris._ops.context import USER_ID
-from langgraph_tigris._ops.erasing import Erasure
-from langgraph_tigris._ops.forks import Fork, Forks, Mode, Progress
-from langgraph_tigris._ops.freeing import GRACE_SECONDS
-from langgraph_tigris._ops.retention import Removal
-from langgraph_tigris._ops.verifying import Verification
+from langgraph_tigris._forks import snapshots
+from langgraph_tigris._forks.forks import Fork, Forks, Mode, Progress
+from langgraph_tigris._io.context import USER_ID
+from langgraph_tigris._io.requests import Op
 from langgraph_tigris._reports import EraseReport, Snapshot, SweepReport, ThreadInfo, VerifyReport
-from langgraph_tigris._requests import Op
+from langgraph_tigris._retention import sweep as sweeping
+from langgraph_tigris._retention.collect import GRACE_SECONDS
+from langgraph_tigris._retention.erase import Erasure
+from langgraph_tigris._retention.prune import Removal
+from langgraph_tigris._threads import branch as branching
+from langgraph_tigris._threads import search as catalog
 
 
 class BucketSaver(Saver):

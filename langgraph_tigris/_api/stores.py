@@ -9,14 +9,14 @@ from langgraph.cache.base import BaseCache, FullKey, Namespace
 from langgraph.store import base
 from langgraph.store.base import BaseStore, IndexConfig, TTLConfig
 
-from langgraph_tigris._api.base import Connected, awaited, blocking
+from langgraph_tigris._api.connected import Connected, awaited, blocking
 from langgraph_tigris._api.connection import Connection, ConnString, Options, connect
 from langgraph_tigris._api.sweeper import Expiring, check_ttl
 from langgraph_tigris._format import items
-from langgraph_tigris._ops.store import batch, expiry, node_cache
-from langgraph_tigris._ops.store.shelf import Shelf
-from langgraph_tigris._ops.store.vectors import Index
-from langgraph_tigris._requests import Op
+from langgraph_tigris._io.requests import Op
+from langgraph_tigris._store import batch, expiry, node_cache
+from langgraph_tigris._store.table import Shelf
+from langgraph_tigris._store.vectors import Index
 
 
 class StoreOptions(Options, total=False):

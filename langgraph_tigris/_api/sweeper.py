@@ -8,10 +8,10 @@ from typing import Any
 
 from langgraph.store.base import TTLConfig
 
-from langgraph_tigris._api.base import Connected
+from langgraph_tigris._api.connected import Connected
 from langgraph_tigris._errors import InvalidArgumentError, TigrisError
 from langgraph_tigris._format.limits import check_minutes
-from langgraph_tigris._requests import Op
+from langgraph_tigris._io.requests import Op
 
 logger = logging.getLogger("langgraph_tigris")
 _DEFAULT_MINUTES = 5

@@ -1,1 +1,1 @@
-"""The kinds of bucket, and the driver that runs operations on them. All I/O is here."""
+"""The kinds of bucket: S3, a folder and memory."""

@@ -13,11 +13,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from langgraph_tigris._buckets.base import oversized
 from langgraph_tigris._buckets.local import LocalBucket
 from langgraph_tigris._errors import ConfigurationError, UnavailableError
 from langgraph_tigris._format.keys import TEMPORARY
-from langgraph_tigris._requests import Body, BucketRequest, Copy, CreateBucket, Stored
+from langgraph_tigris._io.bucket import oversized
+from langgraph_tigris._io.requests import Body, BucketRequest, Copy, CreateBucket, Stored
 
 T = TypeVar("T")
 _ATTEMPTS = 20

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
-from langgraph_tigris import _requests as r
-from langgraph_tigris._buckets.base import Bucket
+from langgraph_tigris._io import requests as r
+from langgraph_tigris._io.bucket import Bucket
 
 
 class LocalBucket(Bucket):

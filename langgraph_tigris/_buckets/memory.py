@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import xxhash
 
 from langgraph_tigris._buckets.local import LocalBucket
+from langgraph_tigris._io.requests import Body, List, Page, Stored
 from langgraph_tigris._process import PerProcess
-from langgraph_tigris._requests import Body, List, Page, Stored
 
 
 class MemoryBucket(LocalBucket, PerProcess):

@@ -5,10 +5,10 @@ import time
 from typing import Any
 
 from langgraph_tigris._buckets import s3_calls
-from langgraph_tigris._buckets.base import Bucket, Sender, oversized
 from langgraph_tigris._buckets.s3_clients import Clients, running_loop
 from langgraph_tigris._errors import ConfigurationError
-from langgraph_tigris._requests import BucketRequest, Get
+from langgraph_tigris._io.bucket import Bucket, Sender, oversized
+from langgraph_tigris._io.requests import BucketRequest, Get
 
 
 class S3Bucket(Bucket):

@@ -11,8 +11,8 @@ from xml.etree import ElementTree
 
 from botocore import exceptions
 
-from langgraph_tigris import _requests as r
 from langgraph_tigris._errors import ConfigurationError, NoBucketError, TigrisError, UnavailableError
+from langgraph_tigris._io import requests as r
 
 _ATTEMPTS = 8
 _PATIENCE_SECONDS = 8

@@ -23,8 +23,8 @@ def demo(
     """
     from langgraph_tigris import TigrisSaver, open_graph
     from langgraph_tigris._api.databases import masked
-    from langgraph_tigris._cli import travel
-    from langgraph_tigris._ops.survey import survey
+    from langgraph_tigris._cli import demo_graph as travel
+    from langgraph_tigris._threads.listing import survey
 
     if url.strip().lower().startswith("memory://"):
         raise InvalidArgumentError("A second process cannot see memory://. Give the demo a folder or a bucket.")
@@ -82,7 +82,7 @@ def demo_resume(thread_id: str, decision: str) -> None:
     from langgraph.types import Command
 
     from langgraph_tigris import open_graph
-    from langgraph_tigris._cli import travel
+    from langgraph_tigris._cli import demo_graph as travel
 
     with open_graph(travel.builder(), sys.stdin.read()) as graph:
         state = graph.invoke(Command(resume=decision), common.config(thread_id), context=travel.Reviewing())

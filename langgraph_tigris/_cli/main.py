@@ -8,7 +8,12 @@ from collections.abc import Callable
 import typer
 
 from langgraph_tigris import _errors
-from langgraph_tigris._cli import checking, cleaning, demo, memories, moving, output, seeing
+from langgraph_tigris._cli import cleanup as cleaning
+from langgraph_tigris._cli import demo, output
+from langgraph_tigris._cli import doctor as checking
+from langgraph_tigris._cli import inspect as seeing
+from langgraph_tigris._cli import store as memories
+from langgraph_tigris._cli import transfer as moving
 
 app = typer.Typer(
     help="See, fork, clean and move LangGraph state in a Tigris or S3 bucket.",

@@ -9,6 +9,7 @@ from typing import Any, Unpack
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
+from langgraph_tigris._admin.setup import has_legacy_threads
 from langgraph_tigris._api.connection import ConnString
 from langgraph_tigris._api.opening import PersistenceOptions
 from langgraph_tigris._api.persistence import Bundle
@@ -20,12 +21,11 @@ from langgraph_tigris._errors import (
     UnavailableError,
     UnsupportedError,
 )
-from langgraph_tigris._migrate import memories
+from langgraph_tigris._io.context import many
+from langgraph_tigris._migrate import items as memories
 from langgraph_tigris._migrate.ends import End, opaque, open_end
 from langgraph_tigris._migrate.legacy import LegacyThreads
 from langgraph_tigris._migrate.threads import BucketThreads, Threads, threads_of
-from langgraph_tigris._ops.context import many
-from langgraph_tigris._ops.setup import has_legacy_threads
 from langgraph_tigris._reports import MigrateReport
 
 Endpoint = ConnString | BaseCheckpointSaver[Any] | Bundle

@@ -11,10 +11,11 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph_tigris._api.savers import BucketSaver
 from langgraph_tigris._errors import ConflictError, UnsupportedError
 from langgraph_tigris._format.opaque import NEEDS_SERDE
+from langgraph_tigris._io.context import config_of
+from langgraph_tigris._migrate import export as exporting
 from langgraph_tigris._migrate.entries import Entry, ranked_paths
 from langgraph_tigris._migrate.sql import Database
-from langgraph_tigris._ops import catalog, exporting
-from langgraph_tigris._ops.context import config_of
+from langgraph_tigris._threads import search as catalog
 
 
 class Threads:

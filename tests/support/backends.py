@@ -9,9 +9,9 @@ import boto3
 
 from langgraph_tigris import TigrisSaver
 from langgraph_tigris._api.connection import connect
-from langgraph_tigris._buckets.driver import Driver
-from langgraph_tigris._ops import flow
-from langgraph_tigris._requests import Get, List, Put
+from langgraph_tigris._io import waves as flow
+from langgraph_tigris._io.driver import Driver
+from langgraph_tigris._io.requests import Get, List, Put
 
 
 class Backend:

@@ -9,10 +9,10 @@ import types
 from dataclasses import replace
 
 from langgraph_tigris import UnavailableError
-from langgraph_tigris._buckets import driver
 from langgraph_tigris._buckets.memory import MemoryBucket
-from langgraph_tigris._ops.memo import Sequencer
-from langgraph_tigris._requests import Delete, Emit, List, Page, Sleep
+from langgraph_tigris._io import driver
+from langgraph_tigris._io.byte_cache import Sequencer
+from langgraph_tigris._io.requests import Delete, Emit, List, Page, Sleep
 from langgraph_tigris.aio import AsyncTigrisSaver
 
 LONG = bool(os.environ.get("TEST_LONG"))

@@ -1,0 +1,1 @@
+"""Checking a bucket: setup, doctor, verify and usage."""

@@ -1,0 +1,162 @@
+"""Probing a bucket for each thing that the library relies on."""
+
+import statistics
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
+
+from langgraph_tigris._admin import setup
+from langgraph_tigris._errors import ConfigurationError, TigrisError
+from langgraph_tigris._forks import snapshots
+from langgraph_tigris._format import items
+from langgraph_tigris._io.context import Context
+from langgraph_tigris._io.requests import Copy, Describe, Get, Head, List, Op, Put, Request
+from langgraph_tigris._io.waves import Listing, delete, each, one
+from langgraph_tigris._retention.erase import Erasure
+
+Status = Literal["ok", "warn", "fail", "unknown"]
+_SAMPLES = 5
+_SLOW_MS = 100
+_AREAS = ("threads/", "index/", "forks/", "forked/", items.STORE, items.STAMPS)
+_UNREADABLE = ("GLACIER", "DEEP_ARCHIVE")
+
+
+class Finding(NamedTuple):
+    check: str
+    status: Status
+    detail: str
+
+
+class Doctor:
+    def __init__(self, ctx: Context, url: str, bucket: str, is_local: bool, on_tigris: bool) -> None:
+        self.ctx, self.url, self.bucket, self.is_local, self.on_tigris = ctx, url, bucket, is_local, on_tigris
+        self.probe = f"{ctx.keys.prefix}doctor/{ctx.sequencer.next()}/"
+        self.findings: list[Finding] = []
+
+    def _note(self, check: str, status: Status, detail: object = "") -> None:
+        self.findings.append(Finding(check, status, str(detail)))
+
+    def _try(self, check: str, op: Op[Any]) -> Op[bool]:
+        try:
+            yield from op
+        except TigrisError as error:
+            self._note(check, "fail", error)
+            return False
+        self._note(check, "ok")
+        return True
+
+    def run(self) -> Op[list[Finding]]:
+        if not (yield from self._try("reach and LIST", one(List(self.ctx.keys.threads, limit=1)))):
+            self._note("everything else", "unknown", "Mend that first.")
+            return self.findings
+        if (yield from self._try("PUT", one(Put(self.probe + "a", b"probe")))):
+            yield from self._probe()
+        else:
+            self._note("GET, COPY, DELETE, listing and latency", "unknown", "They need an object of our own to try.")
+        native = yield from self._forks()
+        yield from self._deletes(native)
+        yield from self._lifecycle()
+        if self.on_tigris:
+            detail = "The S3 API does not tell. In the dashboard, check that it is Single-region or Multi-region."
+            self._note("location type", "unknown", detail)
+        if (yield from setup.has_legacy_threads(self.ctx)):
+            self._note("earlier saver", "warn", setup.LEGACY_ADVICE.format(url=self.url))
+        return self.findings
+
+    def _probe(self) -> Op[None]:
+        key = self.probe + "a"
+        readable = yield from self._try("GET and HEAD", each([Get(key), Head(key)]))
+        yield from self._try("COPY", one(Copy(key, self.probe + "b")))
+        yield from self._listing()
+        if readable:
+            yield from self._latency({"LIST": List(self.probe, limit=8), "GET": Get(key), "PUT": Put(key, b"probe")})
+        left = [stored.key for stored in (yield from Listing(self.probe).rest())]
+        if not (yield from self._try("DELETE", delete(left))):
+            return
+        erasure = Erasure(self.ctx)
+        try:
+            yield from erasure.under(self.probe)
+        except TigrisError as error:
+            self._note("erasing old versions", "warn", error)
+        else:
+            self._note("erasing old versions", "warn" if erasure.report.unreached else "ok", *erasure.report.unreached)
+
+    def _listing(self) -> Op[None]:
+        folder = self.probe + "order/"
+        keys = [folder + name for name in ("b", "a/x", "a-1", "a!", "a0", "a.z")]
+        for count, key in enumerate(keys, 1):
+            yield [Put(key)]
+            if (listed := [s.key for s in (yield from Listing(folder, limit=2).rest())]) != sorted(keys[:count]):
+                why = "out of order" if sorted(listed) == sorted(keys[:count]) else "behind the writes"
+                self._note("listing", "fail", f"It is {why}, so a thread could roll back. Use another server.")
+                return
+        after = [stored.key for stored in (yield from Listing(folder, sorted(keys)[2]).rest())]
+        if after == sorted(keys)[3:]:
+            self._note("listing", "ok", "Sorted, and showed each write at once, as seen from this host.")
+        else:
+            self._note("listing", "fail", "The server ignores StartAfter. Use another server.")
+
+    def _latency(self, requests: dict[str, Request]) -> Op[None]:
+        medians = {}
+        for name, request in requests.items():
+            times = []
+            for _ in range(_SAMPLES):
+                started = self.ctx.clock()
+                yield [request]
+                times.append((self.ctx.clock() - started) * 1000)
+            medians[name] = statistics.median(times)
+        turn = medians["LIST"] + 3 * medians["PUT"]
+        detail = f"{', '.join(f'{name} {ms:.1f} ms' for name, ms in medians.items())}: about {turn:.0f} ms a turn."
+        slow = max(medians.values()) > _SLOW_MS
+        self._note("latency", "warn" if slow else "ok", detail + " Run nearer to the bucket's region." * slow)
+
+    def _forks(self) -> Op[bool]:
+        try:
+            native = yield from snapshots.enabled(self.bucket)
+        except ConfigurationError as error:
+            self._note("forks", "unknown", error)
+            return False
+        if native or self.url.startswith("file:"):
+            self._note("forks", "ok", "Native." if native else "By hard links.")
+        else:
+            self._note(
+                "forks", "warn", "They copy every object. A Tigris bucket with snapshots enabled forks natively."
+            )
+        return native
+
+    def _deletes(self, snapshots_on: bool) -> Op[None]:
+        versioning: Any = {} if self.is_local or snapshots_on else None
+        with suppress(ConfigurationError):
+            if versioning is None:
+                versioning = yield from one(Describe("versioning"))
+        if snapshots_on or (versioning or {}).get("Status"):
+            self._note("deletes erase", "warn", "No: old versions stay, and are billed. Use `erase` for a user's data.")
+        elif versioning is None or self.on_tigris:
+            self._note("deletes erase", "unknown", "Check the bucket's versioning and soft delete in its dashboard.")
+        else:
+            self._note("deletes erase", "ok")
+
+    def _lifecycle(self) -> Op[None]:
+        configuration: Any = {} if self.is_local else None
+        with suppress(ConfigurationError):
+            if configuration is None:
+                configuration = yield from one(Describe("lifecycle"))
+        if configuration is None:
+            self._note("lifecycle rules", "unknown", "They cannot be read. Check that none expires objects here.")
+        elif cutting := list(self._cutting(configuration.get("Rules", ()))):
+            detail = f"{cutting} would take objects from under live threads. Remove them, and expire with `sweep`."
+            self._note("lifecycle rules", "fail", detail)
+        else:
+            self._note("lifecycle rules", "ok")
+
+    def _cutting(self, rules: Iterable[dict[str, Any]]) -> Iterable[str]:
+        ours = [self.ctx.keys.prefix + area for area in _AREAS]
+        for rule in rules:
+            scope = rule.get("Filter", {}).get("And") or rule.get("Filter") or rule
+            prefix = scope.get("Prefix", "")
+            takes = rule.get("Expiration", {}).keys() & {"Days", "Date"}
+            takes = takes or any(move.get("StorageClass") in _UNREADABLE for move in rule.get("Transitions", ()))
+            # We set no object tags, so a rule that asks for one never applies.
+            applies = rule.get("Status") == "Enabled" and not (scope.get("Tag") or scope.get("Tags"))
+            if takes and applies and any(area.startswith(prefix) or prefix.startswith(area) for area in ours):
+                yield rule.get("ID") or f"the rule on {prefix!r}"

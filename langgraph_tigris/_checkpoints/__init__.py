@@ -1,0 +1,1 @@
+"""Storing and reading one checkpoint."""

@@ -1,0 +1,277 @@
+"""Storing a checkpoint, and a task's writes.
+
+A put may build only on its parent and on what its parent needs. Removal leaves all that in place for a
+grace period after it hides the parent, so a parent that was seen lately is safe to build on without
+looking again. Only `delete_thread` is quicker, and a HEAD in the wave of the PUT looks out for it.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    get_checkpoint_metadata,
+)
+from langgraph.checkpoint.serde.types import _DeltaSnapshot
+
+from langgraph_tigris._checkpoints import delta_channel as replay
+from langgraph_tigris._checkpoints import pieces, sightings
+from langgraph_tigris._checkpoints.listing import find
+from langgraph_tigris._checkpoints.reader import Objects, Opened, link_key, remember, remember_decoded, values_of
+from langgraph_tigris._errors import ConflictError, InvalidArgumentError, MissingObjectError
+from langgraph_tigris._format import keys, limits
+from langgraph_tigris._format.keys import Tag
+from langgraph_tigris._format.records import Manifest, Typed, Value, Write, Writes
+from langgraph_tigris._io.context import RUN_ID, Context, config_of, locate
+from langgraph_tigris._io.requests import Head, Op, Put
+from langgraph_tigris._io.waves import each, one
+
+# How long a sighting of the parent spares a put from looking first.
+FRESH_SECONDS = 60
+# A put that ends later than this after the sighting looks again. Grace periods must be well above it.
+DEADLINE_SECONDS = 300
+
+
+def put_writes(ctx: Context, config: Any, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str) -> Op[None]:
+    place, _, checkpoint_id = locate(ctx, config)
+    if checkpoint_id is None:
+        raise InvalidArgumentError("put_writes needs a config with a checkpoint_id.")
+    # Taken now and not when a worker thread gets to it, so that calls keep their order.
+    seq = ctx.sequencer.next()
+
+    def store() -> Op[None]:
+        if not writes:
+            return
+        dumped = tuple(
+            Write(
+                WRITES_IDX_MAP.get(channel, idx),
+                channel,
+                *ctx.codec.dumps(value, f"The write to {channel!r}"),
+            )
+            for idx, (channel, value) in enumerate(writes)
+        )
+        record = Writes(str(task_id), task_path, dumped)
+        key = keys.part(place.folder, checkpoint_id, keys.WRITES, seq)
+        body, size = ctx.codec.pack(place.thread, key, record)
+        etag = yield from one(Put(key, body))
+        remember(ctx, key, Opened(record, etag, True), size)
+        sightings.note_writes(ctx, place, checkpoint_id, seq)
+
+    return store()
+
+
+class _Parent(NamedTuple):
+    manifest: Manifest
+    seen: sightings.Sighting
+    # False after a change of encryption key: building on it would keep the old key needed.
+    current: bool
+
+
+class CheckpointPut:
+    def __init__(
+        self,
+        ctx: Context,
+        config: Any,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> None:
+        self.ctx, self.config, self.checkpoint, self.new_versions = ctx, config, checkpoint, new_versions
+        self.place, self.checkpoint_ns, self.parent_id = locate(ctx, config)
+        self.checkpoint_id = str(checkpoint["id"])
+        self.metadata: dict[str, Any] = dict(get_checkpoint_metadata(config, metadata))
+        self.objects = Objects(ctx, self.place.thread)
+        self.delta_channels = set(self.metadata.get("counters_since_delta_snapshot") or ())
+        self.empty = tuple(c for c in checkpoint["channel_versions"] if c not in checkpoint["channel_values"])
+        # Refuses an id past the limit before anything is sent.
+        keys.checkpoint(self.place.folder, self.checkpoint_id)
+        self.before_parent = self.parent_id is not None and self.checkpoint_id < self.parent_id
+        if self.before_parent and not ctx.importing:
+            raise ConflictError(
+                f"Checkpoint {self.checkpoint_id!r} sorts before its parent {self.parent_id!r}, so it would "
+                "never be read as the latest. Ids come from the clock, and this host's clock is behind that "
+                "of the host that saved the parent. Synchronize the clocks and run the turn again."
+            )
+
+    def run(self) -> Op[RunnableConfig]:
+        try:
+            parent = yield from self._find_parent()
+            seq, sound = yield from self._commit(parent)
+        except MissingObjectError:
+            seq, sound = None, False
+        if not sound:
+            # The parent went while we built on it. The new manifest has a higher seq, and so takes over.
+            self.ctx.memo.drop_under(self.place.thread)
+            try:
+                yield from self._commit(None)
+            except ConflictError:
+                if seq is not None:
+                    yield [Put(keys.part(self.place.folder, self.checkpoint_id, keys.RETIRED, seq))]
+                raise
+        return config_of(self.place.thread_id, self.checkpoint_ns, self.checkpoint_id)
+
+    def _find_parent(self) -> Op[_Parent | None]:
+        ctx, place, parent_id = self.ctx, self.place, self.parent_id
+        if parent_id is None or self.before_parent:
+            return None
+        seen = sightings.last(ctx, place, parent_id)
+        if seen is None or not 0 <= ctx.clock() - seen.at < FRESH_SECONDS:
+            at = ctx.clock()
+            if (group := (yield from find(ctx, place, parent_id))) is None:
+                return None
+            sightings.note_writes(ctx, place, parent_id, *(part.seq for part in group.pending))
+            seq = group.manifest.seq
+            seen = sightings.Sighting(seq, at, seen is not None and seen.own and seen.seq == seq)
+        key = keys.part(place.folder, parent_id, keys.MANIFEST, seen.seq)
+        yield from self.objects.fetch([key])
+        opened = self.objects[key]
+        # A copied checkpoint comes without the counters, so what the parent knew is handed down.
+        self.delta_channels |= set(opened.content.delta_channels) & set(self.empty)
+        return _Parent(opened.content, seen, opened.current)
+
+    def _commit(self, parent: _Parent | None) -> Op[tuple[str, bool]]:
+        """Store a manifest. Gives its seq, and whether what it builds on was still there."""
+        ctx, place = self.ctx, self.place
+        seq = ctx.sequencer.next()
+        key = keys.part(place.folder, self.checkpoint_id, keys.MANIFEST, seq)
+        builder = pieces.Pieces(ctx, place, self.checkpoint_id, seq)
+        tags, new_tags = self._tags(parent, seq)
+        manifest = yield from self._manifest(parent, builder, tags)
+        limits.check_value("The checkpoint", manifest.decoded_size, limits.CHECKPOINT_BYTES)
+        body, size = ctx.codec.pack(place.thread, key, manifest)
+
+        # Erasure relies on the index, so no checkpoint may land without its entries. Run ids change at
+        # every turn and only serve delete_for_runs, so theirs share the manifest's wave.
+        before = [Put(name, data) for name, data in builder.large.items()]
+        beside: list[Put | Head] = []
+        for tag in new_tags:
+            pair = [Put(keys.tag(place.thread, tag)), Put(ctx.keys.entry(place.thread_id, tag))]
+            (beside if tag.field == RUN_ID else before).extend(pair)
+        etags = yield from each(before)
+        witnesses = self._witnesses(parent, manifest, {key, *builder.large}) if parent else []
+        started = ctx.clock()
+        etag, *answers = yield [Put(key, body), *map(Head, witnesses), *beside]
+        if not all(answers[: len(witnesses)]):
+            return seq, False
+        late = parent is not None and ctx.clock() - parent.seen.at > DEADLINE_SECONDS
+        if late and (yield from find(ctx, place, self.parent_id)) is None:
+            return seq, False
+
+        remember(ctx, key, Opened(manifest, etag, True), size)
+        for (name, data), large_etag in zip(builder.large.items(), etags, strict=False):
+            if len(data) < ctx.memo.limit // 2:
+                remember(
+                    ctx,
+                    name,
+                    Opened(ctx.codec.open(place.thread, name, data)[0], large_etag, True),
+                    len(data),
+                )
+        sightings.note(ctx, place, self.checkpoint_id, sightings.Sighting(seq, started, True))
+        return seq, True
+
+    def _witnesses(self, parent: _Parent, manifest: Manifest, own: set[str]) -> list[str]:
+        """Objects whose presence shows that no delete_thread has touched what the manifest needs.
+
+        It deletes large values and then manifests, each from the oldest up, so the oldest of each will do.
+        The parent's own large values landed in no order, and it may have taken any of those.
+        """
+        if self.ctx.importing:
+            return []
+        links = [link for v in values_of(manifest) for link in v.chain if link_key(self.place, link) not in own]
+        manifests = [(link.checkpoint_id, link.seq) for link in links if link.checkpoint_id is not None]
+        manifests += [anchor for anchor in manifest.anchors.values() if anchor != replay.UNKNOWN]
+        checkpoint_id, seq = min([*manifests, (parent.manifest.checkpoint_id, parent.seen.seq)])
+        seqs = sorted({link.seq for link in links if link.checkpoint_id is None})
+        large = seqs[:1] + [each for each in seqs[1:] if each > parent.seen.seq]
+        witnesses = [keys.value(self.place.thread, each) for each in large]
+        # A delete that listed any of the manifests also listed a value that is older than all of them.
+        if large and large[0] < seq:
+            return witnesses
+        return [keys.part(self.place.folder, checkpoint_id, keys.MANIFEST, seq), *witnesses]
+
+    def _tags(self, parent: _Parent | None, seq: str) -> tuple[list[Tag], list[Tag]]:
+        """The checkpoint's tags, and those of them that are not in the bucket yet."""
+        known: dict[tuple[str, str], Tag] = {}
+        for tag in map(Tag.parse, parent.manifest.tags if parent else ()):
+            # Another process may have crashed between its manifest and its run's entry.
+            if tag and parent and (parent.seen.own or tag.field != RUN_ID):
+                known[tag[:2]] = tag
+        tags = []
+        for field in self.ctx.index_fields:
+            if (value := self._indexed(field)) is not None:
+                tag = Tag.of(field, value, seq)
+                tags.append(known.get(tag[:2], tag))
+        return tags, [tag for tag in tags if tag.seq == seq]
+
+    def _indexed(self, field: str) -> object:
+        # LangGraph leaves UUID objects out of the metadata, and their threads must still be found.
+        for source in (self.metadata, self.config.get("metadata"), self.config.get("configurable")):
+            if isinstance(value := (source or {}).get(field), str | int | float | UUID):
+                return value
+        return None
+
+    def _manifest(self, parent: _Parent | None, builder: pieces.Pieces, tags: list[Tag]) -> Op[Manifest]:
+        ctx, checkpoint = self.ctx, self.checkpoint
+        replayed = [channel for channel in self.empty if channel in self.delta_channels]
+        if replayed and parent is None and self.parent_id is not None and not ctx.importing:
+            raise ConflictError(
+                f"Checkpoint {self.parent_id!r} of thread {self.place.thread_id!r} was removed while this run "
+                f"was building on it, and the DeltaChannel {replayed[0]!r} cannot be rebuilt without it. "
+                "Nothing of this step was saved. Start the run again."
+            )
+        anchors = replay.anchors_of(replayed, parent.manifest if parent else None, parent.seen.seq if parent else "")
+        earlier = parent.manifest if parent and parent.current else None
+
+        values: dict[str | None, Value] = {}
+        changed: dict[str | None, Typed] = {}
+        versions: Mapping[Any, Any] = checkpoint["channel_versions"]
+        for channel, value in checkpoint["channel_values"].items():
+            old, version = earlier.value(channel) if earlier else None, versions.get(channel)
+            if old and version is not None and old.version == version and channel not in self.new_versions:
+                values[channel] = pieces.unchanged(old, version)
+            else:
+                changed[channel] = ctx.codec.dumps(value, f"The value of {channel!r}")
+            if isinstance(value, _DeltaSnapshot):
+                self.delta_channels.add(channel)
+        if anchors and parent:
+            log = yield from replay.next_log(self.objects, self.place, parent.manifest, parent.seen.seq, anchors)
+            changed[None] = ("", log)
+        values |= yield from self._store(changed, earlier, builder)
+
+        names_thread = self.metadata.get("thread_id") == self.place.thread_id
+        parents = self.metadata.get("parents")
+        return Manifest(
+            checkpoint_ns=self.checkpoint_ns,
+            checkpoint_id=self.checkpoint_id,
+            parent_id=self.parent_id,
+            checkpoint=ctx.codec.dumps({**checkpoint, "channel_values": None}, "The checkpoint"),
+            metadata=ctx.codec.dumps(self.metadata | ({"thread_id": None} if names_thread else {}), "The metadata"),
+            names_thread=names_thread,
+            values={channel: values[channel] for channel in checkpoint["channel_values"]},
+            empty=self.empty,
+            parents={str(ns): str(at) for ns, at in parents.items()} if isinstance(parents, Mapping) else {},
+            tags=tuple(map(str, tags)),
+            delta_channels=tuple(sorted(self.delta_channels)),
+            anchors=anchors,
+            log=values.get(None),
+        )
+
+    def _store(
+        self, changed: dict[str | None, Typed], earlier: Manifest | None, builder: pieces.Pieces
+    ) -> Op[dict[str | None, Value]]:
+        olds = {channel: earlier.value(channel) if earlier else None for channel in changed}
+        chains = {channel: pieces.base_chain(olds[channel], data) for channel, (_, data) in changed.items()}
+        yield from self.objects.fetch(link_key(self.place, link) for chain in chains.values() for link in chain)
+        values: dict[str | None, Value] = {}
+        versions: Mapping[Any, Any] = self.checkpoint["channel_versions"]
+        for channel, typed in changed.items():
+            base = self.objects.rebuild(self.place, channel, chains[channel]) if chains[channel] else None
+            value = values[channel] = builder.store(versions.get(channel), typed, olds[channel], base)
+            if value.chain:
+                remember_decoded(self.ctx, self.place, channel, value.chain[-1], typed[1])
+        return values

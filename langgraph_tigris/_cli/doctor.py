@@ -1,0 +1,136 @@
+"""Commands that check a set-up: doctor, smoke and env."""
+
+import asyncio
+import secrets
+import time
+from typing import Annotated, Any, TypedDict
+
+import typer
+
+from langgraph_tigris._cli import common, output
+from langgraph_tigris._cli.common import Json, Url
+from langgraph_tigris._errors import TigrisError
+
+_STYLES = {"ok": "green", "warn": "yellow", "fail": "red", "unknown": "dim"}
+
+
+def doctor(url: Url = None, as_json: Json = False) -> None:
+    """Check the settings and the bucket, with a few small objects that it deletes again. Exits with 3 on a failure.
+
+    Example: langgraph-tigris doctor --url s3://my-bucket
+    """
+    from langgraph_tigris._admin.doctor import Finding
+
+    shown = _settings(url)
+    findings: list[Finding] = []
+    try:
+        with common.opened(url) as persistence:
+            places = {holder.url: holder for holder in map(_on_bucket, vars(persistence).values()) if holder}
+            for holder in places.values():
+                label = f"{holder.url}: " * (len(places) > 1)
+                findings += [each._replace(check=label + each.check) for each in holder._run(_examination(holder))]
+            if not _on_bucket(persistence.checkpointer):
+                findings.append(Finding("database", "unknown", "It opens. Try it with `langgraph-tigris smoke`."))
+    except TigrisError as error:
+        findings.append(Finding("open", "fail", str(error)))
+    if as_json:
+        output.as_json({"settings": shown, "findings": [each._asdict() for each in findings]})
+    else:
+        output.table(("setting", "value"), shown.items())
+        output.say("")
+        output.table(Finding._fields, ((f.check, output.text(f.status, _STYLES[f.status]), f.detail) for f in findings))
+    raise typer.Exit(3 if any(each.status == "fail" for each in findings) else 0)
+
+
+def _on_bucket(holder: Any) -> Any:
+    return holder if hasattr(holder, "_connection") else None
+
+
+def _examination(holder: Any) -> Any:
+    from langgraph_tigris._admin.doctor import Doctor
+    from langgraph_tigris._buckets.address import is_tigris
+
+    address, on_tigris = holder._connection.address, is_tigris(holder._connection.endpoint)
+    return Doctor(holder._ctx, holder.url, address.name, address.scheme in ("file", "memory"), on_tigris).run()
+
+
+def _settings(url: str | None) -> dict[str, str]:
+    from langgraph_tigris._api import databases, settings
+
+    found, shown = settings.load(), {} if url is None else {"--url": databases.masked(url)}
+    for field in settings.Settings.model_fields:
+        if (value := found.reveal(field)) is not None:
+            secret = field.startswith("aws_") or field == "encryption_keys"
+            plain = ",".join(value) if isinstance(value, list) and not secret else value
+            shown[found.variable(field)] = "***" if secret else databases.masked(plain)
+    return shown
+
+
+class _State(TypedDict):
+    text: str
+
+
+def smoke(
+    use_async: Annotated[bool, typer.Option("--async", help="Use the async classes.")] = False,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Pause and resume a real graph, write and read a store item, and clean up.
+
+    Example: langgraph-tigris smoke --async
+    """
+    from langgraph.config import get_store
+    from langgraph.graph import START, StateGraph
+    from langgraph.types import Command, interrupt
+
+    from langgraph_tigris import aio, open_graph
+
+    name = f"smoke-{secrets.token_hex(6)}"
+    config = common.config(name)
+
+    def ask(state: _State) -> _State:
+        text = state["text"] + interrupt("go on?")
+        get_store().put((name,), "item", {"text": text}, index=False)
+        return {"text": text}
+
+    builder = StateGraph(_State).add_node(ask).add_edge(START, "ask")
+    # An empty TTL, so that no sweeper starts.
+    quiet: Any = {"thread_ttl": {}, "store_ttl": {}}
+
+    def turn(given: Any) -> Any:
+        """Each turn opens everything anew, so the second reads the bucket and no cache."""
+
+        async def awaited() -> Any:
+            async with aio.open_graph(builder, url, **quiet) as graph:
+                return await graph.ainvoke(given, config)
+
+        if use_async:
+            return asyncio.run(awaited())
+        with open_graph(builder, url, **quiet) as graph:
+            return graph.invoke(given, config)
+
+    started = time.perf_counter()
+    with open_graph(builder, url, **quiet) as graph:
+        try:
+            turn({"text": "pause"})
+            state, item = turn(Command(resume="d")), graph.store.get((name,), "item")
+        finally:
+            graph.checkpointer.delete_thread(name)
+            graph.store.delete((name,), "item")
+    if state != {"text": "paused"} or item is None or item.value != state:
+        raise TigrisError("The graph or the store did not give back what was saved. Run `langgraph-tigris doctor`.")
+    seconds = round(time.perf_counter() - started, 2)
+    common.finish(
+        as_json, {"ok": True, "seconds": seconds}, f"A graph paused and resumed, and the store works ({seconds} s)."
+    )
+
+
+def env() -> None:
+    """Print a commented .env with every setting.
+
+    Example: langgraph-tigris env > .env
+    """
+    from langgraph_tigris._api.settings import Settings
+
+    for name, field in Settings.model_fields.items():
+        print(f"# {field.description}\n# {Settings.variable(name)}={(field.examples or [''])[0]}\n")

@@ -1,0 +1,152 @@
+"""Commands that only read threads: threads, du, history, show and diff."""
+
+from itertools import islice
+from typing import Annotated, Any
+
+import typer
+
+from langgraph_tigris._cli import common, output
+from langgraph_tigris._cli.common import Json, Thread, Url
+from langgraph_tigris._errors import InvalidArgumentError
+
+Checkpoint = Annotated[str | None, typer.Argument(help="A checkpoint id. Default: the latest.", show_default=False)]
+Namespace = Annotated[str, typer.Option("--ns", help="A subgraph's namespace, as `history` shows it.")]
+
+
+def threads(
+    user: Annotated[str | None, typer.Option(help="Only this user_id's threads.")] = None,
+    where: Annotated[list[str] | None, typer.Option(help="FIELD=VALUE, of an indexed field.")] = None,
+    limit: Annotated[int | None, typer.Option(min=0, help="Stop after this many.")] = None,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """List threads with their last activity.
+
+    Example: langgraph-tigris threads --user ann
+    """
+    fields = common.pairs(where) | ({} if user is None else {"user_id": user})
+    with common.opened(url) as persistence, output.progress("Threads") as advance:
+        found = list(output.counted(islice(common.bucket_saver(persistence).threads(**fields), limit), advance))
+    if as_json:
+        return output.as_json(found)
+    rows = ((thread.thread_id, thread.last_activity, thread.checkpoints) for thread in found)
+    return output.table(("thread", "last activity", "checkpoints"), rows)
+
+
+def du(
+    limit: Annotated[int, typer.Option(min=0, help="Show this many of the largest threads.")] = 20,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Show bytes and objects by area and by thread. Old versions are not counted.
+
+    Example: langgraph-tigris du --limit 5
+    """
+    from langgraph_tigris._threads import search as catalog
+
+    with common.opened(url) as persistence, output.progress("Objects") as advance:
+        saver = common.bucket_saver(persistence)
+        areas, largest = saver._run(catalog.usage(saver._ctx, limit, lambda done: advance(done, None)))
+    if as_json:
+        return output.as_json({"areas": areas, "threads": largest})
+    output.table(("area", "bytes", "objects"), ((usage.name, usage.bytes, usage.objects) for usage in areas))
+    output.say("")
+    return output.table(("thread", "bytes", "objects"), ((usage.name, usage.bytes, usage.objects) for usage in largest))
+
+
+def history(
+    thread: Thread,
+    limit: Annotated[int, typer.Option(min=1, help="Show this many of the newest checkpoints.")] = 100,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Show a thread's steps, branches, subgraphs and pending interrupts.
+
+    Example: langgraph-tigris history chat-7
+    """
+    from langgraph_tigris._cli import tree, values
+
+    with common.opened(url) as persistence:
+        saver = persistence.checkpointer
+        latest = values.find(saver, common.config(thread))
+        rows = [
+            {
+                "checkpoint_ns": found.config["configurable"]["checkpoint_ns"],
+                "checkpoint_id": found.checkpoint["id"],
+                "parent_id": found.parent_config and found.parent_config["configurable"]["checkpoint_id"],
+                "parents": values.readable(found.metadata.get("parents") or {}),
+                "time": found.checkpoint["ts"],
+                **{field: values.readable(found.metadata.get(field)) for field in ("step", "source", "run_id")},
+                "updated": values.updated(found),
+                "interrupts": values.interrupts(found),
+                "latest": found.config == latest.config,
+            }
+            for found in saver.list({"configurable": {"thread_id": thread}}, limit=limit)
+        ]
+    # An interrupt that a later step has passed is not pending.
+    passed = {row["parent_id"] for row in rows}
+    for row in rows:
+        if passed & {row["checkpoint_id"], *(at for ns, at in row["parents"].items() if ns != row["checkpoint_ns"])}:
+            row["interrupts"] = []
+    if as_json:
+        return output.as_json(rows)
+    output.console().print(tree.build(thread, rows))
+    if len(rows) == limit:
+        output.say(f"These are the newest {limit}. Raise --limit for more.", stderr=True)
+    return None
+
+
+def show(
+    thread: Thread, checkpoint: Checkpoint = None, ns: Namespace = "", url: Url = None, as_json: Json = False
+) -> None:
+    """Show the state at a checkpoint.
+
+    Example: langgraph-tigris show chat-7
+    """
+    from langgraph_tigris._cli import values
+
+    with common.opened(url) as persistence:
+        found = values.find(persistence.checkpointer, common.config(thread, checkpoint, ns))
+        state, waiting = values.state(persistence.checkpointer, found), values.interrupts(found)
+    metadata = values.readable(found.metadata)
+    common.finish(
+        as_json,
+        {"checkpoint_id": found.checkpoint["id"], "metadata": metadata, "values": state, "interrupts": waiting},
+        f"checkpoint {found.checkpoint['id']}, step {metadata.get('step')}, {found.checkpoint['ts']}",
+        *values.lines(state | ({"interrupts": waiting} if waiting else {})),
+    )
+
+
+def diff(
+    thread: Thread,
+    first: Checkpoint = None,
+    second: Checkpoint = None,
+    fork: Annotated[str | None, typer.Option(help="Take the second checkpoint from this fork.")] = None,
+    ns: Namespace = "",
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Compare two checkpoints of a thread, or the thread here and in a fork.
+
+    Example: langgraph-tigris diff chat-7 --fork exp
+    """
+    from langgraph_tigris._cli import values
+
+    if first is None and fork is None:
+        raise InvalidArgumentError("Name a checkpoint to compare with the latest, or two checkpoints, or --fork.")
+    with common.opened(url) as persistence:
+        saver: Any = persistence.checkpointer
+        other = saver if fork is None else common.bucket_saver(persistence).open_fork(fork)
+        sides = [
+            (each, values.find(each, common.config(thread, at, ns))) for each, at in ((saver, first), (other, second))
+        ]
+        before, after = (values.state(*side) for side in sides)
+    ids = [found.checkpoint["id"] for _, found in sides]
+    if as_json:
+        changed = [name for name in sorted(before | after) if before.get(name, ()) != after.get(name, ())]
+        changes = {name: {"before": before.get(name), "after": after.get(name)} for name in changed}
+        return output.as_json({"before": ids[0], "after": ids[1], "changed": changes})
+    lines = values.difference(before, after, (ids[0], f"{ids[1]} in fork {fork}" if fork else ids[1]))
+    for line in lines or ["The states are the same."]:
+        output.say(line, {"+": "green", "-": "red"}.get(line[0], ""))
+    return None

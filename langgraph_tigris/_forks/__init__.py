@@ -1,0 +1,1 @@
+"""Forks and snapshots of everything under a prefix."""

@@ -1,0 +1,42 @@
+"""The interface of a bucket."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from langgraph_tigris._errors import DamagedObjectError, damaged
+from langgraph_tigris._format import limits
+from langgraph_tigris._io.requests import BucketRequest
+
+Sender = Callable[[BucketRequest], Awaitable[Any]]
+
+
+class Bucket(ABC):
+    """Answers the requests of `_requests`, from any thread, and raises only TigrisError."""
+
+    @abstractmethod
+    def perform(self, request: BucketRequest) -> Any: ...
+
+    def async_sender(self) -> Sender | None:
+        """A way to perform requests on the running loop, if there is one. Otherwise threads are used."""
+        return None
+
+    def sibling(self, name: str) -> "Bucket":
+        """Another bucket on the same server and client."""
+        raise NotImplementedError
+
+    def check_can_block(self) -> None:  # noqa: B027
+        """Raise if waiting for `perform` in this thread would never end."""
+
+    async def aopen(self) -> None:  # noqa: B027
+        pass
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+    async def aclose(self) -> None:
+        self.close()
+
+
+def oversized(key: str, size: int) -> DamagedObjectError | None:
+    return damaged(key, f"at {size:,} bytes it is larger than any of ours") if size > limits.OBJECT_BYTES else None

@@ -1,1 +1,0 @@
-"""Operations on the items of the store and the node cache."""

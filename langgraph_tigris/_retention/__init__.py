@@ -1,0 +1,1 @@
+"""Removing data: pruning, expiry, garbage collection and erasure."""

@@ -1,0 +1,162 @@
+"""Erasure: the one removal that also takes old versions, and says what it could not reach."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from langgraph_tigris._admin import setup
+from langgraph_tigris._checkpoints.get import metadata_of
+from langgraph_tigris._checkpoints.reader import Objects
+from langgraph_tigris._errors import ConfigurationError, ConflictError, MissingObjectError
+from langgraph_tigris._forks import forks
+from langgraph_tigris._format import keys
+from langgraph_tigris._format.keys import Tag
+from langgraph_tigris._io.context import Context, Place
+from langgraph_tigris._io.requests import PAGE, Delete, HeadBucket, ListVersions, Op, Put, Stored
+from langgraph_tigris._io.waves import Listing, batches, delete_under, exists, gather, one
+from langgraph_tigris._reports import EraseReport
+from langgraph_tigris._store.table import Shelf
+from langgraph_tigris._threads import search as catalog
+from langgraph_tigris._threads.delete import delete_thread
+from langgraph_tigris._threads.listing import Survey, Surveys, survey
+
+_ROUNDS = 5
+
+
+@dataclass
+class Erasure:
+    ctx: Context
+    dry_run: bool = False
+    report: EraseReport = field(default_factory=EraseReport)
+    sees_versions: bool = True
+
+    def threads(self, name: str, value: object, scan: bool) -> Op[None]:
+        ctx = self.ctx
+        tag = Tag.of(name, value) if scan and value is not None else catalog.tag_for(ctx, name, value)
+        entries = ctx.keys.entries(tag)
+        # A thread that was deleted earlier is still in the old versions, and so is its entry.
+        found = catalog.threads_of(ctx, (yield from Listing(entries).rest()) + (yield from self._versions(entries)))
+        if scan:
+            surveys = Surveys(ctx)
+            while batch := (yield from surveys.batch()):
+                matches = yield from gather(self._mentions(each, name, value) for each in batch)
+                found.update(each.thread_id for each, match in zip(batch, matches, strict=True) if match)
+        yield from gather(self._thread(thread_id, tag) for thread_id in sorted(found))
+        self.report.threads = sorted({*self.report.threads, *found})
+
+    def _mentions(self, found: Survey, name: str, value: object) -> Op[bool]:
+        wanted = Tag.of(name, value)[:2]
+        if any(tag[:2] == wanted for tag in found.tags):
+            return True
+        parts = [(group.place, part) for group in found.groups() for part in group.manifests]
+        for batch in batches(parts, 64):
+            objects = Objects(self.ctx, found.thread)
+            yield from objects.fetch(part for _, part in batch)
+            if any(self._names(objects, place, part.key, name, value) for place, part in batch):
+                return True
+        return False
+
+    def _names(self, objects: Objects, place: Place, key: str, name: str, value: object) -> bool:
+        try:
+            manifest = objects[key].content
+        except MissingObjectError:
+            return False
+        stored = metadata_of(self.ctx, place, manifest).get(name)
+        tagged = any(tag and tag[:2] == Tag.of(name, value)[:2] for tag in map(Tag.parse, manifest.tags))
+        return tagged or (stored is not None and str(stored) == str(value))
+
+    def _thread(self, thread_id: str, tag: Tag) -> Op[None]:
+        ctx, thread = self.ctx, self.ctx.keys.thread(thread_id)
+        if self.dry_run:
+            count = len((yield from survey(ctx, thread_id)).objects)
+            self.report.objects += count
+            return
+        # An entry with no tag outlives delete_thread, and leads a second call back here after a crash.
+        entries = ctx.keys.entry(thread_id, tag._replace(seq=""))
+        yield [Put(entries + ctx.sequencer.next())]
+
+        def entries_of(versions: list[Stored]) -> Op[None]:
+            tags = {Tag.parse(stored.key.removeprefix(thread + keys.TAGS)) for stored in versions}
+            others = sorted(ctx.keys.entry(thread_id, each) for each in tags if each)
+            yield from gather(self.under(key, count=False) for key in others)
+
+        yield from self._purge(thread, lambda: delete_thread(ctx, thread_id), entries_of)
+        yield from self.under(entries, count=False)
+
+    def items(self, starts: Sequence[str], note_unsearched: bool) -> Op[None]:
+        """Erase the store items whose names start so."""
+        shelf = Shelf(self.ctx)
+        for start in starts:
+            # What lies under another of them is erased, and counted, with that one.
+            if not any(start.startswith(other) and start != other for other in starts):
+                self.report.items += len((yield from shelf.contents(start)).items)
+                for root in (shelf.root, shelf.stamps_root):
+                    yield from self.under(root + start)
+        if note_unsearched and (yield from exists(shelf.root)):
+            self.report.unreached.append("The store, since no namespaces were named.")
+
+    def under(self, prefix: str, count: bool = True) -> Op[None]:
+        """Erase every object whose key starts so."""
+
+        def remove() -> Op[int]:
+            if count:
+                self.ctx.memo.drop_under(prefix)
+            deleted = len((yield from Listing(prefix).rest())) if self.dry_run else (yield from delete_under(prefix))
+            return deleted * count
+
+        yield from self._purge(prefix, remove)
+
+    def _purge(
+        self, prefix: str, remove: Callable[[], Op[int]], first: Callable[[list[Stored]], Op[None]] | None = None
+    ) -> Op[None]:
+        """Delete, then delete the old versions, until a listing shows that nothing is left."""
+        for _ in range(_ROUNDS):
+            deleted = yield from remove()
+            self.report.objects += deleted
+            if self.dry_run or not (versions := (yield from self._versions(prefix))):
+                return
+            if first:
+                yield from first(versions)
+            # What a run has stored since has no delete marker, and waits for the next round.
+            marked = {stored.key for stored in versions if not stored.etag}
+            # Without its delete marker, a version would be current again.
+            for stage in ([s for s in versions if s.etag and s.key in marked], [s for s in versions if not s.etag]):
+                for batch in batches(stage, PAGE):
+                    yield [Delete([stored.key for stored in batch], [stored.version for stored in batch])]
+            self.report.versions += sum(bool(stored.etag) and stored.key in marked for stored in versions)
+        raise ConflictError(f"Objects under {prefix!r} keep coming back. Stop what writes them, and erase again.")
+
+    def _versions(self, prefix: str) -> Op[list[Stored]]:
+        versions: list[Stored] = []
+        token = None
+        while self.sees_versions:
+            try:
+                page = yield from one(ListVersions(prefix, token))
+            except ConfigurationError as error:
+                # The current objects can still go, and if the whole bucket is out of reach they will say so.
+                if self.sees_versions:
+                    self.report.unreached.append(f"Old versions, if the bucket keeps any. {error}")
+                page = None
+            if page is None:
+                self.sees_versions = False
+                break
+            versions += page.objects
+            if (token := page.token) is None:
+                break
+        return versions
+
+    def note_unreached(self, bucket: str, extra: Sequence[str] = ()) -> Op[None]:
+        names = yield from forks.Forks(self.ctx, bucket).names()
+        notes = [f"Fork {name!r}. Erase there too, or drop it." for name in names]
+        headers: dict[str, str] = {}
+        with suppress(ConfigurationError):
+            headers = (yield from one(HeadBucket(bucket))) or {}
+        if headers.get(forks.IS_PARENT) == "true":
+            notes.append("Any fork of this Tigris bucket that was made under another prefix or by another tool.")
+        if source := headers.get(forks.SOURCE):
+            notes.append(f"Bucket {source!r}, which this one was forked from.")
+        if setup.ENABLE_SNAPSHOT in headers:
+            notes.append("Tigris's soft delete, if the bucket has it on, which keeps erased versions for 7 to 90 days.")
+        if (yield from setup.has_legacy_threads(self.ctx)):
+            notes.append(f"What langgraph-checkpoint-tigris wrote under {setup.legacy_prefix(self.ctx)!r}.")
+        self.report.unreached += [note for note in (*notes, *extra) if note not in self.report.unreached]

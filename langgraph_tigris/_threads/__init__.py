@@ -1,0 +1,1 @@
+"""Whole threads: listing, finding, copying, branching and deleting them."""

@@ -1,0 +1,149 @@
+"""Copying a thread, or a part of it, on the server.
+
+The target's namespaces are hidden while their objects land, so it appears whole or not at all.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from langgraph_tigris._checkpoints.listing import Group
+from langgraph_tigris._checkpoints.reader import Objects
+from langgraph_tigris._errors import ConflictError, MissingObjectError
+from langgraph_tigris._format import keys
+from langgraph_tigris._format.keys import Tag
+from langgraph_tigris._io.context import Context
+from langgraph_tigris._io.requests import Copy, Op, Put
+from langgraph_tigris._io.waves import delete, each, gather
+from langgraph_tigris._threads.delete import delete_thread
+from langgraph_tigris._threads.lineage import Lineage
+from langgraph_tigris._threads.listing import Survey, survey
+
+_ATTEMPTS = 8
+
+
+@dataclass
+class Plan:
+    """What the target is to hold, as keys of the source."""
+
+    source: Survey
+    listed: list[Group]
+    copies: set[str]
+    markers: list[str] = field(default_factory=list)
+    tags: list[Tag] = field(default_factory=list)
+
+
+def whole(found: Survey) -> Op[Plan]:
+    """Every namespace that has a checkpoint, with the hidden objects that may be its bases."""
+    listed = found.listed()
+    cursors = [found.cursors[folder] for folder in listed]
+    groups = [group for cursor in cursors for group in cursor.groups]
+    copies = {part.key for group in groups for part in group.manifests + group.writes}
+    markers = [part.key for each in cursors for part in each.hidden] + [p.key for g in groups for p in g.markers]
+    copies.update(stored.key for stored in found.values)
+    yield from ()
+    return Plan(found, [group for groups in listed.values() for group in groups], copies, markers, [*found.tags])
+
+
+def copy_thread(ctx: Context, source_id: str, target_id: str) -> Op[None]:
+    if source_id != target_id:
+        yield from copy(ctx, source_id, ctx, target_id, whole)
+
+
+def copy(
+    ctx: Context,
+    source_id: str,
+    target_ctx: Context,
+    target_id: str,
+    make_plan: Callable[[Survey], Op[Plan]],
+    link: bool = False,
+) -> Op[int]:
+    """Gives the number of objects copied. Starts again when the source changes too much meanwhile."""
+    failure: Exception | None = None
+    started = False
+    for _ in range(_ATTEMPTS):
+        source, target = yield from gather([survey(ctx, source_id), survey(target_ctx, target_id)])
+        try:
+            plan = yield from make_plan(source)
+        except MissingObjectError as error:
+            failure = error
+            continue
+        if not plan.listed:
+            if (yield from survey(ctx, source_id)).listed():
+                continue
+            if started and not target.listed():
+                yield from delete_thread(target_ctx, target_id)
+            return 0
+        if _is_done(plan, target, started):
+            return 0
+        if target.objects:
+            yield from delete_thread(target_ctx, target_id)
+        started = True
+        if (yield from _transfer(ctx, plan, target_ctx, target, link)):
+            return len(plan.copies)
+    raise failure or ConflictError(f"Thread {source_id!r} keeps changing as it is copied. Try again.")
+
+
+def _is_done(plan: Plan, target: Survey, started: bool) -> bool:
+    """Whether an earlier call finished. Refuses to mix two histories."""
+    there = {g.manifest.key[len(target.thread) :] for groups in target.listed().values() for g in groups}
+    wanted = {group.manifest.key[len(plan.source.thread) :] for group in plan.listed}
+    if started and there <= wanted and any(not cursor.hidden for cursor in target.cursors.values()):
+        # Ours, laid bare by a sweep that took the guards of a stalled attempt.
+        return False
+    if there == wanted:
+        return True
+    # The root appears last, so hidden objects there are a copy that was cut short.
+    cut_short = target.root not in target.listed() and any(cursor.hidden for cursor in target.cursors.values())
+    if there and not cut_short:
+        raise ConflictError(f"Thread {target.thread_id!r} already exists. Delete it first, or choose another id.")
+    return False
+
+
+def _transfer(ctx: Context, plan: Plan, target_ctx: Context, target: Survey, link: bool) -> Op[bool]:
+    source = plan.source
+
+    def moved(source_keys: Iterable[str]) -> list[str]:
+        return [target.thread + key[len(source.thread) :] for key in source_keys]
+
+    guards = []
+    for folder in dict.fromkeys(group.place.folder for group in plan.listed):
+        highest = max(part.seq for group in source.cursors[folder].groups for part in group.parts)
+        guards += moved([keys.hidden(folder, highest)])
+    index = [(keys.tag(target.thread, tag), target_ctx.keys.entry(target.thread_id, tag)) for tag in plan.tags]
+    yield from each(map(Put, [*guards, *moved(plan.markers), *(tag for tag, _ in index)]))
+    yield from each(Put(entry) for _, entry in index)
+    copies = sorted(plan.copies)
+    landed = yield from each(Copy(*pair, link) for pair in zip(copies, moved(copies), strict=True))
+
+    # A listing is no snapshot, so check that the source still is what it showed.
+    after, arrived = yield from gather([survey(ctx, source.thread_id), survey(target_ctx, target.thread_id)])
+    if not _still_stands(plan, after):
+        return False
+    # To a sweep, a copy that stalls for the grace period looks like one that crashed.
+    present = {stored.key for stored in arrived.objects}
+    if not present.issuperset([*guards, *moved(key for key, ok in zip(copies, landed, strict=True) if ok)]):
+        return False
+    if lost := {key for key, ok in zip(copies, landed, strict=True) if not ok}:
+        # Garbage that a prune freed meanwhile is no loss.
+        lineage = Lineage(Objects(ctx, source.thread), source)
+        try:
+            needed = yield from lineage.keys([*plan.listed, *(yield from lineage.ancestors(plan.listed))])
+        except MissingObjectError:
+            return False
+        if lost & needed:
+            return False
+    yield from delete(guards[1:])
+    yield from delete(guards[:1])
+    return True
+
+
+def _still_stands(plan: Plan, after: Survey) -> bool:
+    before, present = plan.source, {stored.key for stored in after.objects}
+    known = {stored.key for stored in before.objects}
+    if any(part.key not in known for cursor in after.cursors.values() for part in cursor.hidden):
+        return False
+    # A listing can miss a new checkpoint and then meet the marker that a prune put on the one before.
+    passed_over = after.listed().keys() - before.listed().keys()
+    if any(g.manifests for folder in passed_over & before.cursors.keys() for g in before.cursors[folder].groups):
+        return False
+    return all(group.manifest.key in present for group in plan.listed)
