@@ -62,7 +62,7 @@ def test_the_assistant(make_backend, kind, monkeypatch):
 
     assert say("/delete my data") == "Erased 1 thread(s) and 4 fact(s). Unreached: []"
     assert not [key for key in backend.keys() if "ann" in key]
-    monkeypatch.setattr("langgraph_tigris._threads.listing.Survey.last_activity", 0.0)
+    monkeypatch.setattr("langgraph_tigris._threads.listing.ThreadListing.last_activity", 0.0)
     assert say("/why", "bob") == "There is no answer to explain."
 
 

@@ -12,7 +12,7 @@ import zstandard
 from langgraph.checkpoint.base import empty_checkpoint
 
 from langgraph_tigris import DamagedObjectError, EncryptionError, InvalidArgumentError, TigrisSaver
-from langgraph_tigris._checkpoints import delta_channel as replay
+from langgraph_tigris._checkpoints import delta_channel
 from langgraph_tigris._format import deltas, limits
 from langgraph_tigris._format.records import Link, Value
 from tests import fuzz
@@ -173,10 +173,10 @@ def test_parents_that_loop():
 
 
 def test_the_replay_log_keeps_to_its_bound(monkeypatch):
-    monkeypatch.setattr(replay, "_LOG_BYTES", 2000)
+    monkeypatch.setattr(delta_channel, "_LOG_BYTES", 2000)
     world = World()
     saver = world.open(TigrisSaver)
     for _ in range(20):
         counter(saver).invoke({"log": []}, on("t"))
-    assert saver._ctx.memo.get(manifests(world, "t")[0]).content.log.chain[-1].size <= 2000
+    assert saver._ctx.cache.get(manifests(world, "t")[0]).content.log.chain[-1].size <= 2000
     assert counter(world.open(TigrisSaver)).get_state(on("t")).values == {"log": list(range(20))}

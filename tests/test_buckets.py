@@ -10,7 +10,7 @@ import pytest
 
 from langgraph_tigris._buckets.folder import FolderBucket
 from langgraph_tigris._io.requests import Body, Copy, Get, Head, List, Put
-from langgraph_tigris._io.waves import Listing, delete, each, one
+from langgraph_tigris._io.waves import Pager, delete, each, one
 from langgraph_tigris.aio import AsyncTigrisSaver
 
 
@@ -49,12 +49,12 @@ def test_listings_are_in_byte_order_and_paged(backend, run):
     names = ["a!", "a-1/x", "a.b", "a/x", "a/y/z", "a0", "a_", "ab", "b c+d", "é"]
     keys = [backend.prefix + name for name in names]
     etags = run(each(Put(key, key.encode()) for key in keys))
-    listed = run(Listing(backend.prefix, limit=2).rest())
+    listed = run(Pager(backend.prefix, limit=2).rest())
     assert [(s.key, s.size, s.etag) for s in listed] == [
         (k, len(k.encode()), e) for k, e in zip(keys, etags, strict=True)
     ]
-    assert [s.key for s in run(Listing(backend.prefix + "a", keys[3]).rest())] == keys[4:8]
-    assert run(Listing(backend.prefix + "nothing/").rest()) == []
+    assert [s.key for s in run(Pager(backend.prefix + "a", keys[3]).rest())] == keys[4:8]
+    assert run(Pager(backend.prefix + "nothing/").rest()) == []
     page = run(one(List(backend.prefix, limit=3)))
     assert len(page.objects) <= 3
     assert page.token

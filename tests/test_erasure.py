@@ -34,7 +34,7 @@ def test_erasure_finds_pruned_copied_and_branched_threads(backend):
         [],
     )
     assert backend.keys() == [key for key in before if "ann" not in key]
-    assert not any("ann" in key for key in saver._ctx.memo._entries)
+    assert not any("ann" in key for key in saver._ctx.cache._entries)
     assert said(saver, on("bob")) == script(1)
 
 

@@ -175,7 +175,7 @@ def test_the_cache_changes_speed_only_and_keeps_its_bound(memory, cache_bytes):
     saver = memory.saver(cache_bytes=cache_bytes)
     talk(saver, on("t"), 15)
     assert said(saver, on("t")) == script(15)
-    assert saver._ctx.memo.size <= cache_bytes
+    assert saver._ctx.cache.size <= cache_bytes
 
 
 def test_callers_may_change_what_they_gave_and_got(memory):

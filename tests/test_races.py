@@ -15,9 +15,9 @@ from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph_tigris import ConflictError, DamagedObjectError, TigrisSaver
 from langgraph_tigris._checkpoints import pieces
 from langgraph_tigris._io.requests import Get, List
-from langgraph_tigris._retention import sweep as sweeping
+from langgraph_tigris._retention import sweep
 from langgraph_tigris._retention.collect import GRACE_SECONDS
-from langgraph_tigris._threads import delete as deleting
+from langgraph_tigris._threads import delete
 from langgraph_tigris.aio import AsyncTigrisStore
 from tests.support.graphs import on, prose, put, said, script, talk, values
 from tests.support.simulation import LONG, Killed, Stepping, World, driven, sleep
@@ -300,8 +300,8 @@ def test_a_run_carries_on_after_a_delete_that_stopped_at_any_object(make_backend
             config = put(saver, config, state)
         order = []
         with monkeypatch.context() as patch:
-            patch.setattr(deleting, "_ROUNDS", 1)
-            patch.setattr(deleting, "delete", lambda keys, order=order: order.extend(keys) or ())
+            patch.setattr(delete, "_ROUNDS", 1)
+            patch.setattr(delete, "delete", lambda keys, order=order: order.extend(keys) or ())
             with pytest.raises(ConflictError):
                 backend.saver().delete_thread("t")
         backend.delete(*order[:count])
@@ -331,12 +331,12 @@ def test_a_sweep_that_stalled_does_not_uncover_what_is_being_freed(monkeypatch):
     world.now += IDLE_SECONDS + 1
 
     def hide_and_stall(found):
-        markers = yield from deleting.hide(found)
+        markers = yield from delete.hide(found)
         put(saver, config, {"x": 3})
         world.now += GRACE_SECONDS + 1
         return markers
 
-    monkeypatch.setattr(sweeping, "hide", hide_and_stall)
+    monkeypatch.setattr(sweep, "hide", hide_and_stall)
     world.open(TigrisSaver).sweep(IDLE_SECONDS)
     assert [found.checkpoint["channel_values"] for found in saver.list(ROOT)] == [{"x": 3}]
 

@@ -11,7 +11,7 @@ from langgraph_tigris._forks import snapshots
 from langgraph_tigris._format import items
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Copy, Describe, Get, Head, List, Op, Put, Request
-from langgraph_tigris._io.waves import Listing, delete, each, one
+from langgraph_tigris._io.waves import Pager, delete, each, one
 from langgraph_tigris._retention.erase import Erasure
 
 Status = Literal["ok", "warn", "fail", "unknown"]
@@ -70,7 +70,7 @@ class Doctor:
         yield from self._listing()
         if readable:
             yield from self._latency({"LIST": List(self.probe, limit=8), "GET": Get(key), "PUT": Put(key, b"probe")})
-        left = [stored.key for stored in (yield from Listing(self.probe).rest())]
+        left = [meta.key for meta in (yield from Pager(self.probe).rest())]
         if not (yield from self._try("DELETE", delete(left))):
             return
         erasure = Erasure(self.ctx)
@@ -86,11 +86,11 @@ class Doctor:
         keys = [folder + name for name in ("b", "a/x", "a-1", "a!", "a0", "a.z")]
         for count, key in enumerate(keys, 1):
             yield [Put(key)]
-            if (listed := [s.key for s in (yield from Listing(folder, limit=2).rest())]) != sorted(keys[:count]):
+            if (listed := [s.key for s in (yield from Pager(folder, limit=2).rest())]) != sorted(keys[:count]):
                 why = "out of order" if sorted(listed) == sorted(keys[:count]) else "behind the writes"
                 self._note("listing", "fail", f"It is {why}, so a thread could roll back. Use another server.")
                 return
-        after = [stored.key for stored in (yield from Listing(folder, sorted(keys)[2]).rest())]
+        after = [meta.key for meta in (yield from Pager(folder, sorted(keys)[2]).rest())]
         if after == sorted(keys)[3:]:
             self._note("listing", "ok", "Sorted, and showed each write at once, as seen from this host.")
         else:

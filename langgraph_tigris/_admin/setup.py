@@ -6,7 +6,7 @@ import warnings
 from langgraph_tigris._errors import ConfigurationError, InvalidArgumentError, NoBucketError
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import CreateBucket, Op
-from langgraph_tigris._io.waves import Listing
+from langgraph_tigris._io.waves import Pager
 
 ENABLE_SNAPSHOT = "x-tigris-enable-snapshot"
 _LEGACY_KEY = re.compile(r"(?:[^/]+/){3}(?:manifest\.json|checkpoint\.bin|writes/[^/]+/\d+\.bin)")
@@ -22,8 +22,8 @@ def legacy_prefix(ctx: Context) -> str:
 
 def has_legacy_threads(ctx: Context) -> Op[bool]:
     prefix = legacy_prefix(ctx)
-    objects = yield from Listing(prefix, limit=4).next()
-    return any(_LEGACY_KEY.fullmatch(stored.key, len(prefix)) for stored in objects)
+    objects = yield from Pager(prefix, limit=4).next()
+    return any(_LEGACY_KEY.fullmatch(meta.key, len(prefix)) for meta in objects)
 
 
 def setup(ctx: Context, url: str, bucket: str, on_tigris: bool, location: str | None) -> Op[None]:

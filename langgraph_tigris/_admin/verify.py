@@ -6,19 +6,19 @@ from functools import partial
 
 from langgraph_tigris._checkpoints.delta_channel import Walk
 from langgraph_tigris._checkpoints.get import fetch_whole, reading
-from langgraph_tigris._checkpoints.listing import Cursor, Group
-from langgraph_tigris._checkpoints.reader import Objects
+from langgraph_tigris._checkpoints.listing import CheckpointObjects, Cursor
+from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._errors import DamagedObjectError, MissingObjectError
 from langgraph_tigris._format import items, keys
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._io.context import RUN_ID, Context
 from langgraph_tigris._io.requests import Head, Op, Put
-from langgraph_tigris._io.waves import Listing, batches, each, gather
+from langgraph_tigris._io.waves import Pager, batches, each, gather
 from langgraph_tigris._reports import Problem, VerifyReport
-from langgraph_tigris._retention import collect as freeing
-from langgraph_tigris._store.table import Shelf
+from langgraph_tigris._retention import collect
+from langgraph_tigris._store.table import ItemTable
 from langgraph_tigris._threads.lineage import Lineage
-from langgraph_tigris._threads.listing import Survey, Surveys, survey
+from langgraph_tigris._threads.listing import ThreadListing, ThreadScan, list_thread
 
 
 @dataclass
@@ -33,56 +33,58 @@ class Verification:
 
     def threads(self, thread_id: str | None) -> Op[None]:
         if thread_id is not None:
-            yield from self._thread((yield from survey(self.ctx, thread_id)))
+            yield from self._thread((yield from list_thread(self.ctx, thread_id)))
             return
-        surveys = Surveys(self.ctx)
-        while batch := (yield from surveys.batch(4)):
+        scan = ThreadScan(self.ctx)
+        while batch := (yield from scan.batch(4)):
             yield from gather(map(self._thread, batch))
 
     def items(self) -> Op[None]:
-        for shelf in (Shelf(self.ctx), Shelf(self.ctx, items.CACHE)):
-            listing = Listing(shelf.root)
-            while page := (yield from listing.next()):
-                yield from gather((self._item(shelf, name) for stored in page if (name := shelf.name(stored.key))), 64)
+        for table in (ItemTable(self.ctx), ItemTable(self.ctx, items.CACHE)):
+            pager = Pager(table.root)
+            while page := (yield from pager.next()):
+                yield from gather((self._item(table, name) for meta in page if (name := table.name(meta.key))), 64)
 
-    def _item(self, shelf: Shelf, name: str) -> Op[None]:
+    def _item(self, table: ItemTable, name: str) -> Op[None]:
         self.report.items += 1
         try:
-            yield from shelf.read(name)
+            yield from table.read(name)
         except DamagedObjectError:
             detail = "The item cannot be read. Restore it, put it again or delete it."
-            self.report.problems.append(Problem("damaged", shelf.key(name), None, detail))
+            self.report.problems.append(Problem("damaged", table.key(name), None, detail))
 
-    def _thread(self, found: Survey) -> Op[None]:
-        listed = [group for groups in found.listed().values() for group in groups]
+    def _thread(self, listing: ThreadListing) -> Op[None]:
+        listed = [checkpoint for checkpoints in listing.listed().values() for checkpoint in checkpoints]
         self.report.threads += bool(listed)
         self.report.checkpoints += len(listed)
-        broken: dict[Group, DamagedObjectError] = {}
+        broken: dict[CheckpointObjects, DamagedObjectError] = {}
         tags: set[str] = set()
-        for batch in batches(reversed([group for group in found.groups() if group.readable]), 32):
-            objects = Objects(self.ctx, found.thread)
-            yield from objects.fetch(part for group in batch for part in (group.manifest, *group.pending))
-            for group in batch:
+        for batch in batches(reversed([checkpoint for checkpoint in listing.checkpoints() if checkpoint.readable]), 32):
+            reader = ObjectReader(self.ctx, listing.thread)
+            yield from reader.fetch(part for checkpoint in batch for part in (checkpoint.manifest, *checkpoint.pending))
+            for checkpoint in batch:
                 try:
-                    check = partial(_read, objects, found)
-                    read = yield from reading(self.ctx, group.place, group.checkpoint_id, check, group)
+                    check = partial(_read, reader, listing)
+                    read = yield from reading(
+                        self.ctx, checkpoint.namespace, checkpoint.checkpoint_id, check, checkpoint
+                    )
                     tags.update(read or ())
                 except DamagedObjectError as error:
-                    broken[group] = error
-        yield from self._note_broken(found, broken)
-        yield from self._check_index(found, tags)
+                    broken[checkpoint] = error
+        yield from self._note_broken(listing, broken)
+        yield from self._check_index(listing, tags)
         with suppress(DamagedObjectError):
-            lineage = Lineage(Objects(self.ctx, found.thread), found)
-            stages = yield from freeing.garbage(lineage, found, freeing.GRACE_SECONDS)
+            lineage = Lineage(ObjectReader(self.ctx, listing.thread), listing)
+            stages = yield from collect.garbage(lineage, listing, collect.GRACE_SECONDS)
             self.report.problems += [
-                Problem("orphaned", stored.key, found.thread_id, "Nothing needs it. A sweep deletes it.")
+                Problem("orphaned", meta.key, listing.thread_id, "Nothing needs it. A sweep deletes it.")
                 for stage in stages
-                for stored in stage
+                for meta in stage
             ]
 
-    def _note_broken(self, found: Survey, broken: dict[Group, DamagedObjectError]) -> Op[None]:
+    def _note_broken(self, listing: ThreadListing, broken: dict[CheckpointObjects, DamagedObjectError]) -> Op[None]:
         if self.repair:
-            yield from each(Put(group.marker(keys.RETIRED)) for group in broken)
+            yield from each(Put(checkpoint.marker(keys.RETIRED)) for checkpoint in broken)
         by_object: dict[str, list[DamagedObjectError]] = {}
         for error in broken.values():
             by_object.setdefault(error.object_key, []).append(error)
@@ -91,36 +93,36 @@ class Verification:
             problem = Problem(
                 "missing" if isinstance(errors[0], MissingObjectError) else "damaged",
                 key,
-                found.thread_id,
+                listing.thread_id,
                 detail + (" They were removed." if self.repair else " Restore it, or repair to remove them."),
                 self.repair,
             )
             self.report.problems.append(problem)
 
-    def _check_index(self, found: Survey, held: set[str]) -> Op[None]:
+    def _check_index(self, listing: ThreadListing, held: set[str]) -> Op[None]:
         tags = [tag for tag in map(Tag.parse, sorted(held)) if tag and tag.field != RUN_ID]
-        wanted = [key for t in tags for key in (keys.tag(found.thread, t), self.ctx.keys.entry(found.thread_id, t))]
+        wanted = [key for t in tags for key in (keys.tag(listing.thread, t), self.ctx.keys.entry(listing.thread_id, t))]
         absent = [key for key, there in zip(wanted, (yield from each(map(Head, wanted))), strict=True) if not there]
-        if absent and not self._removed_meanwhile(found, (yield from survey(self.ctx, found.thread_id))):
+        if absent and not self._removed_meanwhile(listing, (yield from list_thread(self.ctx, listing.thread_id))):
             yield from each(map(Put, absent if self.repair else ()))
             detail = "Erasure finds the thread through it."
-            self.report.problems += [Problem("missing", key, found.thread_id, detail, self.repair) for key in absent]
+            self.report.problems += [Problem("missing", key, listing.thread_id, detail, self.repair) for key in absent]
 
     @staticmethod
-    def _removed_meanwhile(before: Survey, after: Survey) -> bool:
+    def _removed_meanwhile(before: ThreadListing, after: ThreadListing) -> bool:
         return not after.listed() or not before.tags.keys() <= after.tags.keys()
 
 
-def _read(objects: Objects, found: Survey, group: Group) -> Op[tuple[str, ...]]:
-    objects = objects.scratch()
-    manifest = yield from fetch_whole(objects, group)
+def _read(reader: ObjectReader, listing: ThreadListing, checkpoint: CheckpointObjects) -> Op[tuple[str, ...]]:
+    reader = reader.scratch()
+    manifest = yield from fetch_whole(reader, checkpoint)
     for channel, value in manifest.values.items():
-        objects.decode(group.place, channel, value)
-    for part in group.pending:
-        objects[part.key]
-    if manifest.anchors and group.listed:
-        cursor = Cursor(group.place)
-        cursor.listing.done = True
-        cursor.groups.extend(found.cursors[group.place.folder].groups)
-        yield from Walk(objects, cursor).raw(group, list(manifest.anchors))
+        reader.decode(checkpoint.namespace, channel, value)
+    for part in checkpoint.pending:
+        reader[part.key]
+    if manifest.anchors and checkpoint.listed:
+        cursor = Cursor(checkpoint.namespace)
+        cursor.pager.done = True
+        cursor.checkpoints.extend(listing.cursors[checkpoint.namespace.folder].checkpoints)
+        yield from Walk(reader, cursor).raw(checkpoint, list(manifest.anchors))
     return manifest.tags

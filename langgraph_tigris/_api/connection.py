@@ -16,7 +16,7 @@ from langgraph_tigris._errors import ConfigurationError, InvalidArgumentError
 from langgraph_tigris._format.codec import Codec
 from langgraph_tigris._format.keys import Keys
 from langgraph_tigris._io.bucket import Bucket
-from langgraph_tigris._io.byte_cache import Memo, Sequencer
+from langgraph_tigris._io.byte_cache import ByteCache, Sequencer
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.driver import Driver, Workers
 
@@ -80,7 +80,7 @@ def connect(conn_string: "ConnString | Connection", options: Options) -> Connect
     ctx = Context(
         Keys(address.prefix),
         Codec(serde, given.get("allow_unencrypted", False)),
-        Memo(given.get("cache_bytes", 128 << 20)),
+        ByteCache(given.get("cache_bytes", 128 << 20)),
         Sequencer(time.time),
         time.time,
     )

@@ -43,32 +43,34 @@ class Opening:
         if unknown := options.keys() - PersistenceOptions.__annotations__.keys():
             raise InvalidArgumentError(f"Unknown option {min(unknown)!r}. docs/reference.md lists the options.")
         given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-        found = settings.load()
+        configured = settings.load()
         store_url = given.pop("store_url", None)
         if url is None:
-            url, store_url = found.reveal("url"), store_url or found.reveal("store_url")
+            url, store_url = configured.reveal("url"), store_url or configured.reveal("store_url")
         if url is None:
             url = settings.LOCAL_FOLDER
             logger.warning("%sURL is not set, so state goes to the local folder %s", settings.PREFIX, url)
         self.url, self.store_url = url, store_url or url
 
         def ttl(minutes: float | None) -> Any:
-            return minutes and {"default_ttl": minutes, "sweep_interval_minutes": found.sweep_interval_minutes}
+            return minutes and {"default_ttl": minutes, "sweep_interval_minutes": configured.sweep_interval_minutes}
 
-        self.thread_ttl = given.pop("thread_ttl", ttl(found.thread_ttl_minutes))
-        self.store_ttl = given.pop("store_ttl", ttl(found.store_ttl_minutes))
-        self.index = given.pop("index", found.embed and {"embed": found.embed, "dims": found.embed_dims})
-        self.index_fields = given.pop("index_fields", found.index_fields or ())
-        self.location = given.pop("location", found.location)
+        self.thread_ttl = given.pop("thread_ttl", ttl(configured.thread_ttl_minutes))
+        self.store_ttl = given.pop("store_ttl", ttl(configured.store_ttl_minutes))
+        self.index = given.pop("index", configured.embed and {"embed": configured.embed, "dims": configured.embed_dims})
+        self.index_fields = given.pop("index_fields", configured.index_fields or ())
+        self.location = given.pop("location", configured.location)
         self.setup = given.pop("setup", True)
         serde = given.pop("serde", opaque)
-        self.serde = found.serde(serde)
-        if (allow := given.pop("allow", found.allow)) is not None and (opaque is None or serde is not opaque):
+        self.serde = configured.serde(serde)
+        if (allow := given.pop("allow", configured.allow)) is not None and (opaque is None or serde is not opaque):
             self.serde = settings.allowing(self.serde, allow)
         inherited = ["allow_unencrypted"]
         if "client" not in given:
             inherited += [*_CLIENT_SETTINGS, *(() if given.keys() & _CREDENTIALS else _CREDENTIALS)]
-        self.options: dict[str, Any] = {name: found.reveal(name) for name in inherited} | given | {"serde": self.serde}
+        self.options: dict[str, Any] = (
+            {name: configured.reveal(name) for name in inherited} | given | {"serde": self.serde}
+        )
 
     def check(self) -> None:
         if databases.kind(self.url) and self.thread_ttl:

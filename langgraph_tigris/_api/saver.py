@@ -20,16 +20,13 @@ from langgraph.store.base import TTLConfig
 
 from langgraph_tigris._api.connection import Connection, ConnString, Options, connect
 from langgraph_tigris._api.sweeper import Expiring, check_ttl
-from langgraph_tigris._checkpoints import delta_channel as replay
-from langgraph_tigris._checkpoints import get as read
-from langgraph_tigris._checkpoints import put as write
+from langgraph_tigris._checkpoints import delta_channel, get, put
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._io.context import Context, many
 from langgraph_tigris._reports import SweepReport
 from langgraph_tigris._retention.collect import GRACE_SECONDS
 from langgraph_tigris._retention.prune import Removal
-from langgraph_tigris._threads import copy as copying
-from langgraph_tigris._threads import delete as deleting
+from langgraph_tigris._threads import copy, delete
 from langgraph_tigris._threads.history import History
 
 
@@ -67,10 +64,10 @@ class Saver(Expiring, BaseCheckpointSaver[str]):
         return f"{number + 1:032}.{secrets.randbelow(10**14):014}"
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return self._run(read.get_tuple(self._ctx, config))
+        return self._run(get.get_tuple(self._ctx, config))
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await self._arun(read.get_tuple(self._ctx, config))
+        return await self._arun(get.get_tuple(self._ctx, config))
 
     def list(
         self,
@@ -100,7 +97,7 @@ class Saver(Expiring, BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return self._run(write.CheckpointPut(self._ctx, config, checkpoint, metadata, new_versions).run())
+        return self._run(put.CheckpointPut(self._ctx, config, checkpoint, metadata, new_versions).run())
 
     async def aput(
         self,
@@ -109,41 +106,41 @@ class Saver(Expiring, BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return await self._arun(write.CheckpointPut(self._ctx, config, checkpoint, metadata, new_versions).run())
+        return await self._arun(put.CheckpointPut(self._ctx, config, checkpoint, metadata, new_versions).run())
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        self._run(write.put_writes(self._ctx, config, writes, task_id, task_path))
+        self._run(put.put_writes(self._ctx, config, writes, task_id, task_path))
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        await self._arun(write.put_writes(self._ctx, config, writes, task_id, task_path))
+        await self._arun(put.put_writes(self._ctx, config, writes, task_id, task_path))
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        return self._run(replay.get_history(self._ctx, config, channels))
+        return self._run(delta_channel.get_history(self._ctx, config, channels))
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        return await self._arun(replay.get_history(self._ctx, config, channels))
+        return await self._arun(delta_channel.get_history(self._ctx, config, channels))
 
     def delete_thread(self, thread_id: str) -> None:
         """Delete the thread's objects now. A versioned bucket keeps old versions until `erase`."""
-        self._run(deleting.delete_thread(self._ctx, str(thread_id)))
+        self._run(delete.delete_thread(self._ctx, str(thread_id)))
 
     async def adelete_thread(self, thread_id: str) -> None:
-        await self._arun(deleting.delete_thread(self._ctx, str(thread_id)))
+        await self._arun(delete.delete_thread(self._ctx, str(thread_id)))
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Copy on the server. The target must be new, and appears whole or not at all."""
-        self._run(copying.copy_thread(self._ctx, str(source_thread_id), str(target_thread_id)))
+        self._run(copy.copy_thread(self._ctx, str(source_thread_id), str(target_thread_id)))
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        await self._arun(copying.copy_thread(self._ctx, str(source_thread_id), str(target_thread_id)))
+        await self._arun(copy.copy_thread(self._ctx, str(source_thread_id), str(target_thread_id)))
 
     # These four give a report where LangGraph's give None.
 

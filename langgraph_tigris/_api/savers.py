@@ -16,12 +16,11 @@ from langgraph_tigris._forks.forks import Fork, Forks, Mode, Progress
 from langgraph_tigris._io.context import USER_ID
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._reports import EraseReport, Snapshot, SweepReport, ThreadInfo, VerifyReport
-from langgraph_tigris._retention import sweep as sweeping
+from langgraph_tigris._retention import sweep
 from langgraph_tigris._retention.collect import GRACE_SECONDS
 from langgraph_tigris._retention.erase import Erasure
 from langgraph_tigris._retention.prune import Removal
-from langgraph_tigris._threads import branch as branching
-from langgraph_tigris._threads import search as catalog
+from langgraph_tigris._threads import branch, search
 
 
 class BucketSaver(Saver):
@@ -83,11 +82,11 @@ class BucketSaver(Saver):
 
         A step that the source has since finished runs again in the branch.
         """
-        return branching.branch(self._ctx, config, str(new_thread_id))
+        return branch.branch(self._ctx, config, str(new_thread_id))
 
     def _threads(self, /, **where: object) -> Op[None]:
         """Every thread, lazily, or those that have ever had these values: `threads(user_id="ann")`."""
-        return catalog.threads(self._ctx, where)
+        return search.threads(self._ctx, where)
 
     def _sweep(
         self,
@@ -101,7 +100,7 @@ class BucketSaver(Saver):
         An expired thread reads as absent at once, and a sweep `grace_seconds` later deletes its objects.
         Lower that only when no graph is running.
         """
-        return sweeping.sweep(Removal(self._ctx, grace_seconds, dry_run), older_than)
+        return sweep.sweep(Removal(self._ctx, grace_seconds, dry_run), older_than)
 
     def _sweep_ttl(self) -> Op[int]:
         """Sweep with the `default_ttl` of `ttl=`, and give the number of threads that expired."""

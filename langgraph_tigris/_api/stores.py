@@ -15,7 +15,7 @@ from langgraph_tigris._api.sweeper import Expiring, check_ttl
 from langgraph_tigris._format import items
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._store import batch, expiry, node_cache
-from langgraph_tigris._store.table import Shelf
+from langgraph_tigris._store.table import ItemTable
 from langgraph_tigris._store.vectors import Index
 
 
@@ -40,14 +40,14 @@ class Store(Expiring, BaseStore):
 
     def batch(self, ops: Iterable[base.Op]) -> list[base.Result]:
         """Runs in parallel. Reads see the state before the batch, and the last put to a key wins."""
-        return self._run(batch.batch(Shelf(self._ctx), self._index, list(ops)))
+        return self._run(batch.batch(ItemTable(self._ctx), self._index, list(ops)))
 
     async def abatch(self, ops: Iterable[base.Op]) -> list[base.Result]:
-        return await self._arun(batch.batch(Shelf(self._ctx), self._index, list(ops)))
+        return await self._arun(batch.batch(ItemTable(self._ctx), self._index, list(ops)))
 
     def _sweep_ttl(self) -> Op[int]:
         """Delete the expired items, which are invisible already, and give their number."""
-        return expiry.sweep(Shelf(self._ctx))
+        return expiry.sweep(ItemTable(self._ctx))
 
 
 class TigrisStore(Store):
@@ -81,30 +81,30 @@ class TigrisCache(Connected, BaseCache[Any]):
         return cls(conn_string, **options)
 
     @property
-    def _shelf(self) -> Shelf:
-        return Shelf(self._ctx.with_serde(self.serde), items.CACHE)
+    def _table(self) -> ItemTable:
+        return ItemTable(self._ctx.with_serde(self.serde), items.CACHE)
 
     def get(self, keys: Sequence[FullKey]) -> dict[FullKey, Any]:
-        return self._run(node_cache.get(self._shelf, keys))
+        return self._run(node_cache.get(self._table, keys))
 
     async def aget(self, keys: Sequence[FullKey]) -> dict[FullKey, Any]:
-        return await self._arun(node_cache.get(self._shelf, keys))
+        return await self._arun(node_cache.get(self._table, keys))
 
     def set(self, pairs: Mapping[FullKey, tuple[Any, int | None]]) -> None:
-        self._run(node_cache.put(self._shelf, pairs))
+        self._run(node_cache.put(self._table, pairs))
 
     async def aset(self, pairs: Mapping[FullKey, tuple[Any, int | None]]) -> None:
-        await self._arun(node_cache.put(self._shelf, pairs))
+        await self._arun(node_cache.put(self._table, pairs))
 
     def clear(self, namespaces: Sequence[Namespace] | None = None) -> None:
-        self._run(node_cache.clear(self._shelf, namespaces))
+        self._run(node_cache.clear(self._table, namespaces))
 
     async def aclear(self, namespaces: Sequence[Namespace] | None = None) -> None:
-        await self._arun(node_cache.clear(self._shelf, namespaces))
+        await self._arun(node_cache.clear(self._table, namespaces))
 
     def _sweep_ttl(self) -> Op[int]:
         """Delete the expired entries, and give their number. It reads every entry."""
-        return node_cache.sweep(self._shelf)
+        return node_cache.sweep(self._table)
 
     setup = blocking(Connected._setup)
     sweep_ttl = blocking(_sweep_ttl)

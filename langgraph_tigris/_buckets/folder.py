@@ -17,7 +17,7 @@ from langgraph_tigris._buckets.local import LocalBucket
 from langgraph_tigris._errors import ConfigurationError, UnavailableError
 from langgraph_tigris._format.keys import TEMPORARY
 from langgraph_tigris._io.bucket import oversized
-from langgraph_tigris._io.requests import Body, BucketRequest, Copy, CreateBucket, Stored
+from langgraph_tigris._io.requests import Body, BucketRequest, Copy, CreateBucket, ObjectMeta
 
 T = TypeVar("T")
 _ATTEMPTS = 20
@@ -109,10 +109,10 @@ class FolderBucket(LocalBucket):
             with suppress(FileNotFoundError):
                 _sync(directory)
 
-    def scan(self, prefix: str, after: str) -> Iterator[Stored]:
+    def scan(self, prefix: str, after: str) -> Iterator[ObjectMeta]:
         return self._scan(prefix[: prefix.rfind("/") + 1], prefix, after)
 
-    def _scan(self, directory: str, prefix: str, after: str) -> Iterator[Stored]:
+    def _scan(self, directory: str, prefix: str, after: str) -> Iterator[ObjectMeta]:
         try:
             with os.scandir(self.root / directory) as entries:
                 keys = sorted(directory + entry.name + "/" * entry.is_dir() for entry in entries)
@@ -127,7 +127,7 @@ class FolderBucket(LocalBucket):
             elif key > after:
                 with suppress(FileNotFoundError):
                     status = os.stat(f"{self.root}/{key}")
-                    yield Stored(key, status.st_size, _etag(status), status.st_mtime)
+                    yield ObjectMeta(key, status.st_size, _etag(status), status.st_mtime)
 
 
 def _etag(status: os.stat_result) -> str:

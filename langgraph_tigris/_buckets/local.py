@@ -23,7 +23,7 @@ class LocalBucket(Bucket):
     def remove(self, keys: list[str]) -> None: ...
 
     @abstractmethod
-    def scan(self, prefix: str, after: str) -> Iterator[r.Stored]:
+    def scan(self, prefix: str, after: str) -> Iterator[r.ObjectMeta]:
         """The objects under `prefix` that sort after `after`, in order."""
 
     def exists(self, key: str) -> bool:
@@ -35,9 +35,9 @@ class LocalBucket(Bucket):
 
     def page(self, request: r.List) -> r.Page:
         now = self.clock()
-        found = list(islice(self.scan(request.prefix, request.token or request.after), request.limit + 1))
-        objects = found[: request.limit]
-        return r.Page(objects, objects[-1].key if len(found) > request.limit else None, now)
+        ahead = list(islice(self.scan(request.prefix, request.token or request.after), request.limit + 1))
+        objects = ahead[: request.limit]
+        return r.Page(objects, objects[-1].key if len(ahead) > request.limit else None, now)
 
     def perform(self, request: r.BucketRequest) -> Any:
         match request:

@@ -6,19 +6,19 @@ from collections.abc import Iterator
 import xxhash
 
 from langgraph_tigris._buckets.local import LocalBucket
-from langgraph_tigris._io.requests import Body, List, Page, Stored
+from langgraph_tigris._io.requests import Body, List, ObjectMeta, Page
 from langgraph_tigris._process import PerProcess
 
 
 class MemoryBucket(LocalBucket, PerProcess):
     def __init__(self) -> None:
         super().__init__()
-        self._objects: dict[str, tuple[bytes, Stored]] = {}
+        self._objects: dict[str, tuple[bytes, ObjectMeta]] = {}
         self._keys: list[str] = []
 
     def read(self, key: str) -> Body | None:
-        found = self._objects.get(key)
-        return Body(found[0], found[1].etag) if found else None
+        entry = self._objects.get(key)
+        return Body(entry[0], entry[1].etag) if entry else None
 
     def write(self, key: str, data: bytes, if_absent: bool) -> str | None:
         etag = xxhash.xxh3_128_hexdigest(data)
@@ -27,7 +27,7 @@ class MemoryBucket(LocalBucket, PerProcess):
                 insort(self._keys, key)
             elif if_absent:
                 return None
-            self._objects[key] = (data, Stored(key, len(data), etag, self.clock()))
+            self._objects[key] = (data, ObjectMeta(key, len(data), etag, self.clock()))
         return etag
 
     def remove(self, keys: list[str]) -> None:
@@ -36,7 +36,7 @@ class MemoryBucket(LocalBucket, PerProcess):
                 if self._objects.pop(key, None):
                     del self._keys[bisect_left(self._keys, key)]
 
-    def scan(self, prefix: str, after: str) -> Iterator[Stored]:
+    def scan(self, prefix: str, after: str) -> Iterator[ObjectMeta]:
         for at in range(max(bisect_left(self._keys, prefix), bisect_right(self._keys, after)), len(self._keys)):
             if not self._keys[at].startswith(prefix):
                 return

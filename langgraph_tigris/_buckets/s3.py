@@ -25,7 +25,7 @@ class S3Bucket(Bucket):
         client = self.clients.sync()
         # Beyond the pool's size, urllib3 would open a connection for each request and throw it away.
         with self.clients.slots:
-            call = s3_calls.Call(self.name, request, client)
+            call = s3_calls.S3Call(self.name, request, client)
             while True:
                 try:
                     return _attempt(client, call)
@@ -43,7 +43,7 @@ class S3Bucket(Bucket):
         if client is None:
             # Closed while the operation was under way.
             return await asyncio.to_thread(self.perform, request)
-        call = s3_calls.Call(self.name, request, client)
+        call = s3_calls.S3Call(self.name, request, client)
         while True:
             try:
                 return await _aattempt(client, call)
@@ -73,7 +73,7 @@ class S3Bucket(Bucket):
         await self.clients.aclose()
 
 
-def _attempt(client: Any, call: s3_calls.Call) -> Any:
+def _attempt(client: Any, call: s3_calls.S3Call) -> Any:
     token = s3_calls.current.set(call)
     try:
         response, data = getattr(client, call.method)(**call.params), b""
@@ -88,7 +88,7 @@ def _attempt(client: Any, call: s3_calls.Call) -> Any:
         s3_calls.current.reset(token)
 
 
-async def _aattempt(client: Any, call: s3_calls.Call) -> Any:
+async def _aattempt(client: Any, call: s3_calls.S3Call) -> Any:
     token = s3_calls.current.set(call)
     try:
         response, data = await getattr(client, call.method)(**call.params), b""

@@ -41,7 +41,7 @@ _PERMISSIONS: dict[type, str] = {
 }
 
 # The call that this thread or task is making. Outside of one, our hooks leave a shared client alone.
-current: ContextVar["Call | None"] = ContextVar("langgraph_tigris_call", default=None)
+current: ContextVar["S3Call | None"] = ContextVar("langgraph_tigris_call", default=None)
 
 
 def hook(client: Any) -> None:
@@ -69,7 +69,7 @@ class Retry(Exception):
         self.seconds = seconds
 
 
-class Call:
+class S3Call:
     """One request, across its attempts."""
 
     def __init__(self, bucket: str, request: r.BucketRequest, client: Any) -> None:
@@ -245,7 +245,7 @@ def _page(xml: bytes, now: float) -> r.Page:
     decode = unquote_plus if root.findtext(f"{space}EncodingType") == "url" else str
     key, size, etag, modified = (space + name for name in ("Key", "Size", "ETag", "LastModified"))
     objects = [
-        r.Stored(
+        r.ObjectMeta(
             decode(entry.findtext(key, "")),
             int(entry.findtext(size, "")),
             entry.findtext(etag, "").strip('"'),
@@ -258,7 +258,7 @@ def _page(xml: bytes, now: float) -> r.Page:
 
 def _versions(response: dict[str, Any], now: float) -> r.Page:
     objects = [
-        r.Stored(each["Key"], each.get("Size", 0), etag, each["LastModified"].timestamp(), each.get("VersionId"))
+        r.ObjectMeta(each["Key"], each.get("Size", 0), etag, each["LastModified"].timestamp(), each.get("VersionId"))
         for kind, etag in (("Versions", "version"), ("DeleteMarkers", ""))
         for each in response.get(kind, ())
     ]

@@ -5,50 +5,50 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from langgraph_tigris._format import keys
-from langgraph_tigris._io.context import Context, Place
-from langgraph_tigris._io.requests import PAGE, Op, Stored
-from langgraph_tigris._io.waves import Listing
+from langgraph_tigris._io.context import Context, NamespaceRef
+from langgraph_tigris._io.requests import PAGE, ObjectMeta, Op
+from langgraph_tigris._io.waves import Pager
 
 # Enough for the latest checkpoint, a few writes, and the first key of the next one.
 _FIRST_PAGE = 8
 
 
-class Part(NamedTuple):
+class CheckpointPart(NamedTuple):
     kind: str
     seq: str
-    stored: Stored
+    meta: ObjectMeta
 
     @property
     def key(self) -> str:
-        return self.stored.key
+        return self.meta.key
 
 
 @dataclass(eq=False)
-class Group:
+class CheckpointObjects:
     """The objects of one checkpoint id, each kind in `seq` order."""
 
-    place: Place
+    namespace: NamespaceRef
     checkpoint_id: str
     # The markers of the whole namespace, shared among its groups.
-    hidden: list[Part]
-    markers: list[Part] = field(default_factory=list)
-    writes: list[Part] = field(default_factory=list)
-    manifests: list[Part] = field(default_factory=list)
+    hidden: list[CheckpointPart]
+    markers: list[CheckpointPart] = field(default_factory=list)
+    writes: list[CheckpointPart] = field(default_factory=list)
+    manifests: list[CheckpointPart] = field(default_factory=list)
 
     @property
-    def manifest(self) -> Part:
+    def manifest(self) -> CheckpointPart:
         return self.manifests[-1]
 
     @property
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[CheckpointPart]:
         return self.markers + self.writes + self.manifests
 
     def marker(self, kind: str) -> str:
         """The key of a marker that covers all that the checkpoint has now."""
-        return keys.part(self.place.folder, self.checkpoint_id, kind, max(part.seq for part in self.parts))
+        return keys.part(self.namespace.folder, self.checkpoint_id, kind, max(part.seq for part in self.parts))
 
     @property
-    def covers(self) -> list[Part]:
+    def covers(self) -> list[CheckpointPart]:
         """The markers that apply to the checkpoint."""
         return [marker for marker in self.hidden + self.markers if marker.seq >= self.manifest.seq]
 
@@ -61,7 +61,7 @@ class Group:
         return bool(self.manifests) and all(marker.kind == keys.UNLISTED for marker in self.covers)
 
     @property
-    def pending(self) -> list[Part]:
+    def pending(self) -> list[CheckpointPart]:
         """The writes, less those of an earlier checkpoint of this id that was removed."""
         earlier = [m.seq for m in self.markers if m.kind == keys.RETIRED and m.seq < self.manifest.seq]
         floor = max(earlier, default="")
@@ -71,65 +71,69 @@ class Group:
 class Cursor:
     """Starts at the newest checkpoint, or after the key `after`. With `only`, sees just that checkpoint."""
 
-    def __init__(self, place: Place, limit: int = PAGE, after: str = "", only: str | None = None) -> None:
-        self.place = place
-        self.hidden: list[Part] = []
-        self.groups: deque[Group] = deque()
-        prefix = place.folder if only is None else keys.checkpoint(place.folder, only)
-        self.listing = Listing(prefix, after, limit)
+    def __init__(self, namespace: NamespaceRef, limit: int = PAGE, after: str = "", only: str | None = None) -> None:
+        self.namespace = namespace
+        self.hidden: list[CheckpointPart] = []
+        self.checkpoints: deque[CheckpointObjects] = deque()
+        prefix = namespace.folder if only is None else keys.checkpoint(namespace.folder, only)
+        self.pager = Pager(prefix, after, limit)
         # The namespace's markers sort first, so a listing that starts further on must ask for them.
-        self._markers = Listing(keys.hidden(place.folder)) if after or only is not None else None
+        self._markers = Pager(keys.hidden(namespace.folder)) if after or only is not None else None
 
-    def feed(self, objects: list[Stored]) -> None:
-        for stored in objects:
-            if (name := keys.parse_name(stored.key[len(self.place.folder) :])) is None:
+    def feed(self, objects: list[ObjectMeta]) -> None:
+        for meta in objects:
+            if (name := keys.parse_name(meta.key[len(self.namespace.folder) :])) is None:
                 continue
-            part = Part(name.kind, name.seq, stored)
+            part = CheckpointPart(name.kind, name.seq, meta)
             if name.kind == keys.HIDDEN:
                 self.hidden.append(part)
                 continue
-            if not self.groups or self.groups[-1].checkpoint_id != name.checkpoint_id:
-                self.groups.append(Group(self.place, name.checkpoint_id, self.hidden))
-            group = self.groups[-1]
-            {keys.MANIFEST: group.manifests, keys.WRITES: group.writes}.get(name.kind, group.markers).append(part)
+            if not self.checkpoints or self.checkpoints[-1].checkpoint_id != name.checkpoint_id:
+                self.checkpoints.append(CheckpointObjects(self.namespace, name.checkpoint_id, self.hidden))
+            checkpoint = self.checkpoints[-1]
+            {keys.MANIFEST: checkpoint.manifests, keys.WRITES: checkpoint.writes}.get(
+                name.kind, checkpoint.markers
+            ).append(part)
 
     @property
     def ready(self) -> bool:
         """Whether `peek` needs no request. The last group of a page may go on in the next."""
-        return self.listing.done or len(self.groups) > 1
+        return self.pager.done or len(self.checkpoints) > 1
 
-    def peek(self) -> Op[Group | None]:
+    def peek(self) -> Op[CheckpointObjects | None]:
         while not self.ready or (self._markers and not self._markers.done):
-            unfinished = [each for each in (self._markers, self.listing) if each and not each.done]
-            pages = yield [listing.request for listing in unfinished]
-            for listing, page in zip(unfinished, pages, strict=True):
-                self.feed(listing.accept(page))
-        return self.groups[0] if self.groups else None
+            unfinished = [each for each in (self._markers, self.pager) if each and not each.done]
+            pages = yield [pager.request for pager in unfinished]
+            for pager, page in zip(unfinished, pages, strict=True):
+                self.feed(pager.accept(page))
+        return self.checkpoints[0] if self.checkpoints else None
 
-    def pop(self) -> Op[Group | None]:
-        return self.groups.popleft() if (yield from self.peek()) else None
+    def pop(self) -> Op[CheckpointObjects | None]:
+        return self.checkpoints.popleft() if (yield from self.peek()) else None
 
 
-def find(ctx: Context, place: Place, checkpoint_id: str | None) -> Op[Group | None]:
+def find(ctx: Context, namespace: NamespaceRef, checkpoint_id: str | None) -> Op[CheckpointObjects | None]:
     """The checkpoint of that id, or the latest, if it may be read."""
     if checkpoint_id is not None:
-        cursor = Cursor(place, only=checkpoint_id)
-        group = yield from cursor.pop()
-        _observe(ctx, cursor, group)
-        return group if group and group.readable else None
+        cursor = Cursor(namespace, only=checkpoint_id)
+        checkpoint = yield from cursor.pop()
+        _observe(ctx, cursor, checkpoint)
+        return checkpoint if checkpoint and checkpoint.readable else None
     earlier: object = None
     while True:
-        cursor, passed = Cursor(place, _FIRST_PAGE), []
-        while (group := (yield from cursor.pop())) and not group.listed:
-            passed.append(group.checkpoint_id if group.manifests else None)
-        _observe(ctx, cursor, group)
+        cursor, passed = Cursor(namespace, _FIRST_PAGE), []
+        while (checkpoint := (yield from cursor.pop())) and not checkpoint.listed:
+            passed.append(checkpoint.checkpoint_id if checkpoint.manifests else None)
+        _observe(ctx, cursor, checkpoint)
         # A listing is no snapshot. It can miss a new checkpoint, and then meet the marker that a prune has
         # since put on the one before. So what lies behind a marker counts only when it is found twice.
-        outcome = (group and group.manifest.key, passed)
-        if outcome == earlier or not (any(passed) or (group is None and cursor.listing.pages > 1)):
-            return group
+        outcome = (checkpoint and checkpoint.manifest.key, passed)
+        if outcome == earlier or not (any(passed) or (checkpoint is None and cursor.pager.pages > 1)):
+            return checkpoint
         earlier = outcome
 
 
-def _observe(ctx: Context, cursor: Cursor, group: Group | None) -> None:
-    ctx.sequencer.observe(max((part.seq for part in cursor.hidden + (group.parts if group else [])), default="0"))
+def _observe(ctx: Context, cursor: Cursor, checkpoint: CheckpointObjects | None) -> None:
+    ctx.sequencer.observe(
+        max((part.seq for part in cursor.hidden + (checkpoint.parts if checkpoint else [])), default="0")
+    )

@@ -4,7 +4,7 @@ import xxhash
 
 from langgraph_tigris._format import deltas, keys
 from langgraph_tigris._format.records import MAX_CHAIN, Link, Typed, Value
-from langgraph_tigris._io.context import Context, Place
+from langgraph_tigris._io.context import Context, NamespaceRef
 
 _RADIX = 3
 # A reference to anything this small would cost as much as the value.
@@ -30,8 +30,8 @@ def base_chain(earlier: Value | None, data: bytes) -> tuple[Link, ...]:
 class Pieces:
     """Builds the values of one manifest, and collects the pieces that are too large to ride inside it."""
 
-    def __init__(self, ctx: Context, place: Place, checkpoint_id: str, seq: str) -> None:
-        self._ctx, self._place, self._checkpoint_id, self._seq = ctx, place, checkpoint_id, seq
+    def __init__(self, ctx: Context, namespace: NamespaceRef, checkpoint_id: str, seq: str) -> None:
+        self._ctx, self._namespace, self._checkpoint_id, self._seq = ctx, namespace, checkpoint_id, seq
         self.large: dict[str, bytes] = {}
 
     def store(
@@ -53,8 +53,8 @@ class Pieces:
         link = Link(self._checkpoint_id, self._seq, len(piece), len(data))
         if len(piece) > _INLINE_BYTES:
             link = link._replace(checkpoint_id=None, seq=self._ctx.sequencer.next())
-            key = keys.value(self._place.thread, link.seq)
-            self.large[key], piece = self._ctx.codec.seal(self._place.thread, key, piece), b""
+            key = keys.value(self._namespace.thread, link.seq)
+            self.large[key], piece = self._ctx.codec.seal(self._namespace.thread, key, piece), b""
         return Value(version, kind, piece, digest, updates, (*chain, link))
 
 

@@ -19,10 +19,16 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
-from langgraph_tigris._checkpoints import delta_channel as replay
-from langgraph_tigris._checkpoints import pieces, sightings
+from langgraph_tigris._checkpoints import delta_channel, pieces, sightings
 from langgraph_tigris._checkpoints.listing import find
-from langgraph_tigris._checkpoints.reader import Objects, Opened, link_key, remember, remember_decoded, values_of
+from langgraph_tigris._checkpoints.reader import (
+    ObjectReader,
+    OpenedObject,
+    link_key,
+    remember,
+    remember_decoded,
+    values_of,
+)
 from langgraph_tigris._errors import ConflictError, InvalidArgumentError, MissingObjectError
 from langgraph_tigris._format import keys, limits
 from langgraph_tigris._format.keys import Tag
@@ -38,7 +44,7 @@ DEADLINE_SECONDS = 300
 
 
 def put_writes(ctx: Context, config: Any, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str) -> Op[None]:
-    place, _, checkpoint_id = locate(ctx, config)
+    namespace, _, checkpoint_id = locate(ctx, config)
     if checkpoint_id is None:
         raise InvalidArgumentError("put_writes needs a config with a checkpoint_id.")
     # Taken now and not when a worker thread gets to it, so that calls keep their order.
@@ -56,11 +62,11 @@ def put_writes(ctx: Context, config: Any, writes: Sequence[tuple[str, Any]], tas
             for idx, (channel, value) in enumerate(writes)
         )
         record = Writes(str(task_id), task_path, dumped)
-        key = keys.part(place.folder, checkpoint_id, keys.WRITES, seq)
-        body, size = ctx.codec.pack(place.thread, key, record)
+        key = keys.part(namespace.folder, checkpoint_id, keys.WRITES, seq)
+        body, size = ctx.codec.pack(namespace.thread, key, record)
         etag = yield from one(Put(key, body))
-        remember(ctx, key, Opened(record, etag, True), size)
-        sightings.note_writes(ctx, place, checkpoint_id, seq)
+        remember(ctx, key, OpenedObject(record, etag, True), size)
+        sightings.note_writes(ctx, namespace, checkpoint_id, seq)
 
     return store()
 
@@ -82,14 +88,14 @@ class CheckpointPut:
         new_versions: ChannelVersions,
     ) -> None:
         self.ctx, self.config, self.checkpoint, self.new_versions = ctx, config, checkpoint, new_versions
-        self.place, self.checkpoint_ns, self.parent_id = locate(ctx, config)
+        self.namespace, self.checkpoint_ns, self.parent_id = locate(ctx, config)
         self.checkpoint_id = str(checkpoint["id"])
         self.metadata: dict[str, Any] = dict(get_checkpoint_metadata(config, metadata))
-        self.objects = Objects(ctx, self.place.thread)
+        self.reader = ObjectReader(ctx, self.namespace.thread)
         self.delta_channels = set(self.metadata.get("counters_since_delta_snapshot") or ())
         self.empty = tuple(c for c in checkpoint["channel_versions"] if c not in checkpoint["channel_values"])
         # Refuses an id past the limit before anything is sent.
-        keys.checkpoint(self.place.folder, self.checkpoint_id)
+        keys.checkpoint(self.namespace.folder, self.checkpoint_id)
         self.before_parent = self.parent_id is not None and self.checkpoint_id < self.parent_id
         if self.before_parent and not ctx.importing:
             raise ConflictError(
@@ -106,51 +112,51 @@ class CheckpointPut:
             seq, sound = None, False
         if not sound:
             # The parent went while we built on it. The new manifest has a higher seq, and so takes over.
-            self.ctx.memo.drop_under(self.place.thread)
+            self.ctx.cache.drop_under(self.namespace.thread)
             try:
                 yield from self._commit(None)
             except ConflictError:
                 if seq is not None:
-                    yield [Put(keys.part(self.place.folder, self.checkpoint_id, keys.RETIRED, seq))]
+                    yield [Put(keys.part(self.namespace.folder, self.checkpoint_id, keys.RETIRED, seq))]
                 raise
-        return config_of(self.place.thread_id, self.checkpoint_ns, self.checkpoint_id)
+        return config_of(self.namespace.thread_id, self.checkpoint_ns, self.checkpoint_id)
 
     def _find_parent(self) -> Op[_Parent | None]:
-        ctx, place, parent_id = self.ctx, self.place, self.parent_id
+        ctx, namespace, parent_id = self.ctx, self.namespace, self.parent_id
         if parent_id is None or self.before_parent:
             return None
-        seen = sightings.last(ctx, place, parent_id)
+        seen = sightings.last(ctx, namespace, parent_id)
         if seen is None or not 0 <= ctx.clock() - seen.at < FRESH_SECONDS:
             at = ctx.clock()
-            if (group := (yield from find(ctx, place, parent_id))) is None:
+            if (checkpoint := (yield from find(ctx, namespace, parent_id))) is None:
                 return None
-            sightings.note_writes(ctx, place, parent_id, *(part.seq for part in group.pending))
-            seq = group.manifest.seq
+            sightings.note_writes(ctx, namespace, parent_id, *(part.seq for part in checkpoint.pending))
+            seq = checkpoint.manifest.seq
             seen = sightings.Sighting(seq, at, seen is not None and seen.own and seen.seq == seq)
-        key = keys.part(place.folder, parent_id, keys.MANIFEST, seen.seq)
-        yield from self.objects.fetch([key])
-        opened = self.objects[key]
+        key = keys.part(namespace.folder, parent_id, keys.MANIFEST, seen.seq)
+        yield from self.reader.fetch([key])
+        opened = self.reader[key]
         # A copied checkpoint comes without the counters, so what the parent knew is handed down.
         self.delta_channels |= set(opened.content.delta_channels) & set(self.empty)
         return _Parent(opened.content, seen, opened.current)
 
     def _commit(self, parent: _Parent | None) -> Op[tuple[str, bool]]:
         """Store a manifest. Gives its seq, and whether what it builds on was still there."""
-        ctx, place = self.ctx, self.place
+        ctx, namespace = self.ctx, self.namespace
         seq = ctx.sequencer.next()
-        key = keys.part(place.folder, self.checkpoint_id, keys.MANIFEST, seq)
-        builder = pieces.Pieces(ctx, place, self.checkpoint_id, seq)
+        key = keys.part(namespace.folder, self.checkpoint_id, keys.MANIFEST, seq)
+        builder = pieces.Pieces(ctx, namespace, self.checkpoint_id, seq)
         tags, new_tags = self._tags(parent, seq)
         manifest = yield from self._manifest(parent, builder, tags)
         limits.check_value("The checkpoint", manifest.decoded_size, limits.CHECKPOINT_BYTES)
-        body, size = ctx.codec.pack(place.thread, key, manifest)
+        body, size = ctx.codec.pack(namespace.thread, key, manifest)
 
         # Erasure relies on the index, so no checkpoint may land without its entries. Run ids change at
         # every turn and only serve delete_for_runs, so theirs share the manifest's wave.
         before = [Put(name, data) for name, data in builder.large.items()]
         beside: list[Put | Head] = []
         for tag in new_tags:
-            pair = [Put(keys.tag(place.thread, tag)), Put(ctx.keys.entry(place.thread_id, tag))]
+            pair = [Put(keys.tag(namespace.thread, tag)), Put(ctx.keys.entry(namespace.thread_id, tag))]
             (beside if tag.field == RUN_ID else before).extend(pair)
         etags = yield from each(before)
         witnesses = self._witnesses(parent, manifest, {key, *builder.large}) if parent else []
@@ -159,19 +165,19 @@ class CheckpointPut:
         if not all(answers[: len(witnesses)]):
             return seq, False
         late = parent is not None and ctx.clock() - parent.seen.at > DEADLINE_SECONDS
-        if late and (yield from find(ctx, place, self.parent_id)) is None:
+        if late and (yield from find(ctx, namespace, self.parent_id)) is None:
             return seq, False
 
-        remember(ctx, key, Opened(manifest, etag, True), size)
+        remember(ctx, key, OpenedObject(manifest, etag, True), size)
         for (name, data), large_etag in zip(builder.large.items(), etags, strict=False):
-            if len(data) < ctx.memo.limit // 2:
+            if len(data) < ctx.cache.limit // 2:
                 remember(
                     ctx,
                     name,
-                    Opened(ctx.codec.open(place.thread, name, data)[0], large_etag, True),
+                    OpenedObject(ctx.codec.open(namespace.thread, name, data)[0], large_etag, True),
                     len(data),
                 )
-        sightings.note(ctx, place, self.checkpoint_id, sightings.Sighting(seq, started, True))
+        sightings.note(ctx, namespace, self.checkpoint_id, sightings.Sighting(seq, started, True))
         return seq, True
 
     def _witnesses(self, parent: _Parent, manifest: Manifest, own: set[str]) -> list[str]:
@@ -182,17 +188,17 @@ class CheckpointPut:
         """
         if self.ctx.importing:
             return []
-        links = [link for v in values_of(manifest) for link in v.chain if link_key(self.place, link) not in own]
+        links = [link for v in values_of(manifest) for link in v.chain if link_key(self.namespace, link) not in own]
         manifests = [(link.checkpoint_id, link.seq) for link in links if link.checkpoint_id is not None]
-        manifests += [anchor for anchor in manifest.anchors.values() if anchor != replay.UNKNOWN]
+        manifests += [anchor for anchor in manifest.anchors.values() if anchor != delta_channel.UNKNOWN]
         checkpoint_id, seq = min([*manifests, (parent.manifest.checkpoint_id, parent.seen.seq)])
         seqs = sorted({link.seq for link in links if link.checkpoint_id is None})
         large = seqs[:1] + [each for each in seqs[1:] if each > parent.seen.seq]
-        witnesses = [keys.value(self.place.thread, each) for each in large]
+        witnesses = [keys.value(self.namespace.thread, each) for each in large]
         # A delete that listed any of the manifests also listed a value that is older than all of them.
         if large and large[0] < seq:
             return witnesses
-        return [keys.part(self.place.folder, checkpoint_id, keys.MANIFEST, seq), *witnesses]
+        return [keys.part(self.namespace.folder, checkpoint_id, keys.MANIFEST, seq), *witnesses]
 
     def _tags(self, parent: _Parent | None, seq: str) -> tuple[list[Tag], list[Tag]]:
         """The checkpoint's tags, and those of them that are not in the bucket yet."""
@@ -220,11 +226,13 @@ class CheckpointPut:
         replayed = [channel for channel in self.empty if channel in self.delta_channels]
         if replayed and parent is None and self.parent_id is not None and not ctx.importing:
             raise ConflictError(
-                f"Checkpoint {self.parent_id!r} of thread {self.place.thread_id!r} was removed while this run "
+                f"Checkpoint {self.parent_id!r} of thread {self.namespace.thread_id!r} was removed while this run "
                 f"was building on it, and the DeltaChannel {replayed[0]!r} cannot be rebuilt without it. "
                 "Nothing of this step was saved. Start the run again."
             )
-        anchors = replay.anchors_of(replayed, parent.manifest if parent else None, parent.seen.seq if parent else "")
+        anchors = delta_channel.anchors_of(
+            replayed, parent.manifest if parent else None, parent.seen.seq if parent else ""
+        )
         earlier = parent.manifest if parent and parent.current else None
 
         values: dict[str | None, Value] = {}
@@ -239,11 +247,13 @@ class CheckpointPut:
             if isinstance(value, _DeltaSnapshot):
                 self.delta_channels.add(channel)
         if anchors and parent:
-            log = yield from replay.next_log(self.objects, self.place, parent.manifest, parent.seen.seq, anchors)
+            log = yield from delta_channel.next_log(
+                self.reader, self.namespace, parent.manifest, parent.seen.seq, anchors
+            )
             changed[None] = ("", log)
         values |= yield from self._store(changed, earlier, builder)
 
-        names_thread = self.metadata.get("thread_id") == self.place.thread_id
+        names_thread = self.metadata.get("thread_id") == self.namespace.thread_id
         parents = self.metadata.get("parents")
         return Manifest(
             checkpoint_ns=self.checkpoint_ns,
@@ -266,12 +276,12 @@ class CheckpointPut:
     ) -> Op[dict[str | None, Value]]:
         olds = {channel: earlier.value(channel) if earlier else None for channel in changed}
         chains = {channel: pieces.base_chain(olds[channel], data) for channel, (_, data) in changed.items()}
-        yield from self.objects.fetch(link_key(self.place, link) for chain in chains.values() for link in chain)
+        yield from self.reader.fetch(link_key(self.namespace, link) for chain in chains.values() for link in chain)
         values: dict[str | None, Value] = {}
         versions: Mapping[Any, Any] = self.checkpoint["channel_versions"]
         for channel, typed in changed.items():
-            base = self.objects.rebuild(self.place, channel, chains[channel]) if chains[channel] else None
+            base = self.reader.rebuild(self.namespace, channel, chains[channel]) if chains[channel] else None
             value = values[channel] = builder.store(versions.get(channel), typed, olds[channel], base)
             if value.chain:
-                remember_decoded(self.ctx, self.place, channel, value.chain[-1], typed[1])
+                remember_decoded(self.ctx, self.namespace, channel, value.chain[-1], typed[1])
         return values

@@ -5,74 +5,74 @@ from typing import Any, NamedTuple, cast
 
 import xxhash
 
-from langgraph_tigris._checkpoints.listing import Group, Part
+from langgraph_tigris._checkpoints.listing import CheckpointObjects, CheckpointPart
 from langgraph_tigris._errors import TigrisError, damaged, missing
 from langgraph_tigris._format import deltas, keys, limits, names
 from langgraph_tigris._format.records import Link, Manifest, Value, Writes
-from langgraph_tigris._io.context import Context, Place
+from langgraph_tigris._io.context import Context, NamespaceRef
 from langgraph_tigris._io.requests import Body, Get, Op
 from langgraph_tigris._io.waves import each
 
 
-class Opened(NamedTuple):
+class OpenedObject(NamedTuple):
     content: Any
     etag: str
     # Under the encryption key that we write with.
     current: bool
 
 
-def remember(ctx: Context, key: str, opened: Opened, size: int) -> None:
+def remember(ctx: Context, key: str, opened: OpenedObject, size: int) -> None:
     content = opened.content
     if isinstance(content, Manifest):
         size += 1500 + sum(500 + 350 * len(value.chain) for value in values_of(content))
     elif isinstance(content, Writes):
         size += 400 + 300 * len(content.writes)
-    ctx.memo.set(key, opened, size)
+    ctx.cache.set(key, opened, size)
 
 
 def values_of(manifest: Manifest) -> list[Value]:
     return [*manifest.values.values(), *([manifest.log] if manifest.log else [])]
 
 
-def link_key(place: Place, link: Link) -> str:
+def link_key(namespace: NamespaceRef, link: Link) -> str:
     if link.checkpoint_id is None:
-        return keys.value(place.thread, link.seq)
-    return keys.part(place.folder, link.checkpoint_id, keys.MANIFEST, link.seq)
+        return keys.value(namespace.thread, link.seq)
+    return keys.part(namespace.folder, link.checkpoint_id, keys.MANIFEST, link.seq)
 
 
-def needs(place: Place, values: Iterable[Value]) -> list[str]:
+def needs(namespace: NamespaceRef, values: Iterable[Value]) -> list[str]:
     """The objects that hold these values. Chains are complete, so there is nothing further to follow."""
-    return [link_key(place, link) for value in values for link in value.chain]
+    return [link_key(namespace, link) for value in values for link in value.chain]
 
 
-class Objects:
+class ObjectReader:
     """The objects that one operation has at hand. A missing or damaged one raises when it is used."""
 
     def __init__(self, ctx: Context, thread: str) -> None:
         self.ctx = ctx
         self.thread = thread
-        self._found: dict[str, Opened | TigrisError] = {}
+        self._opened: dict[str, OpenedObject | TigrisError] = {}
 
-    def fetch(self, wanted: Iterable[str | Part]) -> Op[None]:
+    def fetch(self, wanted: Iterable[str | CheckpointPart]) -> Op[None]:
         lacking: dict[str, None] = {}
         for item in wanted:
             key = item if isinstance(item, str) else item.key
-            if key in self._found:
+            if key in self._opened:
                 continue
-            known = self.ctx.memo.get(key)
-            if known and (isinstance(item, str) or item.stored.etag == known.etag):
-                self._found[key] = known
+            known = self.ctx.cache.get(key)
+            if known and (isinstance(item, str) or item.meta.etag == known.etag):
+                self._opened[key] = known
             else:
                 lacking[key] = None
         bodies = yield from each(Get(key) for key in lacking)
         for key in reversed(lacking):
             # Popped, so that each body is freed as soon as it is opened.
             try:
-                self._found[key] = self._open(key, bodies.pop())
+                self._opened[key] = self._open(key, bodies.pop())
             except TigrisError as error:
-                self._found[key] = error
+                self._opened[key] = error
 
-    def _open(self, key: str, body: Body | None) -> Opened:
+    def _open(self, key: str, body: Body | None) -> OpenedObject:
         if body is None:
             raise missing(key)
         content: Any
@@ -84,44 +84,44 @@ class Objects:
             content, size, current = self.ctx.codec.unpack(self.thread, key, body.data, shape)
             if isinstance(content, Manifest):
                 _check(self.thread, key, content)
-        opened = Opened(content, body.etag, current)
+        opened = OpenedObject(content, body.etag, current)
         remember(self.ctx, key, opened, size)
         return opened
 
-    def scratch(self) -> "Objects":
+    def scratch(self) -> "ObjectReader":
         """The objects found so far, for work whose further downloads should not stay in memory."""
-        other = Objects(self.ctx, self.thread)
-        other._found = {key: found for key, found in self._found.items() if isinstance(found, Opened)}
+        other = ObjectReader(self.ctx, self.thread)
+        other._opened = {key: opened for key, opened in self._opened.items() if isinstance(opened, OpenedObject)}
         return other
 
     def __contains__(self, key: str) -> bool:
-        return key in self._found
+        return key in self._opened
 
-    def __getitem__(self, key: str) -> Opened:
-        found = self._found[key]
-        if isinstance(found, TigrisError):
-            raise found
-        return found
+    def __getitem__(self, key: str) -> OpenedObject:
+        opened = self._opened[key]
+        if isinstance(opened, TigrisError):
+            raise opened
+        return opened
 
-    def manifest(self, group: Group) -> Manifest:
-        return cast(Manifest, self[group.manifest.key].content)
+    def manifest(self, checkpoint: CheckpointObjects) -> Manifest:
+        return cast(Manifest, self[checkpoint.manifest.key].content)
 
-    def decode(self, place: Place, channel: str | None, value: Value) -> bytes:
+    def decode(self, namespace: NamespaceRef, channel: str | None, value: Value) -> bytes:
         """A value's serialized bytes, checked against its digest."""
         if not value.chain:
             return value.data
-        data = self.rebuild(place, channel, value.chain)
+        data = self.rebuild(namespace, channel, value.chain)
         if xxhash.xxh3_128_digest(data) != value.digest:
-            self.ctx.memo.drop(_decoded_key(place, channel))
-            raise damaged(link_key(place, value.chain[-1]), "the value built from it has another digest")
-        remember_decoded(self.ctx, place, channel, value.chain[-1], data)
+            self.ctx.cache.drop(_decoded_key(namespace, channel))
+            raise damaged(link_key(namespace, value.chain[-1]), "the value built from it has another digest")
+        remember_decoded(self.ctx, namespace, channel, value.chain[-1], data)
         return data
 
-    def rebuild(self, place: Place, channel: str | None, chain: tuple[Link, ...]) -> bytes:
-        last, data = self.ctx.memo.get(_decoded_key(place, channel)) or (None, b"")
+    def rebuild(self, namespace: NamespaceRef, channel: str | None, chain: tuple[Link, ...]) -> bytes:
+        last, data = self.ctx.cache.get(_decoded_key(namespace, channel)) or (None, b"")
         start = chain.index(last) + 1 if last in chain else 0
         for at, link in enumerate(chain):
-            key = link_key(place, link)
+            key = link_key(namespace, link)
             piece = self[key].content
             if at < start:
                 continue
@@ -136,13 +136,13 @@ class Objects:
         return cast(bytes, data)
 
 
-def remember_decoded(ctx: Context, place: Place, channel: str | None, link: Link, data: bytes) -> None:
+def remember_decoded(ctx: Context, namespace: NamespaceRef, channel: str | None, link: Link, data: bytes) -> None:
     # One for each channel. Keeping every step's value would push the pieces out of the memo.
-    ctx.memo.set(_decoded_key(place, channel), (link, data), len(data))
+    ctx.cache.set(_decoded_key(namespace, channel), (link, data), len(data))
 
 
-def _decoded_key(place: Place, channel: str | None) -> str:
-    return f"{place.folder} {channel!r}"
+def _decoded_key(namespace: NamespaceRef, channel: str | None) -> str:
+    return f"{namespace.folder} {channel!r}"
 
 
 def _check(thread: str, key: str, manifest: Manifest) -> None:

@@ -3,7 +3,7 @@
 from typing import NamedTuple, cast
 
 from langgraph_tigris._format import keys
-from langgraph_tigris._io.context import Context, Place
+from langgraph_tigris._io.context import Context, NamespaceRef
 
 
 class Sighting(NamedTuple):
@@ -14,39 +14,39 @@ class Sighting(NamedTuple):
     own: bool
 
 
-def note(ctx: Context, place: Place, checkpoint_id: str, sighting: Sighting) -> None:
-    earlier = last(ctx, place, checkpoint_id)
+def note(ctx: Context, namespace: NamespaceRef, checkpoint_id: str, sighting: Sighting) -> None:
+    earlier = last(ctx, namespace, checkpoint_id)
     if earlier and earlier.own and earlier.seq == sighting.seq:
         sighting = sighting._replace(own=True)
-    ctx.memo.set(_key(place, checkpoint_id, "seen"), sighting)
+    ctx.cache.set(_key(namespace, checkpoint_id, "seen"), sighting)
 
 
-def last(ctx: Context, place: Place, checkpoint_id: str) -> Sighting | None:
-    return cast(Sighting | None, ctx.memo.get(_key(place, checkpoint_id, "seen")))
+def last(ctx: Context, namespace: NamespaceRef, checkpoint_id: str) -> Sighting | None:
+    return cast(Sighting | None, ctx.cache.get(_key(namespace, checkpoint_id, "seen")))
 
 
-def forget(ctx: Context, place: Place, checkpoint_id: str) -> None:
+def forget(ctx: Context, namespace: NamespaceRef, checkpoint_id: str) -> None:
     for fact in ("seen", "writes"):
-        ctx.memo.drop(_key(place, checkpoint_id, fact))
+        ctx.cache.drop(_key(namespace, checkpoint_id, fact))
 
 
-def note_writes(ctx: Context, place: Place, checkpoint_id: str, *seqs: str) -> None:
+def note_writes(ctx: Context, namespace: NamespaceRef, checkpoint_id: str, *seqs: str) -> None:
     if seqs:
-        ctx.memo.add(_key(place, checkpoint_id, "writes"), *seqs)
+        ctx.cache.add(_key(namespace, checkpoint_id, "writes"), *seqs)
 
 
-def writes(ctx: Context, place: Place, checkpoint_id: str) -> list[str]:
-    return sorted(ctx.memo.get(_key(place, checkpoint_id, "writes")) or ())
+def writes(ctx: Context, namespace: NamespaceRef, checkpoint_id: str) -> list[str]:
+    return sorted(ctx.cache.get(_key(namespace, checkpoint_id, "writes")) or ())
 
 
-def note_replayed_by(ctx: Context, place: Place, checkpoint_id: str, child_id: str) -> None:
-    ctx.memo.set(_key(place, checkpoint_id, "child"), child_id)
+def note_replayed_by(ctx: Context, namespace: NamespaceRef, checkpoint_id: str, child_id: str) -> None:
+    ctx.cache.set(_key(namespace, checkpoint_id, "child"), child_id)
 
 
-def replayed_by(ctx: Context, place: Place, checkpoint_id: str) -> str | None:
+def replayed_by(ctx: Context, namespace: NamespaceRef, checkpoint_id: str) -> str | None:
     """A child whose DeltaChannel needs this checkpoint's writes."""
-    return cast(str | None, ctx.memo.get(_key(place, checkpoint_id, "child")))
+    return cast(str | None, ctx.cache.get(_key(namespace, checkpoint_id, "child")))
 
 
-def _key(place: Place, checkpoint_id: str, fact: str) -> str:
-    return f"{keys.checkpoint(place.folder, checkpoint_id)} {fact}"
+def _key(namespace: NamespaceRef, checkpoint_id: str, fact: str) -> str:
+    return f"{keys.checkpoint(namespace.folder, checkpoint_id)} {fact}"

@@ -23,15 +23,15 @@ def demo(
     """
     from langgraph_tigris import TigrisSaver, open_graph
     from langgraph_tigris._api.databases import masked
-    from langgraph_tigris._cli import demo_graph as travel
-    from langgraph_tigris._threads.listing import survey
+    from langgraph_tigris._cli import demo_graph
+    from langgraph_tigris._threads.listing import list_thread
 
     if url.strip().lower().startswith("memory://"):
         raise InvalidArgumentError("A second process cannot see memory://. Give the demo a folder or a bucket.")
-    context = travel.Reviewing(_chat_model(model) if model else None)
+    context = demo_graph.Reviewing(_chat_model(model) if model else None)
     traveller = f"employee-{secrets.randbelow(10_000)}"
     small, large = (f"demo-{size}-{secrets.token_hex(3)}" for size in ("small", "large"))
-    with open_graph(travel.builder(), url) as graph:
+    with open_graph(demo_graph.builder(), url) as graph:
         saver = graph.checkpointer
         output.say(f"Process {os.getpid()} stores its state in {masked(url)}", "bold")
         for thread_id, destination, cost in ((small, "Leeds", 240), (large, "Tokyo", 4800)):
@@ -50,7 +50,7 @@ def demo(
         # The URL goes by standard input, since other users can read a command line.
         if code := subprocess.run(command, input=url, text=True, check=False).returncode:
             raise typer.Exit(code)
-        for item in reversed(graph.store.search(travel.APPROVED, filter={"traveller": traveller})):
+        for item in reversed(graph.store.search(demo_graph.APPROVED, filter={"traveller": traveller})):
             output.say(f"The store has approved: {item.key}, ${item.value['cost']:,}")
 
         output.say("")
@@ -70,11 +70,11 @@ def demo(
         )
         if not isinstance(saver, TigrisSaver):
             return
-        found = saver._run(survey(saver._ctx, large))
+        listing = saver._run(list_thread(saver._ctx, large))
         output.say("")
-        output.say(f"The objects that hold them, under {found.thread}", "bold")
-        for stored in found.objects:
-            output.say(f"{stored.size:6,} B  {stored.key.removeprefix(found.thread)}")
+        output.say(f"The objects that hold them, under {listing.thread}", "bold")
+        for meta in listing.objects:
+            output.say(f"{meta.size:6,} B  {meta.key.removeprefix(listing.thread)}")
 
 
 def demo_resume(thread_id: str, decision: str) -> None:
@@ -82,10 +82,10 @@ def demo_resume(thread_id: str, decision: str) -> None:
     from langgraph.types import Command
 
     from langgraph_tigris import open_graph
-    from langgraph_tigris._cli import demo_graph as travel
+    from langgraph_tigris._cli import demo_graph
 
-    with open_graph(travel.builder(), sys.stdin.read()) as graph:
-        state = graph.invoke(Command(resume=decision), common.config(thread_id), context=travel.Reviewing())
+    with open_graph(demo_graph.builder(), sys.stdin.read()) as graph:
+        state = graph.invoke(Command(resume=decision), common.config(thread_id), context=demo_graph.Reviewing())
     output.say(f"Process {os.getpid()} resumed it with the decision: {state['status']}", "bold")
 
 

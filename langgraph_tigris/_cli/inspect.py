@@ -26,10 +26,10 @@ def threads(
     """
     fields = common.pairs(where) | ({} if user is None else {"user_id": user})
     with common.opened(url) as persistence, output.progress("Threads") as advance:
-        found = list(output.counted(islice(common.bucket_saver(persistence).threads(**fields), limit), advance))
+        infos = list(output.counted(islice(common.bucket_saver(persistence).threads(**fields), limit), advance))
     if as_json:
-        return output.as_json(found)
-    rows = ((thread.thread_id, thread.last_activity, thread.checkpoints) for thread in found)
+        return output.as_json(infos)
+    rows = ((thread.thread_id, thread.last_activity, thread.checkpoints) for thread in infos)
     return output.table(("thread", "last activity", "checkpoints"), rows)
 
 
@@ -42,11 +42,11 @@ def du(
 
     Example: langgraph-tigris du --limit 5
     """
-    from langgraph_tigris._threads import search as catalog
+    from langgraph_tigris._threads import search
 
     with common.opened(url) as persistence, output.progress("Objects") as advance:
         saver = common.bucket_saver(persistence)
-        areas, largest = saver._run(catalog.usage(saver._ctx, limit, lambda done: advance(done, None)))
+        areas, largest = saver._run(search.usage(saver._ctx, limit, lambda done: advance(done, None)))
     if as_json:
         return output.as_json({"areas": areas, "threads": largest})
     output.table(("area", "bytes", "objects"), ((usage.name, usage.bytes, usage.objects) for usage in areas))
@@ -71,17 +71,17 @@ def history(
         latest = values.find(saver, common.config(thread))
         rows = [
             {
-                "checkpoint_ns": found.config["configurable"]["checkpoint_ns"],
-                "checkpoint_id": found.checkpoint["id"],
-                "parent_id": found.parent_config and found.parent_config["configurable"]["checkpoint_id"],
-                "parents": values.readable(found.metadata.get("parents") or {}),
-                "time": found.checkpoint["ts"],
-                **{field: values.readable(found.metadata.get(field)) for field in ("step", "source", "run_id")},
-                "updated": values.updated(found),
-                "interrupts": values.interrupts(found),
-                "latest": found.config == latest.config,
+                "checkpoint_ns": saved.config["configurable"]["checkpoint_ns"],
+                "checkpoint_id": saved.checkpoint["id"],
+                "parent_id": saved.parent_config and saved.parent_config["configurable"]["checkpoint_id"],
+                "parents": values.readable(saved.metadata.get("parents") or {}),
+                "time": saved.checkpoint["ts"],
+                **{field: values.readable(saved.metadata.get(field)) for field in ("step", "source", "run_id")},
+                "updated": values.updated(saved),
+                "interrupts": values.interrupts(saved),
+                "latest": saved.config == latest.config,
             }
-            for found in saver.list({"configurable": {"thread_id": thread}}, limit=limit)
+            for saved in saver.list({"configurable": {"thread_id": thread}}, limit=limit)
         ]
     # An interrupt that a later step has passed is not pending.
     passed = {row["parent_id"] for row in rows}
@@ -106,13 +106,13 @@ def show(
     from langgraph_tigris._cli import values
 
     with common.opened(url) as persistence:
-        found = values.find(persistence.checkpointer, common.config(thread, checkpoint, ns))
-        state, waiting = values.state(persistence.checkpointer, found), values.interrupts(found)
-    metadata = values.readable(found.metadata)
+        saved = values.find(persistence.checkpointer, common.config(thread, checkpoint, ns))
+        state, waiting = values.state(persistence.checkpointer, saved), values.interrupts(saved)
+    metadata = values.readable(saved.metadata)
     common.finish(
         as_json,
-        {"checkpoint_id": found.checkpoint["id"], "metadata": metadata, "values": state, "interrupts": waiting},
-        f"checkpoint {found.checkpoint['id']}, step {metadata.get('step')}, {found.checkpoint['ts']}",
+        {"checkpoint_id": saved.checkpoint["id"], "metadata": metadata, "values": state, "interrupts": waiting},
+        f"checkpoint {saved.checkpoint['id']}, step {metadata.get('step')}, {saved.checkpoint['ts']}",
         *values.lines(state | ({"interrupts": waiting} if waiting else {})),
     )
 
@@ -141,7 +141,7 @@ def diff(
             (each, values.find(each, common.config(thread, at, ns))) for each, at in ((saver, first), (other, second))
         ]
         before, after = (values.state(*side) for side in sides)
-    ids = [found.checkpoint["id"] for _, found in sides]
+    ids = [saved.checkpoint["id"] for _, saved in sides]
     if as_json:
         changed = [name for name in sorted(before | after) if before.get(name, ()) != after.get(name, ())]
         changes = {name: {"before": before.get(name), "after": after.get(name)} for name in changed}

@@ -8,12 +8,7 @@ from collections.abc import Callable
 import typer
 
 from langgraph_tigris import _errors
-from langgraph_tigris._cli import cleanup as cleaning
-from langgraph_tigris._cli import demo, output
-from langgraph_tigris._cli import doctor as checking
-from langgraph_tigris._cli import inspect as seeing
-from langgraph_tigris._cli import store as memories
-from langgraph_tigris._cli import transfer as moving
+from langgraph_tigris._cli import cleanup, demo, doctor, inspect, output, store, transfer
 
 app = typer.Typer(
     help="See, fork, clean and move LangGraph state in a Tigris or S3 bucket.",
@@ -24,18 +19,18 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 _COMMANDS: list[Callable[..., None]] = [
-    *(demo.demo, checking.doctor, checking.smoke, checking.env),
-    *(seeing.threads, seeing.history, seeing.show, seeing.diff, seeing.du),
-    *(moving.fork, moving.snapshot, moving.branch, moving.copy, moving.migrate),
-    *(cleaning.prune, cleaning.sweep, cleaning.erase, cleaning.verify),
+    *(demo.demo, doctor.doctor, doctor.smoke, doctor.env),
+    *(inspect.threads, inspect.history, inspect.show, inspect.diff, inspect.du),
+    *(transfer.fork, transfer.snapshot, transfer.branch, transfer.copy, transfer.migrate),
+    *(cleanup.prune, cleanup.sweep, cleanup.erase, cleanup.verify),
 ]
 for _command in _COMMANDS:
     app.command()(_command)
 _store = typer.Typer(help="List, read and search store items.", epilog="Example: langgraph-tigris store list users")
-_store.command()(memories.namespaces)
-_store.command("list")(memories.list_items)
-_store.command()(memories.get)
-_store.command()(memories.search)
+_store.command()(store.namespaces)
+_store.command("list")(store.list_items)
+_store.command()(store.get)
+_store.command()(store.search)
 app.add_typer(_store, name="store", no_args_is_help=True)
 app.command(hidden=True)(demo.demo_resume)
 

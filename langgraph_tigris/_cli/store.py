@@ -19,8 +19,8 @@ def namespaces(prefix: Namespace = "", limit: Limit = 100, url: Url = None, as_j
     Example: langgraph-tigris store namespaces users
     """
     with common.opened(url) as persistence:
-        found = persistence.store.list_namespaces(prefix=common.labels(prefix), limit=limit)
-    common.finish(as_json, found, *map(".".join, found))
+        listed = persistence.store.list_namespaces(prefix=common.labels(prefix), limit=limit)
+    common.finish(as_json, listed, *map(".".join, listed))
 
 
 def list_items(namespace: Namespace = "", limit: Limit = 20, url: Url = None, as_json: Json = False) -> None:
@@ -63,15 +63,15 @@ def search(
     with common.opened(url, embed=bool(query)) as persistence:
         if query and not getattr(persistence.store, "index_config", None):
             raise ConfigurationError("--query needs LANGGRAPH_TIGRIS_EMBED and LANGGRAPH_TIGRIS_EMBED_DIMS.")
-        found = persistence.store.search(
+        matching = persistence.store.search(
             common.labels(namespace), query=query, filter=wanted, limit=limit, refresh_ttl=False
         )
     if as_json:
-        return output.as_json([values.readable(item.dict()) for item in found])
+        return output.as_json([values.readable(item.dict()) for item in matching])
     rows = [
         (".".join(i.namespace), i.key, i.updated_at, json.dumps(values.readable(i.value), ensure_ascii=False)[:200])
         + ((i.score and f"{i.score:.3f}",) if query else ())
-        for i in found
+        for i in matching
     ]
     return output.table(("namespace", "key", "updated", "value") + ("score",) * bool(query), rows)
 

@@ -59,10 +59,10 @@ def snapshot(
     """
     with common.opened(url) as persistence:
         saver = common.bucket_saver(persistence)
-        found = saver.snapshots() if name is None else [saver.snapshot(name)]
+        snapshots = saver.snapshots() if name is None else [saver.snapshot(name)]
     if as_json:
-        return output.as_json(found)
-    return output.table(("version", "name", "created"), (tuple(vars(each).values()) for each in found))
+        return output.as_json(snapshots)
+    return output.table(("version", "name", "created"), (tuple(vars(each).values()) for each in snapshots))
 
 
 def branch(

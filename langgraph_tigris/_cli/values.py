@@ -51,19 +51,19 @@ def _extension(value: Extension, depth: int) -> Any:
 
 
 def find(saver: BaseCheckpointSaver[Any], config: Any) -> CheckpointTuple:
-    if (found := saver.get_tuple(config)) is None:
+    if (saved := saver.get_tuple(config)) is None:
         named = config["configurable"]
         what = f"checkpoint {named['checkpoint_id']!r}" if "checkpoint_id" in named else "checkpoints"
         raise InvalidArgumentError(f"Thread {named['thread_id']!r} has no {what}. See `threads` and `history`.")
-    return found
+    return saved
 
 
-def state(saver: BaseCheckpointSaver[Any], found: CheckpointTuple) -> dict[str, Any]:
+def state(saver: BaseCheckpointSaver[Any], saved: CheckpointTuple) -> dict[str, Any]:
     """A DeltaChannel's reducer is the application's code, so its updates are shown one after another."""
-    values = {name: readable(value) for name, value in found.checkpoint["channel_values"].items()}
-    counted = found.metadata.get("counters_since_delta_snapshot") or ()
-    replayed = [name for name in counted if name in found.checkpoint["channel_versions"] and name not in values]
-    for name, history in saver.get_delta_channel_history(config=found.config, channels=replayed).items():
+    values = {name: readable(value) for name, value in saved.checkpoint["channel_values"].items()}
+    counted = saved.metadata.get("counters_since_delta_snapshot") or ()
+    replayed = [name for name in counted if name in saved.checkpoint["channel_versions"] and name not in values]
+    for name, history in saver.get_delta_channel_history(config=saved.config, channels=replayed).items():
         updates = [*([history["seed"]] if "seed" in history else []), *(value for _, _, value in history["writes"])]
         flat = [
             each for update in map(readable, updates) for each in (update if isinstance(update, list) else [update])
@@ -72,13 +72,13 @@ def state(saver: BaseCheckpointSaver[Any], found: CheckpointTuple) -> dict[str, 
     return {name: values[name] for name in sorted(values) if _is_state(name)}
 
 
-def updated(found: CheckpointTuple) -> list[str]:
-    return [name for name in found.checkpoint.get("updated_channels") or () if _is_state(name) and name != "__start__"]
+def updated(saved: CheckpointTuple) -> list[str]:
+    return [name for name in saved.checkpoint.get("updated_channels") or () if _is_state(name) and name != "__start__"]
 
 
-def interrupts(found: CheckpointTuple) -> list[Any]:
+def interrupts(saved: CheckpointTuple) -> list[Any]:
     """The values of the interrupts whose tasks have not finished."""
-    writes = found.pending_writes or []
+    writes = saved.pending_writes or []
     finished = {task_id for task_id, channel, _ in writes if channel not in (INTERRUPT, RESUME, "__error__")}
     raised = [readable(value) for task_id, channel, value in writes if channel == INTERRUPT and task_id not in finished]
     flat = [each for value in raised for each in (value if isinstance(value, list) else [value])]

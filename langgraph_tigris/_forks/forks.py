@@ -24,10 +24,10 @@ from langgraph_tigris._format.keys import Keys
 from langgraph_tigris._format.records import ForkRecord
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Copy, CreateBucket, DeleteBucket, Get, Head, HeadBucket, List, Op, Put, Sleep
-from langgraph_tigris._io.waves import Listing, delete, delete_under, each, exists, gather, one
+from langgraph_tigris._io.waves import Pager, delete, delete_under, each, exists, gather, one
 from langgraph_tigris._reports import Snapshot
-from langgraph_tigris._threads import copy as copying
-from langgraph_tigris._threads.listing import Surveys
+from langgraph_tigris._threads import copy
+from langgraph_tigris._threads.listing import ThreadScan
 
 Mode = Literal["auto", "native", "copy"]
 Progress = Callable[[int, int], None]
@@ -78,9 +78,9 @@ class Forks:
         return self._fork(record)
 
     def names(self) -> Op[list[str]]:
-        objects = yield from Listing(_records(self.ctx)).rest()
-        found = yield from gather(self._read(stored.key) for stored in objects if not keys.is_temporary(stored.key))
-        return sorted(names.to_text(record.name) for record in found if record and self._is_ours(record))
+        objects = yield from Pager(_records(self.ctx)).rest()
+        records = yield from gather(self._read(meta.key) for meta in objects if not keys.is_temporary(meta.key))
+        return sorted(names.to_text(record.name) for record in records if record and self._is_ours(record))
 
     def drop(self, name: str) -> Op[None]:
         record = yield from self._record(name)
@@ -177,8 +177,8 @@ class Forks:
     def _count(self, limit: int | None) -> Op[int]:
         total = 0
         for area in ("threads/", *_FLAT):
-            listing = Listing(self.ctx.keys.prefix + area)
-            while page := (yield from listing.next()):
+            pager = Pager(self.ctx.keys.prefix + area)
+            while page := (yield from pager.next()):
                 total += len(page)
                 if limit is not None and total > limit:
                     raise UnsupportedError(
@@ -189,14 +189,14 @@ class Forks:
 
     def _copy_objects(self, fork: Fork, advance: Callable[[int], None]) -> Op[None]:
         ctx, link, done = self.ctx, fork.kind == "link", 0
-        target, surveys = replace(ctx.cold(), keys=Keys(fork.prefix)), Surveys(ctx)
-        while batch := (yield from surveys.batch()):
-            yield from gather(copying.copy(ctx, s.thread_id, target, s.thread_id, copying.whole, link) for s in batch)
-            advance(done := done + sum(len(found.objects) for found in batch))
+        target, scan = replace(ctx.cold(), keys=Keys(fork.prefix)), ThreadScan(ctx)
+        while batch := (yield from scan.batch()):
+            yield from gather(copy.copy(ctx, s.thread_id, target, s.thread_id, copy.whole, link) for s in batch)
+            advance(done := done + sum(len(listing.objects) for listing in batch))
         for area in _FLAT:
-            listing = Listing(ctx.keys.prefix + area)
-            while page := (yield from listing.next()):
-                sources = [stored.key for stored in page if not keys.is_temporary(stored.key)]
+            pager = Pager(ctx.keys.prefix + area)
+            while page := (yield from pager.next()):
+                sources = [meta.key for meta in page if not keys.is_temporary(meta.key)]
                 yield from each(Copy(key, fork.prefix + key[len(ctx.keys.prefix) :], link) for key in sources)
                 advance(done := done + len(page))
 
@@ -247,17 +247,17 @@ class Forks:
 def sweep(ctx: Context, grace: float, dry_run: bool) -> Op[int]:
     """Delete the copies that no record names: forks that were cut short, or half dropped."""
     forks, count, after = Forks(ctx, ""), 0, ""
-    while first := (yield from (listing := Listing(_copies(ctx), after, 1)).next()):
+    while first := (yield from (pager := Pager(_copies(ctx), after, 1)).next()):
         segment = first[0].key[len(_copies(ctx)) :].partition("/")[0]
         prefix, (label, _, token) = f"{_copies(ctx)}{segment}/", segment.partition(".")
         after = prefix + keys.END
-        if first[0].key == prefix + _STARTED and grace > 0 and listing.now - first[0].modified < grace:
+        if first[0].key == prefix + _STARTED and grace > 0 and pager.now - first[0].modified < grace:
             continue
         if not re.fullmatch("[0-9a-f]{8}", token):
             continue
         record = yield from forks._read(_records(ctx) + label)
         if record is None or record.seq[-8:] != token:
-            count += len((yield from Listing(prefix).rest())) if dry_run else (yield from delete_under(prefix))
+            count += len((yield from Pager(prefix).rest())) if dry_run else (yield from delete_under(prefix))
     return count
 
 

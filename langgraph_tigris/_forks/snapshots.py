@@ -31,14 +31,14 @@ def enabled(bucket: str) -> Op[bool]:
 def snapshots(bucket: str) -> Op[list[Snapshot]]:
     if not (yield from enabled(bucket)):
         raise UnsupportedError(NOT_A_SNAPSHOT_BUCKET)
-    found, token = [], None
+    taken, token = [], None
     while True:
         lines, token = yield from one(ListBuckets({_SNAPSHOT: bucket}, token))
         for line in lines:
             version, named, name = line.partition("; name=")
-            found.append(_snapshot(version, unquote(name, errors="surrogatepass") if named else None))
+            taken.append(_snapshot(version, unquote(name, errors="surrogatepass") if named else None))
         if not token:
-            return sorted(found, key=lambda each: int(each.version), reverse=True)
+            return sorted(taken, key=lambda each: int(each.version), reverse=True)
 
 
 def snapshot(bucket: str, name: str) -> Op[Snapshot]:

@@ -11,7 +11,7 @@ from langgraph_tigris._process import PerProcess
 _OVERHEAD = 400
 
 
-class Memo(PerProcess):
+class ByteCache(PerProcess):
     """A least-recently-used map, bounded in bytes. Each key starts with the object key that it is about."""
 
     def __init__(self, limit: int) -> None:

@@ -10,7 +10,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._format import keys
 from langgraph_tigris._format.codec import Codec
-from langgraph_tigris._io.byte_cache import Memo, Sequencer
+from langgraph_tigris._io.byte_cache import ByteCache, Sequencer
 
 RUN_ID = "run_id"
 USER_ID = "user_id"
@@ -20,7 +20,7 @@ USER_ID = "user_id"
 class Context:
     keys: keys.Keys
     codec: Codec
-    memo: Memo
+    cache: ByteCache
     sequencer: Sequencer
     clock: Callable[[], float]
     index_fields: tuple[str, ...] = (RUN_ID, USER_ID)
@@ -32,15 +32,15 @@ class Context:
             return self
         codec = Codec(serde, self.codec.allow_unencrypted)
         # The memo holds what other keys decrypted.
-        memo = self.memo if codec.ciphers == self.codec.ciphers else Memo(self.memo.limit)
-        return replace(self, codec=codec, memo=memo)
+        cache = self.cache if codec.ciphers == self.codec.ciphers else ByteCache(self.cache.limit)
+        return replace(self, codec=codec, cache=cache)
 
     def cold(self) -> "Context":
-        return replace(self, memo=Memo(self.memo.limit))
+        return replace(self, cache=ByteCache(self.cache.limit))
 
 
 @dataclass(frozen=True)
-class Place:
+class NamespaceRef:
     """One namespace of one thread."""
 
     thread_id: str
@@ -48,20 +48,20 @@ class Place:
     folder: str
 
     @classmethod
-    def of(cls, ctx: Context, thread_id: object, checkpoint_ns: str) -> "Place":
+    def of(cls, ctx: Context, thread_id: object, checkpoint_ns: str) -> "NamespaceRef":
         thread = ctx.keys.thread(str(thread_id))
         return cls(str(thread_id), thread, keys.namespace(thread, checkpoint_ns))
 
 
-def locate(ctx: Context, config: Any) -> tuple[Place, str, str | None]:
+def locate(ctx: Context, config: Any) -> tuple[NamespaceRef, str, str | None]:
     """The place, namespace and checkpoint id that a config names."""
     configurable = config.get("configurable") or {}
     if configurable.get("thread_id") is None:
         raise InvalidArgumentError('The config names no thread. Pass {"configurable": {"thread_id": ...}}.')
     checkpoint_ns = configurable.get("checkpoint_ns") or ""
     checkpoint_id = configurable.get("checkpoint_id")
-    place = Place.of(ctx, configurable["thread_id"], checkpoint_ns)
-    return place, checkpoint_ns, str(checkpoint_id) if checkpoint_id else None
+    namespace = NamespaceRef.of(ctx, configurable["thread_id"], checkpoint_ns)
+    return namespace, checkpoint_ns, str(checkpoint_id) if checkpoint_id else None
 
 
 def config_of(thread_id: str, checkpoint_ns: str, checkpoint_id: str) -> RunnableConfig:

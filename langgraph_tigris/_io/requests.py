@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 PAGE = 1000
 
 
-class Stored(NamedTuple):
+class ObjectMeta(NamedTuple):
     """One line of a listing. `modified` is by the server's clock."""
 
     key: str
@@ -24,7 +24,7 @@ class Stored(NamedTuple):
 class Page(NamedTuple):
     """Only a `token` of None ends a listing: a page may be short or empty. `now` is the server's time."""
 
-    objects: list[Stored]
+    objects: list[ObjectMeta]
     token: Any
     now: float
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, TypeVar
 
-from langgraph_tigris._io.requests import PAGE, Delete, Emit, List, Op, Page, Request, Stored
+from langgraph_tigris._io.requests import PAGE, Delete, Emit, List, ObjectMeta, Op, Page, Request
 
 T = TypeVar("T")
 
@@ -57,7 +57,7 @@ def gather(ops: Iterable[Op[T]], width: int = _WIDTH) -> Op[list[T]]:
             advance(number, op, list(islice(answers, len(wave))))
 
 
-class Listing:
+class Pager:
     """A listing that is read a page at a time."""
 
     def __init__(self, prefix: str, after: str = "", limit: int = PAGE) -> None:
@@ -66,7 +66,7 @@ class Listing:
         self.pages = 0
         self.now = 0.0
 
-    def accept(self, page: Page) -> list[Stored]:
+    def accept(self, page: Page) -> list[ObjectMeta]:
         last = self.request
         self.request = List(last.prefix, last.after, min(last.limit * 16, PAGE), page.token)
         self.done = page.token is None
@@ -75,22 +75,22 @@ class Listing:
         self.now = self.now or page.now
         return page.objects
 
-    def next(self) -> Op[list[Stored]]:
+    def next(self) -> Op[list[ObjectMeta]]:
         """The next objects. Empty only at the end."""
         while not self.done:
             if objects := self.accept((yield from one(self.request))):
                 return objects
         return []
 
-    def rest(self) -> Op[list[Stored]]:
-        objects: list[Stored] = []
+    def rest(self) -> Op[list[ObjectMeta]]:
+        objects: list[ObjectMeta] = []
         while page := (yield from self.next()):
             objects += page
         return objects
 
 
 def exists(prefix: str) -> Op[bool]:
-    return bool((yield from Listing(prefix, limit=1).next()))
+    return bool((yield from Pager(prefix, limit=1).next()))
 
 
 def delete(keys: Iterable[str]) -> Op[None]:
@@ -100,8 +100,8 @@ def delete(keys: Iterable[str]) -> Op[None]:
 
 
 def delete_under(prefix: str) -> Op[int]:
-    listing, count = Listing(prefix), 0
-    while page := (yield from listing.next()):
-        yield from delete(stored.key for stored in page)
+    pager, count = Pager(prefix), 0
+    while page := (yield from pager.next()):
+        yield from delete(meta.key for meta in page)
         count += len(page)
     return count

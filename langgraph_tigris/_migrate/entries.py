@@ -15,31 +15,31 @@ _ANY_VALUE = JsonPlusSerializer(pickle_fallback=True)
 
 
 class Entry(NamedTuple):
-    found: CheckpointTuple
+    saved: CheckpointTuple
     # By task id and channel. They fix the order of the writes, and `pending_writes` lacks them.
     task_paths: Mapping[tuple[str, str], str]
 
     @property
     def key(self) -> tuple[str, str]:
-        return self.found.config["configurable"].get("checkpoint_ns", ""), self.found.checkpoint["id"]
+        return self.saved.config["configurable"].get("checkpoint_ns", ""), self.saved.checkpoint["id"]
 
     @property
     def parent_id(self) -> str | None:
-        return self.found.parent_config["configurable"].get("checkpoint_id") if self.found.parent_config else None
+        return self.saved.parent_config["configurable"].get("checkpoint_id") if self.saved.parent_config else None
 
     def calls(self) -> Iterator[tuple[list[tuple[str, Any]], str, str]]:
         """The arguments of the put_writes calls that give these pending writes again."""
         grouped: dict[tuple[str, str | None], list[tuple[str, Any]]] = {}
-        for task_id, channel, value in self.found.pending_writes or ():
+        for task_id, channel, value in self.saved.pending_writes or ():
             grouped.setdefault((task_id, channel if channel in WRITES_IDX_MAP else None), []).append((channel, value))
         for (task_id, _), writes in grouped.items():
             yield writes, task_id, self.task_paths.get((task_id, writes[0][0]), "")
 
     def digest(self) -> bytes:
-        checkpoint, metadata = dict(self.found.checkpoint), self.found.metadata
+        checkpoint, metadata = dict(self.saved.checkpoint), self.saved.metadata
         # Savers that store values by version repeat a snapshot until its channel is next written.
         counters = metadata.get("counters_since_delta_snapshot") or {}
-        values = self.found.checkpoint["channel_values"]
+        values = self.saved.checkpoint["channel_values"]
         checkpoint["channel_values"] = {
             channel: value
             for channel, value in values.items()
@@ -47,14 +47,14 @@ class Entry(NamedTuple):
         }
         # PostgresSaver drops the "writes" that old releases of LangGraph put in the metadata.
         kept = {field: value for field, value in metadata.items() if field != "writes"}
-        return fingerprint([checkpoint, kept, self.parent_id, self.found.pending_writes or []])
+        return fingerprint([checkpoint, kept, self.parent_id, self.saved.pending_writes or []])
 
 
-def ranked_paths(found: CheckpointTuple) -> dict[tuple[str, str], str]:
+def ranked_paths(saved: CheckpointTuple) -> dict[tuple[str, str], str]:
     """Stand-ins that keep the order, for a saver that does not tell its task paths."""
-    tasks = list(dict.fromkeys(task_id for task_id, _, _ in found.pending_writes or ()))
+    tasks = list(dict.fromkeys(task_id for task_id, _, _ in saved.pending_writes or ()))
     ranks = {} if tasks == sorted(tasks) else {task_id: f"{rank:08}" for rank, task_id in enumerate(tasks)}
-    return {(task_id, channel): ranks.get(task_id, "") for task_id, channel, _ in found.pending_writes or ()}
+    return {(task_id, channel): ranks.get(task_id, "") for task_id, channel, _ in saved.pending_writes or ()}
 
 
 def fingerprint(value: Any) -> bytes:

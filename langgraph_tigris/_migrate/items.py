@@ -14,12 +14,12 @@ from langgraph_tigris._format import items
 from langgraph_tigris._format.items import Stamp
 from langgraph_tigris._io.requests import Op, Put
 from langgraph_tigris._io.waves import batches, gather
-from langgraph_tigris._migrate import export as exporting
+from langgraph_tigris._migrate import export
 from langgraph_tigris._migrate.entries import fingerprint
 from langgraph_tigris._migrate.sql import Database
 from langgraph_tigris._store import batch as store_batch
 from langgraph_tigris._store.search import fields_of
-from langgraph_tigris._store.table import NEVER, Shelf, expiry
+from langgraph_tigris._store.table import NEVER, ItemTable, expiry
 
 _BATCH = 64
 _ALL = 2**31 - 1
@@ -46,9 +46,9 @@ def move(source: BaseStore, target: BaseStore) -> Iterator[tuple[int, int]]:
 
 
 def _differing(batch: list[Memory], target: BaseStore, copied: bool) -> list[Memory]:
-    found: list[Any] = target.batch([GetOp(each.item.namespace, each.item.key, False) for each in batch])
+    in_target: list[Any] = target.batch([GetOp(each.item.namespace, each.item.key, False) for each in batch])
     differing = []
-    for memory, there in zip(batch, found, strict=True):
+    for memory, there in zip(batch, in_target, strict=True):
         item = memory.item
         if memory.expires_at <= time.time() or (there and fingerprint(there.value) == fingerprint(item.value)):
             continue
@@ -65,13 +65,13 @@ def _differing(batch: list[Memory], target: BaseStore, copied: bool) -> list[Mem
 
 def _read(store: BaseStore) -> Iterator[Memory]:
     if isinstance(store, Store):
-        shelf = Shelf(store._ctx)
-        for item, expires_at in store._connection.driver.stream(exporting.items(shelf)):
-            yield Memory(Item(**fields_of(shelf, item)), item.ttl, expires_at, item.vectors)
+        table = ItemTable(store._ctx)
+        for item, expires_at in store._connection.driver.stream(export.items(table)):
+            yield Memory(Item(**fields_of(table, item)), item.ttl, expires_at, item.vectors)
     elif (database := Database.of(store)) is None:
         for namespace in store.list_namespaces(limit=_ALL):
-            found = store.search(namespace, limit=_ALL, refresh_ttl=False)
-            yield from (Memory(item) for item in found if item.namespace == namespace)
+            in_and_below = store.search(namespace, limit=_ALL, refresh_ttl=False)
+            yield from (Memory(item) for item in in_and_below if item.namespace == namespace)
     elif database.has_table("store"):
         for rows in batches(database.pages("store", ["prefix", "key"], ", ttl_minutes, expires_at"), _BATCH):
             read: list[Any] = store.batch([GetOp(tuple(row[0].split(".")), row[1], False) for row in rows])
@@ -82,13 +82,13 @@ def _read(store: BaseStore) -> Iterator[Memory]:
 
 
 def _put(store: Store, batch: list[Memory]) -> Op[None]:
-    shelf, index = Shelf(store._ctx), store._index
+    table, index = ItemTable(store._ctx), store._index
     texts = [index.texts(each.item.value, None) if index and each.vectors is None else [] for each in batch]
     vectors = (yield from index.embed(list({text: None for some in texts for text in some}))) if index else {}
 
     def put(memory: Memory, own_texts: list[str]) -> Op[None]:
         source, name = memory.item, items.name(memory.item.namespace, memory.item.key)
-        item = shelf.new(source.namespace, source.key, source.value, memory.ttl_seconds)
+        item = table.new(source.namespace, source.key, source.value, memory.ttl_seconds)
         updated_at = _seconds(source.updated_at)
         item = item._replace(
             # Search orders by seq, which must follow the source's times and not the order of copying.
@@ -98,8 +98,8 @@ def _put(store: Store, batch: list[Memory]) -> Op[None]:
             vectors=memory.vectors or tuple(vectors[text] for text in own_texts),
         )
         if memory.expires_at > expiry(item):
-            yield [Put(shelf.stamp_key(Stamp(name, item.seq, memory.expires_at)))]
-        yield from store_batch.put(shelf, name, item)
+            yield [Put(table.stamp_key(Stamp(name, item.seq, memory.expires_at)))]
+        yield from store_batch.put(table, name, item)
 
     yield from gather(map(put, batch, texts), _BATCH)
 

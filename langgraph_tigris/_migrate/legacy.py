@@ -19,25 +19,25 @@ from langgraph_tigris._errors import UnsupportedError, damaged, missing
 from langgraph_tigris._format.opaque import NEEDS_SERDE
 from langgraph_tigris._io.context import config_of
 from langgraph_tigris._io.requests import Get
-from langgraph_tigris._io.waves import Listing, each
+from langgraph_tigris._io.waves import Pager, each
 from langgraph_tigris._migrate.entries import Entry
 from langgraph_tigris._migrate.threads import BucketThreads
 
 
 class LegacyThreads(BucketThreads):
     def thread_ids(self) -> Iterator[str]:
-        listing, last = Listing(root := legacy_prefix(self.saver._ctx)), None
-        while page := self.saver._run(listing.next()):
-            for stored in page:
-                name = stored.key[len(root) :].partition("/")[0]
-                if name != last and stored.key.endswith("/manifest.json"):
+        pager, last = Pager(root := legacy_prefix(self.saver._ctx)), None
+        while page := self.saver._run(pager.next()):
+            for meta in page:
+                name = meta.key[len(root) :].partition("/")[0]
+                if name != last and meta.key.endswith("/manifest.json"):
                     yield unquote(last := name)
 
     def entries(self, thread_id: str) -> Iterator[Entry]:
         root = f"{legacy_prefix(self.saver._ctx)}{quote(thread_id, safe='')}/"
         folders: dict[tuple[str, ...], list[str]] = {}
-        for stored in self.saver._run(Listing(root).rest()):
-            *start, rest = stored.key[len(root) :].split("/", 2)
+        for meta in self.saver._run(Pager(root).rest()):
+            *start, rest = meta.key[len(root) :].split("/", 2)
             folders.setdefault(tuple(start), []).append(rest)
         for folder in sorted(folders, key=lambda names: [*map(unquote, names)]):
             # The manifest was written last, so without one the checkpoint was never acknowledged.
@@ -71,5 +71,5 @@ class LegacyThreads(BucketThreads):
         if not isinstance(checkpoint, dict):
             raise UnsupportedError(NEEDS_SERDE)
         parent = config_of(thread_id, checkpoint_ns, parent_id) if parent_id else None
-        found: Any = checkpoint
-        return CheckpointTuple(config_of(thread_id, checkpoint_ns, checkpoint["id"]), found, metadata, parent, pending)
+        saved: Any = checkpoint
+        return CheckpointTuple(config_of(thread_id, checkpoint_ns, checkpoint["id"]), saved, metadata, parent, pending)

@@ -22,7 +22,7 @@ from langgraph_tigris._errors import (
     UnsupportedError,
 )
 from langgraph_tigris._io.context import many
-from langgraph_tigris._migrate import items as memories
+from langgraph_tigris._migrate import items
 from langgraph_tigris._migrate.ends import End, opaque, open_end
 from langgraph_tigris._migrate.legacy import LegacyThreads
 from langgraph_tigris._migrate.threads import BucketThreads, Threads, threads_of
@@ -78,7 +78,7 @@ class Migration:
             self._threads(reader, reader.thread_ids() if chosen is None else iter(chosen), workers)
         if self.source.store and self.target.store and chosen is None and not in_place:
             with _refusals("A store item"):
-                for verified, copied in memories.move(self.source.store, self.target.store):
+                for verified, copied in items.move(self.source.store, self.target.store):
                     self._add(MigrateReport(items=verified, copied=copied))
         if self.failures:
             names, first = [thread_id for thread_id, _ in self.failures], self.failures[0][1]
@@ -144,7 +144,7 @@ class Migration:
                 with _refusals(f"Checkpoint {entry.key[1]!r}"):
                     self.into.put(thread_id, entry, previous)
                 report.copied += 1
-            report.writes += len(entry.found.pending_writes or ())
+            report.writes += len(entry.saved.pending_writes or ())
             previous = entry
         if report.copied:
             there = self._digests(thread_id)

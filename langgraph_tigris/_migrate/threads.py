@@ -12,10 +12,10 @@ from langgraph_tigris._api.savers import BucketSaver
 from langgraph_tigris._errors import ConflictError, UnsupportedError
 from langgraph_tigris._format.opaque import NEEDS_SERDE
 from langgraph_tigris._io.context import config_of
-from langgraph_tigris._migrate import export as exporting
+from langgraph_tigris._migrate import export
 from langgraph_tigris._migrate.entries import Entry, ranked_paths
 from langgraph_tigris._migrate.sql import Database
-from langgraph_tigris._threads import search as catalog
+from langgraph_tigris._threads import search
 
 
 class Threads:
@@ -25,24 +25,24 @@ class Threads:
         self.saver = saver
 
     def thread_ids(self) -> Iterator[str]:
-        yield from dict.fromkeys(found.config["configurable"]["thread_id"] for found in self.saver.list(None))
+        yield from dict.fromkeys(saved.config["configurable"]["thread_id"] for saved in self.saver.list(None))
 
     def entries(self, thread_id: str) -> Iterator[Entry]:
         # Ids first, since a long thread's states do not fit in memory together.
         for checkpoint_ns, checkpoint_id in sorted(self._keys(thread_id)):
             try:
-                found = self.saver.get_tuple(config_of(thread_id, checkpoint_ns, checkpoint_id))
+                saved = self.saver.get_tuple(config_of(thread_id, checkpoint_ns, checkpoint_id))
             except TypeError as error:
                 raise UnsupportedError(NEEDS_SERDE) from error
-            if found is None:
+            if saved is None:
                 raise ConflictError(f"Thread {thread_id!r} was pruned or deleted as it was read. Run this again.")
-            if not isinstance(found.checkpoint, dict):
+            if not isinstance(saved.checkpoint, dict):
                 raise UnsupportedError(NEEDS_SERDE)
-            yield Entry(found, self._task_paths(thread_id, checkpoint_ns, checkpoint_id) or ranked_paths(found))
+            yield Entry(saved, self._task_paths(thread_id, checkpoint_ns, checkpoint_id) or ranked_paths(saved))
 
     def _keys(self, thread_id: str) -> list[tuple[str, str]]:
         configs = (
-            found.config["configurable"] for found in self.saver.list({"configurable": {"thread_id": thread_id}})
+            saved.config["configurable"] for saved in self.saver.list({"configurable": {"thread_id": thread_id}})
         )
         return [(config.get("checkpoint_ns", ""), config["checkpoint_id"]) for config in configs]
 
@@ -54,10 +54,10 @@ class Threads:
 
     def put(self, thread_id: str, entry: Entry, previous: Entry | None) -> None:
         """The writes go first, so that a checkpoint that is there is there whole."""
-        checkpoint, (checkpoint_ns, checkpoint_id) = entry.found.checkpoint, entry.key
+        checkpoint, (checkpoint_ns, checkpoint_id) = entry.saved.checkpoint, entry.key
         for call in entry.calls():
             self.saver.put_writes(config_of(thread_id, checkpoint_ns, checkpoint_id), *call)
-        parent = previous.found.checkpoint if previous and previous.key == (checkpoint_ns, entry.parent_id) else None
+        parent = previous.saved.checkpoint if previous and previous.key == (checkpoint_ns, entry.parent_id) else None
         new_versions = {
             channel: version
             for channel, version in checkpoint["channel_versions"].items()
@@ -67,7 +67,7 @@ class Threads:
             )
         }
         config: Any = {"thread_id": thread_id, "checkpoint_ns": checkpoint_ns, "checkpoint_id": entry.parent_id}
-        self.saver.put({"configurable": config}, checkpoint, entry.found.metadata, new_versions)
+        self.saver.put({"configurable": config}, checkpoint, entry.saved.metadata, new_versions)
 
 
 class DatabaseThreads(Threads):
@@ -102,19 +102,19 @@ class BucketThreads(Threads):
         self.saver._connection = replace(saver._connection, ctx=replace(saver._ctx.cold(), importing=True))
 
     def thread_ids(self) -> Iterator[str]:
-        for thread in self.saver._connection.driver.stream(catalog.threads(self.saver._ctx, {})):
+        for thread in self.saver._connection.driver.stream(search.threads(self.saver._ctx, {})):
             yield thread.thread_id
 
     def entries(self, thread_id: str) -> Iterator[Entry]:
         ctx = self.saver._ctx
         # Verifying must read the bucket, and not what we remember writing.
-        ctx.memo.drop_under(ctx.keys.thread(thread_id))
-        for found, task_paths in self.saver._connection.driver.stream(exporting.checkpoints(ctx, thread_id)):
-            yield Entry(found, task_paths)
+        ctx.cache.drop_under(ctx.keys.thread(thread_id))
+        for saved, task_paths in self.saver._connection.driver.stream(export.checkpoints(ctx, thread_id)):
+            yield Entry(saved, task_paths)
 
     def carry_extras(self, source: "BucketThreads", thread_id: str) -> None:
-        extras = source.saver._run(exporting.extras(source.saver._ctx, thread_id))
-        self.saver._run(exporting.put_extras(self.saver._ctx, thread_id, extras))
+        extras = source.saver._run(export.extras(source.saver._ctx, thread_id))
+        self.saver._run(export.put_extras(self.saver._ctx, thread_id, extras))
 
 
 def threads_of(saver: BaseCheckpointSaver[Any]) -> Threads:

@@ -1,73 +1,77 @@
 """Deleting what is hidden or orphaned, once no put in flight can be building on it."""
 
-from langgraph_tigris._checkpoints.listing import Group
+from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._format import keys
 from langgraph_tigris._io.context import RUN_ID, Context
-from langgraph_tigris._io.requests import Op, Stored
+from langgraph_tigris._io.requests import ObjectMeta, Op
 from langgraph_tigris._io.waves import delete
 from langgraph_tigris._threads.lineage import Lineage
-from langgraph_tigris._threads.listing import Survey
+from langgraph_tigris._threads.listing import ThreadListing
 
 # Well above write.DEADLINE_SECONDS.
 GRACE_SECONDS = 3600.0
 
 
-def in_grace(found: Survey, group: Group, grace: float) -> bool:
+def in_grace(listing: ThreadListing, checkpoint: CheckpointObjects, grace: float) -> bool:
     """Hidden so lately that a put may still be building on it."""
-    if not group.manifests or group.readable:
+    if not checkpoint.manifests or checkpoint.readable:
         return False
-    return not any(found.older(marker.stored, grace) for marker in group.covers if marker.kind != keys.UNLISTED)
+    return not any(listing.older(marker.meta, grace) for marker in checkpoint.covers if marker.kind != keys.UNLISTED)
 
 
-def garbage(lineage: Lineage, found: Survey, grace: float) -> Op[list[list[Stored]]]:
+def garbage(lineage: Lineage, listing: ThreadListing, grace: float) -> Op[list[list[ObjectMeta]]]:
     """What may go, in stages. Deleting them in order, a crash never uncovers a hidden checkpoint."""
-    groups = list(found.groups())
-    hidden = [part for cursor in found.cursors.values() for part in cursor.hidden]
-    markers = hidden + [part for group in groups for part in group.markers]
-    waiting = [group for group in groups if in_grace(found, group, grace)]
-    roots = [group for group in groups if group.readable] + waiting
+    checkpoints = list(listing.checkpoints())
+    hidden = [part for cursor in listing.cursors.values() for part in cursor.hidden]
+    markers = hidden + [part for checkpoint in checkpoints for part in checkpoint.markers]
+    waiting = [checkpoint for checkpoint in checkpoints if in_grace(listing, checkpoint, grace)]
+    roots = [checkpoint for checkpoint in checkpoints if checkpoint.readable] + waiting
 
-    def old(stored: Stored) -> bool:
-        return found.older(stored, grace)
+    def old(meta: ObjectMeta) -> bool:
+        return listing.older(meta, grace)
 
     # Most threads have nothing that could be garbage, and their manifests need not be read.
-    needed = {part.key for group in roots for part in group.manifests + group.writes}
+    needed = {part.key for checkpoint in roots for part in checkpoint.manifests + checkpoint.writes}
     held: set[str] | None = None
-    if not roots or any(old(stored) for stored in [*found.values, *(marker.stored for marker in markers)]):
-        ancestors = yield from lineage.ancestors([group for group in groups if group.listed] + waiting)
+    if not roots or any(old(meta) for meta in [*listing.values, *(marker.meta for marker in markers)]):
+        ancestors = yield from lineage.ancestors(
+            [checkpoint for checkpoint in checkpoints if checkpoint.listed] + waiting
+        )
         needed = yield from lineage.keys({*roots, *ancestors})
         held = {tag for manifest in (yield from lineage.manifests(roots)).values() for tag in manifest.tags}
-    needed.update(stored.key for stored in found.objects if not old(stored))
+    needed.update(meta.key for meta in listing.objects if not old(meta))
 
-    manifests = [part.stored for group in groups for part in group.manifests if part.key not in needed]
-    contents = [part.stored for group in groups for part in group.writes] + found.values
-    contents += [stored for stored in found.objects if keys.is_temporary(stored.key)]
+    manifests = [part.meta for checkpoint in checkpoints for part in checkpoint.manifests if part.key not in needed]
+    contents = [part.meta for checkpoint in checkpoints for part in checkpoint.writes] + listing.values
+    contents += [meta for meta in listing.objects if keys.is_temporary(meta.key)]
     # A marker stays for as long as anything that it hides.
-    for group in groups:
-        seqs = [part.seq for part in group.manifests + group.writes if part.key in needed]
-        needed.update(marker.key for marker in group.hidden + group.markers if seqs and marker.seq >= min(seqs))
-    tags = [] if held is None else _spent_tags(found, held, bool(roots), grace)
-    stages = (manifests, contents, tags, [marker.stored for marker in markers])
-    return [[stored for stored in stage if stored.key not in needed] for stage in stages]
+    for checkpoint in checkpoints:
+        seqs = [part.seq for part in checkpoint.manifests + checkpoint.writes if part.key in needed]
+        needed.update(
+            marker.key for marker in checkpoint.hidden + checkpoint.markers if seqs and marker.seq >= min(seqs)
+        )
+    tags = [] if held is None else _spent_tags(listing, held, bool(roots), grace)
+    stages = (manifests, contents, tags, [marker.meta for marker in markers])
+    return [[meta for meta in stage if meta.key not in needed] for stage in stages]
 
 
-def _spent_tags(found: Survey, held: set[str], alive: bool, grace: float) -> list[Stored]:
+def _spent_tags(listing: ThreadListing, held: set[str], alive: bool, grace: float) -> list[ObjectMeta]:
     """A user stays in the state after their checkpoints are pruned, so one tag for them has to stay too."""
-    root = found.cursors.get(found.root)
-    expired = max((p.seq for p in (root.hidden if root else []) if found.older(p.stored, grace)), default="")
-    covered = {tag[:2] for tag in found.tags if str(tag) in held}
+    root = listing.cursors.get(listing.root)
+    expired = max((p.seq for p in (root.hidden if root else []) if listing.older(p.meta, grace)), default="")
+    covered = {tag[:2] for tag in listing.tags if str(tag) in held}
     return [
-        stored
-        for tag, stored in found.tags.items()
+        meta
+        for tag, meta in listing.tags.items()
         if str(tag) not in held and (not alive or tag.field == RUN_ID or tag[:2] in covered or tag.seq <= expired)
     ]
 
 
-def free(ctx: Context, found: Survey, stages: list[list[Stored]]) -> Op[None]:
-    tags = {stored.key: tag for tag, stored in found.tags.items()}
+def free(ctx: Context, listing: ThreadListing, stages: list[list[ObjectMeta]]) -> Op[None]:
+    tags = {meta.key: tag for tag, meta in listing.tags.items()}
     for stage in stages:
         # A tag is the only way to its entry.
-        yield from delete(ctx.keys.entry(found.thread_id, tags[stored.key]) for stored in stage if stored.key in tags)
-        yield from delete(stored.key for stored in stage)
-        for stored in stage:
-            ctx.memo.drop(stored.key)
+        yield from delete(ctx.keys.entry(listing.thread_id, tags[meta.key]) for meta in stage if meta.key in tags)
+        yield from delete(meta.key for meta in stage)
+        for meta in stage:
+            ctx.cache.drop(meta.key)

@@ -6,19 +6,19 @@ from dataclasses import dataclass, field
 
 from langgraph_tigris._admin import setup
 from langgraph_tigris._checkpoints.get import metadata_of
-from langgraph_tigris._checkpoints.reader import Objects
+from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._errors import ConfigurationError, ConflictError, MissingObjectError
 from langgraph_tigris._forks import forks
 from langgraph_tigris._format import keys
 from langgraph_tigris._format.keys import Tag
-from langgraph_tigris._io.context import Context, Place
-from langgraph_tigris._io.requests import PAGE, Delete, HeadBucket, ListVersions, Op, Put, Stored
-from langgraph_tigris._io.waves import Listing, batches, delete_under, exists, gather, one
+from langgraph_tigris._io.context import Context, NamespaceRef
+from langgraph_tigris._io.requests import PAGE, Delete, HeadBucket, ListVersions, ObjectMeta, Op, Put
+from langgraph_tigris._io.waves import Pager, batches, delete_under, exists, gather, one
 from langgraph_tigris._reports import EraseReport
-from langgraph_tigris._store.table import Shelf
-from langgraph_tigris._threads import search as catalog
+from langgraph_tigris._store.table import ItemTable
+from langgraph_tigris._threads import search
 from langgraph_tigris._threads.delete import delete_thread
-from langgraph_tigris._threads.listing import Survey, Surveys, survey
+from langgraph_tigris._threads.listing import ThreadListing, ThreadScan, list_thread
 
 _ROUNDS = 5
 
@@ -32,51 +32,51 @@ class Erasure:
 
     def threads(self, name: str, value: object, scan: bool) -> Op[None]:
         ctx = self.ctx
-        tag = Tag.of(name, value) if scan and value is not None else catalog.tag_for(ctx, name, value)
+        tag = Tag.of(name, value) if scan and value is not None else search.tag_for(ctx, name, value)
         entries = ctx.keys.entries(tag)
         # A thread that was deleted earlier is still in the old versions, and so is its entry.
-        found = catalog.threads_of(ctx, (yield from Listing(entries).rest()) + (yield from self._versions(entries)))
+        thread_ids = search.threads_of(ctx, (yield from Pager(entries).rest()) + (yield from self._versions(entries)))
         if scan:
-            surveys = Surveys(ctx)
-            while batch := (yield from surveys.batch()):
+            all_threads = ThreadScan(ctx)
+            while batch := (yield from all_threads.batch()):
                 matches = yield from gather(self._mentions(each, name, value) for each in batch)
-                found.update(each.thread_id for each, match in zip(batch, matches, strict=True) if match)
-        yield from gather(self._thread(thread_id, tag) for thread_id in sorted(found))
-        self.report.threads = sorted({*self.report.threads, *found})
+                thread_ids.update(each.thread_id for each, match in zip(batch, matches, strict=True) if match)
+        yield from gather(self._thread(thread_id, tag) for thread_id in sorted(thread_ids))
+        self.report.threads = sorted({*self.report.threads, *thread_ids})
 
-    def _mentions(self, found: Survey, name: str, value: object) -> Op[bool]:
+    def _mentions(self, listing: ThreadListing, name: str, value: object) -> Op[bool]:
         wanted = Tag.of(name, value)[:2]
-        if any(tag[:2] == wanted for tag in found.tags):
+        if any(tag[:2] == wanted for tag in listing.tags):
             return True
-        parts = [(group.place, part) for group in found.groups() for part in group.manifests]
+        parts = [(checkpoint.namespace, part) for checkpoint in listing.checkpoints() for part in checkpoint.manifests]
         for batch in batches(parts, 64):
-            objects = Objects(self.ctx, found.thread)
-            yield from objects.fetch(part for _, part in batch)
-            if any(self._names(objects, place, part.key, name, value) for place, part in batch):
+            reader = ObjectReader(self.ctx, listing.thread)
+            yield from reader.fetch(part for _, part in batch)
+            if any(self._names(reader, namespace, part.key, name, value) for namespace, part in batch):
                 return True
         return False
 
-    def _names(self, objects: Objects, place: Place, key: str, name: str, value: object) -> bool:
+    def _names(self, reader: ObjectReader, namespace: NamespaceRef, key: str, name: str, value: object) -> bool:
         try:
-            manifest = objects[key].content
+            manifest = reader[key].content
         except MissingObjectError:
             return False
-        stored = metadata_of(self.ctx, place, manifest).get(name)
+        named = metadata_of(self.ctx, namespace, manifest).get(name)
         tagged = any(tag and tag[:2] == Tag.of(name, value)[:2] for tag in map(Tag.parse, manifest.tags))
-        return tagged or (stored is not None and str(stored) == str(value))
+        return tagged or (named is not None and str(named) == str(value))
 
     def _thread(self, thread_id: str, tag: Tag) -> Op[None]:
         ctx, thread = self.ctx, self.ctx.keys.thread(thread_id)
         if self.dry_run:
-            count = len((yield from survey(ctx, thread_id)).objects)
+            count = len((yield from list_thread(ctx, thread_id)).objects)
             self.report.objects += count
             return
         # An entry with no tag outlives delete_thread, and leads a second call back here after a crash.
         entries = ctx.keys.entry(thread_id, tag._replace(seq=""))
         yield [Put(entries + ctx.sequencer.next())]
 
-        def entries_of(versions: list[Stored]) -> Op[None]:
-            tags = {Tag.parse(stored.key.removeprefix(thread + keys.TAGS)) for stored in versions}
+        def entries_of(versions: list[ObjectMeta]) -> Op[None]:
+            tags = {Tag.parse(meta.key.removeprefix(thread + keys.TAGS)) for meta in versions}
             others = sorted(ctx.keys.entry(thread_id, each) for each in tags if each)
             yield from gather(self.under(key, count=False) for key in others)
 
@@ -85,14 +85,14 @@ class Erasure:
 
     def items(self, starts: Sequence[str], note_unsearched: bool) -> Op[None]:
         """Erase the store items whose names start so."""
-        shelf = Shelf(self.ctx)
+        table = ItemTable(self.ctx)
         for start in starts:
             # What lies under another of them is erased, and counted, with that one.
             if not any(start.startswith(other) and start != other for other in starts):
-                self.report.items += len((yield from shelf.contents(start)).items)
-                for root in (shelf.root, shelf.stamps_root):
+                self.report.items += len((yield from table.contents(start)).items)
+                for root in (table.root, table.stamps_root):
                     yield from self.under(root + start)
-        if note_unsearched and (yield from exists(shelf.root)):
+        if note_unsearched and (yield from exists(table.root)):
             self.report.unreached.append("The store, since no namespaces were named.")
 
     def under(self, prefix: str, count: bool = True) -> Op[None]:
@@ -100,14 +100,14 @@ class Erasure:
 
         def remove() -> Op[int]:
             if count:
-                self.ctx.memo.drop_under(prefix)
-            deleted = len((yield from Listing(prefix).rest())) if self.dry_run else (yield from delete_under(prefix))
+                self.ctx.cache.drop_under(prefix)
+            deleted = len((yield from Pager(prefix).rest())) if self.dry_run else (yield from delete_under(prefix))
             return deleted * count
 
         yield from self._purge(prefix, remove)
 
     def _purge(
-        self, prefix: str, remove: Callable[[], Op[int]], first: Callable[[list[Stored]], Op[None]] | None = None
+        self, prefix: str, remove: Callable[[], Op[int]], first: Callable[[list[ObjectMeta]], Op[None]] | None = None
     ) -> Op[None]:
         """Delete, then delete the old versions, until a listing shows that nothing is left."""
         for _ in range(_ROUNDS):
@@ -118,16 +118,16 @@ class Erasure:
             if first:
                 yield from first(versions)
             # What a run has stored since has no delete marker, and waits for the next round.
-            marked = {stored.key for stored in versions if not stored.etag}
+            marked = {meta.key for meta in versions if not meta.etag}
             # Without its delete marker, a version would be current again.
             for stage in ([s for s in versions if s.etag and s.key in marked], [s for s in versions if not s.etag]):
                 for batch in batches(stage, PAGE):
-                    yield [Delete([stored.key for stored in batch], [stored.version for stored in batch])]
-            self.report.versions += sum(bool(stored.etag) and stored.key in marked for stored in versions)
+                    yield [Delete([meta.key for meta in batch], [meta.version for meta in batch])]
+            self.report.versions += sum(bool(meta.etag) and meta.key in marked for meta in versions)
         raise ConflictError(f"Objects under {prefix!r} keep coming back. Stop what writes them, and erase again.")
 
-    def _versions(self, prefix: str) -> Op[list[Stored]]:
-        versions: list[Stored] = []
+    def _versions(self, prefix: str) -> Op[list[ObjectMeta]]:
+        versions: list[ObjectMeta] = []
         token = None
         while self.sees_versions:
             try:

@@ -4,23 +4,23 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from langgraph_tigris._checkpoints import sightings
-from langgraph_tigris._checkpoints.listing import Group, Part
-from langgraph_tigris._checkpoints.reader import Objects
+from langgraph_tigris._checkpoints.listing import CheckpointObjects, CheckpointPart
+from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._errors import DamagedObjectError, EncryptionError, InvalidArgumentError, MissingObjectError
 from langgraph_tigris._format import keys
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._format.records import Manifest
 from langgraph_tigris._io.context import RUN_ID, Context, many
-from langgraph_tigris._io.requests import Op, Put, Stored
+from langgraph_tigris._io.requests import ObjectMeta, Op, Put
 from langgraph_tigris._io.waves import each, gather
 from langgraph_tigris._reports import SweepReport
-from langgraph_tigris._retention import collect as freeing
+from langgraph_tigris._retention import collect
 from langgraph_tigris._threads.delete import delete_thread
 from langgraph_tigris._threads.lineage import Lineage
-from langgraph_tigris._threads.listing import Survey, survey
+from langgraph_tigris._threads.listing import ThreadListing, list_thread
 from langgraph_tigris._threads.search import indexed_threads
 
-Choice = Callable[[Lineage, Survey], Op[set[Group]]]
+Choice = Callable[[Lineage, ThreadListing], Op[set[CheckpointObjects]]]
 _ATTEMPTS = 8
 
 
@@ -43,140 +43,150 @@ class Removal:
 
         def prune_thread(thread_id: str) -> Op[None]:
             if strategy == "keep_latest":
-                yield from self._retain(thread_id, lambda lineage, found: self._newest(lineage, found, keep_last))
+                yield from self._retain(thread_id, lambda lineage, listing: self._newest(lineage, listing, keep_last))
             else:
-                yield from self.delete((yield from survey(self.ctx, thread_id)))
+                yield from self.delete((yield from list_thread(self.ctx, thread_id)))
 
         yield from gather(map(prune_thread, many("thread_ids", thread_ids)))
         return self.report
 
     def delete_for_runs(self, run_ids: Iterable[str]) -> Op[SweepReport]:
         runs = [Tag.of(RUN_ID, run_id) for run_id in many("run_ids", run_ids)]
-        found = yield from gather(indexed_threads(self.ctx, run) for run in runs)
+        threads = yield from gather(indexed_threads(self.ctx, run) for run in runs)
         doomed = {run[:2] for run in runs}
         yield from gather(
-            self._retain(thread_id, lambda lineage, found: _other_runs(lineage, found, doomed))
-            for thread_id in sorted(set().union(*found))
+            self._retain(thread_id, lambda lineage, threads: _other_runs(lineage, threads, doomed))
+            for thread_id in sorted(set().union(*threads))
         )
         return self.report
 
-    def delete(self, found: Survey) -> Op[None]:
+    def delete(self, listing: ThreadListing) -> Op[None]:
         if not self.dry_run:
-            yield from delete_thread(self.ctx, found.thread_id)
-        self.count_thread(found)
-        self._count(found.objects)
+            yield from delete_thread(self.ctx, listing.thread_id)
+        self.count_thread(listing)
+        self._count(listing.objects)
 
-    def count_thread(self, found: Survey) -> None:
-        if listed := found.listed():
-            self.report.threads.append(found.thread_id)
+    def count_thread(self, listing: ThreadListing) -> None:
+        if listed := listing.listed():
+            self.report.threads.append(listing.thread_id)
             self.report.checkpoints += sum(map(len, listed.values()))
 
-    def _count(self, deleted: list[Stored]) -> None:
+    def _count(self, deleted: list[ObjectMeta]) -> None:
         self.report.objects += len(deleted)
-        self.report.bytes += sum(stored.size for stored in deleted)
+        self.report.bytes += sum(meta.size for meta in deleted)
 
     def _retain(self, thread_id: str, choose: Choice) -> Op[None]:
         for attempt in range(_ATTEMPTS):
-            found = yield from survey(self.ctx, thread_id)
-            lineage = Lineage(Objects(self.ctx, found.thread), found)
+            listing = yield from list_thread(self.ctx, thread_id)
+            lineage = Lineage(ObjectReader(self.ctx, listing.thread), listing)
             try:
-                wanted = yield from choose(lineage, found)
+                wanted = yield from choose(lineage, listing)
                 ancestors = yield from lineage.ancestors(wanted)
                 break
             except MissingObjectError:
                 # Another removal got there first.
                 if attempt == _ATTEMPTS - 1:
                     raise
-        yield from self._hide(found, wanted, ancestors)
-        yield from self.free(found, lineage)
+        yield from self._hide(listing, wanted, ancestors)
+        yield from self.free(listing, lineage)
 
-    def _hide(self, found: Survey, wanted: set[Group], ancestors: set[Group]) -> Op[None]:
-        listed = found.listed()
-        newest = {groups[0] for groups in listed.values()}
+    def _hide(
+        self, listing: ThreadListing, wanted: set[CheckpointObjects], ancestors: set[CheckpointObjects]
+    ) -> Op[None]:
+        listed = listing.listed()
+        newest = {checkpoints[0] for checkpoints in listed.values()}
         # A namespace's newest goes last, so that a crash never shows the middle of a removed run as the latest.
         waves: tuple[list[Put], list[Put], list[Put]] = ([], [], [])
-        for group in found.groups():
-            if group in wanted or not group.readable or (group in ancestors and not group.listed):
+        for checkpoint in listing.checkpoints():
+            if checkpoint in wanted or not checkpoint.readable or (checkpoint in ancestors and not checkpoint.listed):
                 continue
             # With nothing listed, the listing may have just missed the checkpoint that replays this one.
-            if group.place.folder not in listed and not found.older(group.covers[-1].stored, self.grace):
+            if checkpoint.namespace.folder not in listed and not listing.older(checkpoint.covers[-1].meta, self.grace):
                 continue
-            self.report.checkpoints += group.listed
-            kind = keys.UNLISTED if group in ancestors else keys.RETIRED
-            key = group.marker(kind)
-            waves[0 if group not in newest else 1 if group.place.folder == found.root else 2].append(Put(key))
-            group.markers.append(Part(kind, key.rpartition(".")[2], Stored(key, 0, "", found.now)))
-            found.objects.append(group.markers[-1].stored)
-            sightings.forget(self.ctx, group.place, group.checkpoint_id)
+            self.report.checkpoints += checkpoint.listed
+            kind = keys.UNLISTED if checkpoint in ancestors else keys.RETIRED
+            key = checkpoint.marker(kind)
+            waves[0 if checkpoint not in newest else 1 if checkpoint.namespace.folder == listing.root else 2].append(
+                Put(key)
+            )
+            checkpoint.markers.append(CheckpointPart(kind, key.rpartition(".")[2], ObjectMeta(key, 0, "", listing.now)))
+            listing.objects.append(checkpoint.markers[-1].meta)
+            sightings.forget(self.ctx, checkpoint.namespace, checkpoint.checkpoint_id)
         if listed and not wanted:
-            self.report.threads.append(found.thread_id)
+            self.report.threads.append(listing.thread_id)
         for wave in () if self.dry_run else waves:
             yield from each(wave)
 
-    def free(self, found: Survey, lineage: Lineage | None = None) -> Op[None]:
-        lineage = lineage or Lineage(Objects(self.ctx, found.thread), found)
+    def free(self, listing: ThreadListing, lineage: Lineage | None = None) -> Op[None]:
+        lineage = lineage or Lineage(ObjectReader(self.ctx, listing.thread), listing)
         try:
-            stages = yield from freeing.garbage(lineage, found, self.grace)
+            stages = yield from collect.garbage(lineage, listing, self.grace)
         except MissingObjectError:
             # Another removal is at work here, and the next call frees what it leaves.
             return
         except (DamagedObjectError, EncryptionError) as error:
             # No one can tell what an unreadable manifest needs.
-            self.report.skipped[found.thread_id] = str(error)
+            self.report.skipped[listing.thread_id] = str(error)
             return
         if not self.dry_run:
-            yield from freeing.free(self.ctx, found, stages)
-        self._count([stored for stage in stages for stored in stage])
-        self.report.waiting += sum(len(g.parts) for g in found.groups() if freeing.in_grace(found, g, self.grace))
+            yield from collect.free(self.ctx, listing, stages)
+        self._count([meta for stage in stages for meta in stage])
+        self.report.waiting += sum(
+            len(g.parts) for g in listing.checkpoints() if collect.in_grace(listing, g, self.grace)
+        )
 
-    def _newest(self, lineage: Lineage, found: Survey, count: int) -> Op[set[Group]]:
+    def _newest(self, lineage: Lineage, listing: ThreadListing, count: int) -> Op[set[CheckpointObjects]]:
         """The newest of each namespace, less the subgraph calls of checkpoints that go."""
-        listed = found.listed()
-        wanted = {group for groups in listed.values() for group in groups[:count]}
+        listed = listing.listed()
+        wanted = {checkpoint for checkpoints in listed.values() for checkpoint in checkpoints[:count]}
         manifests = yield from lineage.manifests(wanted)
 
-        def outlived(group: Group, folder: str, parent_id: str) -> bool:
-            if parent := lineage.group(folder, parent_id):
+        def outlived(checkpoint: CheckpointObjects, folder: str, parent_id: str) -> bool:
+            if parent := lineage.checkpoint(folder, parent_id):
                 return parent not in wanted
             # A subgraph may save before its parent does, so a parent that is not there must be long overtaken.
             overtaken = folder in listed and listed[folder][0].checkpoint_id > parent_id
-            return overtaken and found.older(listed[group.place.folder][0].manifest.stored, self.grace)
+            return overtaken and listing.older(listed[checkpoint.namespace.folder][0].manifest.meta, self.grace)
 
-        for group in _outermost_first(manifests):
-            if any(outlived(group, *parent) for parent in _callers(found, manifests[group])):
-                wanted.remove(group)
+        for checkpoint in _outermost_first(manifests):
+            if any(outlived(checkpoint, *parent) for parent in _callers(listing, manifests[checkpoint])):
+                wanted.remove(checkpoint)
         return wanted
 
 
-def _other_runs(lineage: Lineage, found: Survey, runs: set[tuple[str, str]]) -> Op[set[Group]]:
+def _other_runs(lineage: Lineage, listing: ThreadListing, runs: set[tuple[str, str]]) -> Op[set[CheckpointObjects]]:
     """The checkpoints of all other runs, and those that a subgraph which they paused in still hangs on."""
-    listed = found.listed()
-    manifests = yield from lineage.manifests(group for groups in listed.values() for group in groups)
+    listed = listing.listed()
+    manifests = yield from lineage.manifests(
+        checkpoint for checkpoints in listed.values() for checkpoint in checkpoints
+    )
     doomed = {
-        group
-        for group, manifest in manifests.items()
+        checkpoint
+        for checkpoint, manifest in manifests.items()
         if any(tag and tag[:2] in runs for tag in map(Tag.parse, manifest.tags))
     }
 
-    def callers(group: Group) -> set[Group]:
-        return {parent for at in _callers(found, manifests[group]) if (parent := lineage.group(*at))}
+    def callers(checkpoint: CheckpointObjects) -> set[CheckpointObjects]:
+        return {parent for at in _callers(listing, manifests[checkpoint]) if (parent := lineage.checkpoint(*at))}
 
-    newest = {groups[0] for groups in listed.values()}
+    newest = {checkpoints[0] for checkpoints in listed.values()}
     # A later run resumed one of its subgraphs, and the step is still open.
-    open_steps = {parent for group in newest - doomed if callers(group) <= newest for parent in callers(group)}
-    paused = {group for group in newest if callers(group) & open_steps & doomed}
+    open_steps = {
+        parent for checkpoint in newest - doomed if callers(checkpoint) <= newest for parent in callers(checkpoint)
+    }
+    paused = {checkpoint for checkpoint in newest if callers(checkpoint) & open_steps & doomed}
     doomed -= open_steps | paused
-    for group in _outermost_first(manifests):
-        if callers(group) & doomed:
-            doomed.add(group)
+    for checkpoint in _outermost_first(manifests):
+        if callers(checkpoint) & doomed:
+            doomed.add(checkpoint)
     return manifests.keys() - doomed
 
 
-def _callers(found: Survey, manifest: Manifest) -> list[tuple[str, str]]:
+def _callers(listing: ThreadListing, manifest: Manifest) -> list[tuple[str, str]]:
     """The folder and id of each checkpoint that a subgraph call runs under."""
     parents = manifest.parents.items() if manifest.is_call else ()
-    return [(keys.namespace(found.thread, ns), at) for ns, at in parents if ns != manifest.checkpoint_ns]
+    return [(keys.namespace(listing.thread, ns), at) for ns, at in parents if ns != manifest.checkpoint_ns]
 
 
-def _outermost_first(manifests: dict[Group, Manifest]) -> list[Group]:
-    return sorted(manifests, key=lambda group: manifests[group].checkpoint_ns.count("|"))
+def _outermost_first(manifests: dict[CheckpointObjects, Manifest]) -> list[CheckpointObjects]:
+    return sorted(manifests, key=lambda checkpoint: manifests[checkpoint].checkpoint_ns.count("|"))

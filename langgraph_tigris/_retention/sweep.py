@@ -5,65 +5,69 @@ from datetime import timedelta
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._forks import forks
 from langgraph_tigris._format import keys
-from langgraph_tigris._io.requests import Head, Op, Put, Stored
-from langgraph_tigris._io.waves import Listing, delete, each, exists, gather, one
+from langgraph_tigris._io.requests import Head, ObjectMeta, Op, Put
+from langgraph_tigris._io.waves import Pager, delete, each, exists, gather, one
 from langgraph_tigris._reports import SweepReport
 from langgraph_tigris._retention.collect import GRACE_SECONDS
 from langgraph_tigris._retention.prune import Removal
 from langgraph_tigris._threads.delete import hide
-from langgraph_tigris._threads.listing import Survey, Surveys, survey
+from langgraph_tigris._threads.listing import ThreadListing, ThreadScan, list_thread
 
 
 def sweep(removal: Removal, older_than: timedelta | float | None) -> Op[SweepReport]:
     idle = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
     if idle is not None and not (isinstance(idle, int | float) and idle >= 0):
         raise InvalidArgumentError("older_than must be a timedelta or a number of seconds, 0 or more.")
-    ctx, surveys = removal.ctx, Surveys(removal.ctx)
+    ctx, scan = removal.ctx, ThreadScan(removal.ctx)
     # Hashes, since a large bucket has millions. A collision only spares an entry.
     tagged: set[int] = set()
-    while batch := (yield from surveys.batch()):
-        tagged.update(hash(stored.key) for found in batch for stored in found.tags.values())
-        yield from gather(_sweep_thread(removal, found, idle) for found in batch)
-    entries = Listing(ctx.keys.index)
+    while batch := (yield from scan.batch()):
+        tagged.update(hash(meta.key) for listing in batch for meta in listing.tags.values())
+        yield from gather(_sweep_thread(removal, listing, idle) for listing in batch)
+    entries = Pager(ctx.keys.index)
     while page := (yield from entries.next()):
-        old = [stored for stored in page if removal.grace <= 0 or entries.now - stored.modified >= removal.grace]
-        yield from gather(_sweep_entry(removal, stored, tagged) for stored in old)
+        old = [meta for meta in page if removal.grace <= 0 or entries.now - meta.modified >= removal.grace]
+        yield from gather(_sweep_entry(removal, meta, tagged) for meta in old)
     removal.report.objects += yield from forks.sweep(ctx, removal.grace, removal.dry_run)
     return removal.report
 
 
-def _sweep_thread(removal: Removal, found: Survey, idle: float | None) -> Op[None]:
-    def is_idle(seen: Survey) -> bool:
+def _sweep_thread(removal: Removal, listing: ThreadListing, idle: float | None) -> Op[None]:
+    def is_idle(seen: ThreadListing) -> bool:
         return idle is not None and bool(seen.listed()) and (idle == 0 or seen.now - seen.last_activity >= idle)
 
     # The bucket's listing may be minutes old by now.
-    if is_idle(found) and is_idle(found := (yield from survey(removal.ctx, found.thread_id))):
-        yield from removal.delete(found) if removal.grace <= 0 else _expire(removal, found)
+    if is_idle(listing) and is_idle(listing := (yield from list_thread(removal.ctx, listing.thread_id))):
+        yield from removal.delete(listing) if removal.grace <= 0 else _expire(removal, listing)
     else:
-        yield from removal.free(found)
+        yield from removal.free(listing)
 
 
-def _expire(removal: Removal, found: Survey) -> Op[None]:
+def _expire(removal: Removal, listing: ThreadListing) -> Op[None]:
     """Hide the thread now, and leave its objects to a later sweep: a run may be resuming it this instant."""
     if not removal.dry_run:
         started = removal.ctx.clock()
-        markers = yield from hide(found)
-        removal.ctx.memo.drop_under(found.thread)
-        after = yield from survey(removal.ctx, found.thread_id)
-        known = {stored.key for stored in found.objects}
-        resumed = any(part.key not in known for group in after.groups() for part in group.manifests + group.writes)
+        markers = yield from hide(listing)
+        removal.ctx.cache.drop_under(listing.thread)
+        after = yield from list_thread(removal.ctx, listing.thread_id)
+        known = {meta.key for meta in listing.objects}
+        resumed = any(
+            part.key not in known
+            for checkpoint in after.checkpoints()
+            for part in checkpoint.manifests + checkpoint.writes
+        )
         # After a long stall, another process may be freeing what the markers hide.
         if resumed and removal.ctx.clock() - started < GRACE_SECONDS / 2:
             yield from delete(reversed(markers))
             return
-    removal.count_thread(found)
-    removal.report.waiting += len(found.objects)
+    removal.count_thread(listing)
+    removal.report.waiting += len(listing.objects)
 
 
-def _sweep_entry(removal: Removal, stored: Stored, tagged: set[int]) -> Op[None]:
+def _sweep_entry(removal: Removal, meta: ObjectMeta, tagged: set[int]) -> Op[None]:
     """An entry whose tag was lost in a crash: nothing else would ever delete it."""
     ctx = removal.ctx
-    if entry := ctx.keys.parse_entry(stored.key):
+    if entry := ctx.keys.parse_entry(meta.key):
         thread = ctx.keys.thread(entry[0])
         tag = keys.tag(thread, entry[1])
         if hash(tag) in tagged or (yield from one(Head(tag))):
@@ -71,7 +75,7 @@ def _sweep_entry(removal: Removal, stored: Stored, tagged: set[int]) -> Op[None]
         if (yield from exists(thread)):
             yield from each([] if removal.dry_run else [Put(tag)])
             return
-    elif not keys.is_temporary(stored.key):
+    elif not keys.is_temporary(meta.key):
         return
     removal.report.objects += 1
-    yield from delete([] if removal.dry_run else [stored.key])
+    yield from delete([] if removal.dry_run else [meta.key])

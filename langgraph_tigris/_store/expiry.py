@@ -11,9 +11,9 @@ from langgraph_tigris._format import keys
 from langgraph_tigris._format.items import Stamp
 from langgraph_tigris._format.records import Item
 from langgraph_tigris._io.requests import Op, Put, Sleep
-from langgraph_tigris._io.waves import Listing, delete, gather
+from langgraph_tigris._io.waves import Pager, delete, gather
 from langgraph_tigris._retention.collect import GRACE_SECONDS
-from langgraph_tigris._store.table import Shelf, Stamped, expiry
+from langgraph_tigris._store.table import ItemTable, Stamped, expiry
 
 # A sweep gives up a claim that it has not acted on in the first span, and a put ignores it after the second.
 _ACT_SECONDS = 5
@@ -22,13 +22,13 @@ _CLAIM_SECONDS = 60
 _WORTHWHILE = 0.01
 
 
-def wants_refresh(shelf: Shelf, item: Item, stamps: list[Stamped]) -> bool:
-    return item.ttl is not None and shelf.ctx.clock() + item.ttl - expiry(item, stamps) > _WORTHWHILE * item.ttl
+def wants_refresh(table: ItemTable, item: Item, stamps: list[Stamped]) -> bool:
+    return item.ttl is not None and table.ctx.clock() + item.ttl - expiry(item, stamps) > _WORTHWHILE * item.ttl
 
 
-def refresh(shelf: Shelf, name: str, item: Item, stamps: list[Stamped]) -> Op[None]:
-    if item.ttl is not None and wants_refresh(shelf, item, stamps):
-        key = shelf.stamp_key(Stamp(name, item.seq, shelf.ctx.clock() + item.ttl))
+def refresh(table: ItemTable, name: str, item: Item, stamps: list[Stamped]) -> Op[None]:
+    if item.ttl is not None and wants_refresh(table, item, stamps):
+        key = table.stamp_key(Stamp(name, item.seq, table.ctx.clock() + item.ttl))
         yield [Put(key)]
         yield from delete(old for old in of_version(stamps, item) if old < key)
 
@@ -41,9 +41,9 @@ def claimed(stamps: list[Stamped]) -> bool:
     return any(each.stamp.expiry is None and each.age < _CLAIM_SECONDS for each in stamps)
 
 
-def wait_for_sweeps(shelf: Shelf, name: str) -> Op[list[Stamped]]:
+def wait_for_sweeps(table: ItemTable, name: str) -> Op[list[Stamped]]:
     pause = 0.02
-    while claimed(stamps := (yield from shelf.stamps_of(name))):
+    while claimed(stamps := (yield from table.stamps_of(name))):
         yield [Sleep(pause := min(2 * pause, 2))]
     return stamps
 
@@ -53,42 +53,42 @@ def surely_live(stamps: list[Stamped], now: float) -> bool:
     return bool(stamps) and all((each.stamp.expiry or 0) > now for each in stamps)
 
 
-def sweep(shelf: Shelf) -> Op[int]:
+def sweep(table: ItemTable) -> Op[int]:
     """Delete the expired items, and the stamps and files that crashes left. Gives the number of items."""
-    contents, now = (yield from shelf.contents("")), shelf.ctx.clock()
+    contents, now = (yield from table.contents("")), table.ctx.clock()
     doubtful = [
         name
         for name in sorted(contents.items.keys() | contents.stamps.keys())
         if name not in contents.items or len(stamps := contents.stamps[name]) > 1 or not surely_live(stamps, now)
     ]
-    deleted = yield from gather(_sweep_item(shelf, name, contents.stamps[name]) for name in doubtful)
-    yield from gather(sweep_temporary(root) for root in (shelf.root, shelf.stamps_root))
+    deleted = yield from gather(_sweep_item(table, name, contents.stamps[name]) for name in doubtful)
+    yield from gather(sweep_temporary(root) for root in (table.root, table.stamps_root))
     return sum(deleted)
 
 
 def sweep_temporary(root: str) -> Op[None]:
-    listing = Listing(root)
-    while page := (yield from listing.next()):
-        yield from delete(s.key for s in page if keys.is_temporary(s.key) and listing.now - s.modified > GRACE_SECONDS)
+    pager = Pager(root)
+    while page := (yield from pager.next()):
+        yield from delete(s.key for s in page if keys.is_temporary(s.key) and pager.now - s.modified > GRACE_SECONDS)
 
 
-def _sweep_item(shelf: Shelf, name: str, stamps: list[Stamped]) -> Op[bool]:
-    clock = shelf.ctx.clock
-    item = yield from shelf.read(name)
+def _sweep_item(table: ItemTable, name: str, stamps: list[Stamped]) -> Op[bool]:
+    clock = table.ctx.clock
+    item = yield from table.read(name)
     own = of_version(stamps, item) if item else []
     yield from delete([*own[:-1], *(s.key for s in stamps if s.key not in own and s.age > GRACE_SECONDS)])
     if item is None or expiry(item, stamps) > clock():
         return False
 
-    claim, claimed_at = shelf.stamp_key(Stamp(name, shelf.ctx.sequencer.next(), None)), clock()
+    claim, claimed_at = table.stamp_key(Stamp(name, table.ctx.sequencer.next(), None)), clock()
     yield [Put(claim)]
     # In this order: a put that has come and gone between the two shows in the second.
-    stamps = yield from shelf.stamps_of(name)
-    current = yield from shelf.read(name)
+    stamps = yield from table.stamps_of(name)
+    current = yield from table.read(name)
     in_flight = any(s.stamp.seq != item.seq and s.stamp.expiry is not None and s.age < GRACE_SECONDS for s in stamps)
     doomed = current == item and not in_flight and expiry(item, stamps) <= clock() < claimed_at + _ACT_SECONDS
     if doomed:
-        yield from delete([shelf.key(name)])
-        shelf.ctx.memo.drop(shelf.key(name))
+        yield from delete([table.key(name)])
+        table.ctx.cache.drop(table.key(name))
     yield from delete([*(of_version(stamps, item) if doomed else ()), claim])
     return doomed

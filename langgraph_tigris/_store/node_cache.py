@@ -7,46 +7,46 @@ from langgraph.cache.base import FullKey, Namespace
 
 from langgraph_tigris._format import items, limits
 from langgraph_tigris._io.requests import Op
-from langgraph_tigris._io.waves import Listing, batches, delete, delete_under, gather
+from langgraph_tigris._io.waves import Pager, batches, delete, delete_under, gather
 from langgraph_tigris._store.expiry import sweep_temporary
-from langgraph_tigris._store.table import Shelf, expiry
+from langgraph_tigris._store.table import ItemTable, expiry
 
 _WIDTH = 64
 
 
-def get(shelf: Shelf, keys: Sequence[FullKey]) -> Op[dict[FullKey, Any]]:
-    found = yield from gather((shelf.read(items.name(*key)) for key in keys), _WIDTH)
+def get(table: ItemTable, keys: Sequence[FullKey]) -> Op[dict[FullKey, Any]]:
+    entries = yield from gather((table.read(items.name(*key)) for key in keys), _WIDTH)
     return {
-        (tuple(namespace), item_key): shelf.ctx.codec.loads(*item.value)
-        for (namespace, item_key), item in zip(keys, found, strict=True)
-        if item and expiry(item) > shelf.ctx.clock()
+        (tuple(namespace), item_key): table.ctx.codec.loads(*item.value)
+        for (namespace, item_key), item in zip(keys, entries, strict=True)
+        if item and expiry(item) > table.ctx.clock()
     }
 
 
-def put(shelf: Shelf, pairs: Mapping[FullKey, tuple[Any, int | None]]) -> Op[None]:
+def put(table: ItemTable, pairs: Mapping[FullKey, tuple[Any, int | None]]) -> Op[None]:
     new = {
-        items.name(*key): shelf.new(*key, value, ttl and min(max(ttl, 0), limits.TTL_MINUTES * 60))
+        items.name(*key): table.new(*key, value, ttl and min(max(ttl, 0), limits.TTL_MINUTES * 60))
         for key, (value, ttl) in pairs.items()
     }
-    yield from gather((shelf.write(*pair) for pair in new.items()), _WIDTH)
+    yield from gather((table.write(*pair) for pair in new.items()), _WIDTH)
 
 
-def clear(shelf: Shelf, namespaces: Sequence[Namespace] | None) -> Op[None]:
+def clear(table: ItemTable, namespaces: Sequence[Namespace] | None) -> Op[None]:
     if namespaces is None:
-        yield from delete_under(shelf.root)
+        yield from delete_under(table.root)
     for namespace in namespaces or ():
-        listing = Listing(folder := shelf.root + items.path(namespace))
-        while page := (yield from listing.next()):
-            yield from delete(stored.key for stored in page if "/" not in stored.key[len(folder) :])
+        pager = Pager(folder := table.root + items.path(namespace))
+        while page := (yield from pager.next()):
+            yield from delete(meta.key for meta in page if "/" not in meta.key[len(folder) :])
 
 
-def sweep(shelf: Shelf) -> Op[int]:
-    listing, count = Listing(shelf.root), 0
-    while page := (yield from listing.next()):
-        for batch in batches(((name, stored) for stored in page if (name := shelf.name(stored.key))), _WIDTH):
-            found = yield from shelf.read_listed(dict(batch))
-            expired = [shelf.key(name) for name, item in found.items() if expiry(item) <= shelf.ctx.clock()]
+def sweep(table: ItemTable) -> Op[int]:
+    pager, count = Pager(table.root), 0
+    while page := (yield from pager.next()):
+        for batch in batches(((name, meta) for meta in page if (name := table.name(meta.key))), _WIDTH):
+            entries = yield from table.read_listed(dict(batch))
+            expired = [table.key(name) for name, item in entries.items() if expiry(item) <= table.ctx.clock()]
             yield from delete(expired)
             count += len(expired)
-    yield from sweep_temporary(shelf.root)
+    yield from sweep_temporary(table.root)
     return count

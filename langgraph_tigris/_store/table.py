@@ -10,8 +10,8 @@ from langgraph_tigris._format import items, names
 from langgraph_tigris._format.items import Stamp
 from langgraph_tigris._format.records import Item
 from langgraph_tigris._io.context import Context
-from langgraph_tigris._io.requests import Body, Get, Op, Put, Stored
-from langgraph_tigris._io.waves import Listing, each, gather, one
+from langgraph_tigris._io.requests import Body, Get, ObjectMeta, Op, Put
+from langgraph_tigris._io.waves import Pager, each, gather, one
 
 NEVER = float("inf")
 
@@ -26,7 +26,7 @@ class Stamped(NamedTuple):
 class Contents(NamedTuple):
     """By item name."""
 
-    items: dict[str, Stored]
+    items: dict[str, ObjectMeta]
     stamps: dict[str, list[Stamped]]
 
 
@@ -42,7 +42,7 @@ def expiry(item: Item, stamps: Iterable[Stamped] = ()) -> float:
 
 
 @dataclass(frozen=True)
-class Shelf:
+class ItemTable:
     ctx: Context
     area: str = items.STORE
 
@@ -75,25 +75,25 @@ class Shelf:
     def read(self, name: str) -> Op[Item | None]:
         return self._open(name, (yield from one(Get(self.key(name)))))
 
-    def read_listed(self, listed: dict[str, Stored]) -> Op[dict[str, Item]]:
+    def read_listed(self, listed: dict[str, ObjectMeta]) -> Op[dict[str, Item]]:
         """Downloads only what has changed. An item that has gone since the listing is left out."""
-        found: dict[str, Any] = {}
+        by_name: dict[str, Any] = {}
         lacking = []
-        for name, stored in listed.items():
-            etag, item = self.ctx.memo.get(stored.key) or (None, None)
-            if etag == stored.etag:
-                found[name] = item
+        for name, meta in listed.items():
+            etag, item = self.ctx.cache.get(meta.key) or (None, None)
+            if etag == meta.etag:
+                by_name[name] = item
             else:
                 lacking.append(name)
         for name, body in zip(lacking, (yield from each(Get(self.key(name)) for name in lacking)), strict=True):
             if item := self._open(name, body):
-                found[name] = item
-        return found
+                by_name[name] = item
+        return by_name
 
     def _open(self, name: str, body: Body | None) -> Item | None:
         key = self.key(name)
         if body is None:
-            self.ctx.memo.drop(key)
+            self.ctx.cache.drop(key)
             return None
         item, size, _ = self.ctx.codec.unpack(self.ctx.keys.prefix, key, body.data, Item)
         if items.name(namespace_of(item), names.to_text(item.key)) != name:
@@ -104,20 +104,20 @@ class Shelf:
     def _remember(self, name: str, etag: str, item: Item, size: int) -> None:
         self.ctx.sequencer.observe(item.seq)
         if self.area == items.STORE:
-            self.ctx.memo.set(self.key(name), (etag, item), size + 700)
+            self.ctx.cache.set(self.key(name), (etag, item), size + 700)
 
     def stamps(self, start: str) -> Op[dict[str, list[Stamped]]]:
-        listing = Listing(self.stamps_root + start)
-        found: dict[str, list[Stamped]] = defaultdict(list)
-        for stored in (yield from listing.rest()):
-            if stamp := Stamp.parse(stored.key[len(self.stamps_root) :]):
-                found[stamp.name].append(Stamped(stamp, stored.key, listing.now - stored.modified))
-        return found
+        pager = Pager(self.stamps_root + start)
+        by_name: dict[str, list[Stamped]] = defaultdict(list)
+        for meta in (yield from pager.rest()):
+            if stamp := Stamp.parse(meta.key[len(self.stamps_root) :]):
+                by_name[stamp.name].append(Stamped(stamp, meta.key, pager.now - meta.modified))
+        return by_name
 
     def stamps_of(self, name: str) -> Op[list[Stamped]]:
         return (yield from self.stamps(f"{name}."))[name]
 
     def contents(self, start: str) -> Op[Contents]:
-        listings: list[Op[Any]] = [Listing(self.root + start).rest(), self.stamps(start)]
-        objects, stamps = yield from gather(listings)
-        return Contents({name: stored for stored in objects if (name := self.name(stored.key))}, stamps)
+        pagers: list[Op[Any]] = [Pager(self.root + start).rest(), self.stamps(start)]
+        objects, stamps = yield from gather(pagers)
+        return Contents({name: meta for meta in objects if (name := self.name(meta.key))}, stamps)

@@ -6,8 +6,8 @@ The target's namespaces are hidden while their objects land, so it appears whole
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from langgraph_tigris._checkpoints.listing import Group
-from langgraph_tigris._checkpoints.reader import Objects
+from langgraph_tigris._checkpoints.listing import CheckpointObjects
+from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._errors import ConflictError, MissingObjectError
 from langgraph_tigris._format import keys
 from langgraph_tigris._format.keys import Tag
@@ -16,7 +16,7 @@ from langgraph_tigris._io.requests import Copy, Op, Put
 from langgraph_tigris._io.waves import delete, each, gather
 from langgraph_tigris._threads.delete import delete_thread
 from langgraph_tigris._threads.lineage import Lineage
-from langgraph_tigris._threads.listing import Survey, survey
+from langgraph_tigris._threads.listing import ThreadListing, list_thread
 
 _ATTEMPTS = 8
 
@@ -25,23 +25,29 @@ _ATTEMPTS = 8
 class Plan:
     """What the target is to hold, as keys of the source."""
 
-    source: Survey
-    listed: list[Group]
+    source: ThreadListing
+    listed: list[CheckpointObjects]
     copies: set[str]
     markers: list[str] = field(default_factory=list)
     tags: list[Tag] = field(default_factory=list)
 
 
-def whole(found: Survey) -> Op[Plan]:
+def whole(listing: ThreadListing) -> Op[Plan]:
     """Every namespace that has a checkpoint, with the hidden objects that may be its bases."""
-    listed = found.listed()
-    cursors = [found.cursors[folder] for folder in listed]
-    groups = [group for cursor in cursors for group in cursor.groups]
-    copies = {part.key for group in groups for part in group.manifests + group.writes}
-    markers = [part.key for each in cursors for part in each.hidden] + [p.key for g in groups for p in g.markers]
-    copies.update(stored.key for stored in found.values)
+    listed = listing.listed()
+    cursors = [listing.cursors[folder] for folder in listed]
+    checkpoints = [checkpoint for cursor in cursors for checkpoint in cursor.checkpoints]
+    copies = {part.key for checkpoint in checkpoints for part in checkpoint.manifests + checkpoint.writes}
+    markers = [part.key for each in cursors for part in each.hidden] + [p.key for g in checkpoints for p in g.markers]
+    copies.update(meta.key for meta in listing.values)
     yield from ()
-    return Plan(found, [group for groups in listed.values() for group in groups], copies, markers, [*found.tags])
+    return Plan(
+        listing,
+        [checkpoint for checkpoints in listed.values() for checkpoint in checkpoints],
+        copies,
+        markers,
+        [*listing.tags],
+    )
 
 
 def copy_thread(ctx: Context, source_id: str, target_id: str) -> Op[None]:
@@ -54,21 +60,21 @@ def copy(
     source_id: str,
     target_ctx: Context,
     target_id: str,
-    make_plan: Callable[[Survey], Op[Plan]],
+    make_plan: Callable[[ThreadListing], Op[Plan]],
     link: bool = False,
 ) -> Op[int]:
     """Gives the number of objects copied. Starts again when the source changes too much meanwhile."""
     failure: Exception | None = None
     started = False
     for _ in range(_ATTEMPTS):
-        source, target = yield from gather([survey(ctx, source_id), survey(target_ctx, target_id)])
+        source, target = yield from gather([list_thread(ctx, source_id), list_thread(target_ctx, target_id)])
         try:
             plan = yield from make_plan(source)
         except MissingObjectError as error:
             failure = error
             continue
         if not plan.listed:
-            if (yield from survey(ctx, source_id)).listed():
+            if (yield from list_thread(ctx, source_id)).listed():
                 continue
             if started and not target.listed():
                 yield from delete_thread(target_ctx, target_id)
@@ -83,10 +89,10 @@ def copy(
     raise failure or ConflictError(f"Thread {source_id!r} keeps changing as it is copied. Try again.")
 
 
-def _is_done(plan: Plan, target: Survey, started: bool) -> bool:
+def _is_done(plan: Plan, target: ThreadListing, started: bool) -> bool:
     """Whether an earlier call finished. Refuses to mix two histories."""
-    there = {g.manifest.key[len(target.thread) :] for groups in target.listed().values() for g in groups}
-    wanted = {group.manifest.key[len(plan.source.thread) :] for group in plan.listed}
+    there = {g.manifest.key[len(target.thread) :] for checkpoints in target.listed().values() for g in checkpoints}
+    wanted = {checkpoint.manifest.key[len(plan.source.thread) :] for checkpoint in plan.listed}
     if started and there <= wanted and any(not cursor.hidden for cursor in target.cursors.values()):
         # Ours, laid bare by a sweep that took the guards of a stalled attempt.
         return False
@@ -99,15 +105,15 @@ def _is_done(plan: Plan, target: Survey, started: bool) -> bool:
     return False
 
 
-def _transfer(ctx: Context, plan: Plan, target_ctx: Context, target: Survey, link: bool) -> Op[bool]:
+def _transfer(ctx: Context, plan: Plan, target_ctx: Context, target: ThreadListing, link: bool) -> Op[bool]:
     source = plan.source
 
     def moved(source_keys: Iterable[str]) -> list[str]:
         return [target.thread + key[len(source.thread) :] for key in source_keys]
 
     guards = []
-    for folder in dict.fromkeys(group.place.folder for group in plan.listed):
-        highest = max(part.seq for group in source.cursors[folder].groups for part in group.parts)
+    for folder in dict.fromkeys(checkpoint.namespace.folder for checkpoint in plan.listed):
+        highest = max(part.seq for checkpoint in source.cursors[folder].checkpoints for part in checkpoint.parts)
         guards += moved([keys.hidden(folder, highest)])
     index = [(keys.tag(target.thread, tag), target_ctx.keys.entry(target.thread_id, tag)) for tag in plan.tags]
     yield from each(map(Put, [*guards, *moved(plan.markers), *(tag for tag, _ in index)]))
@@ -116,16 +122,16 @@ def _transfer(ctx: Context, plan: Plan, target_ctx: Context, target: Survey, lin
     landed = yield from each(Copy(*pair, link) for pair in zip(copies, moved(copies), strict=True))
 
     # A listing is no snapshot, so check that the source still is what it showed.
-    after, arrived = yield from gather([survey(ctx, source.thread_id), survey(target_ctx, target.thread_id)])
+    after, arrived = yield from gather([list_thread(ctx, source.thread_id), list_thread(target_ctx, target.thread_id)])
     if not _still_stands(plan, after):
         return False
     # To a sweep, a copy that stalls for the grace period looks like one that crashed.
-    present = {stored.key for stored in arrived.objects}
+    present = {meta.key for meta in arrived.objects}
     if not present.issuperset([*guards, *moved(key for key, ok in zip(copies, landed, strict=True) if ok)]):
         return False
     if lost := {key for key, ok in zip(copies, landed, strict=True) if not ok}:
         # Garbage that a prune freed meanwhile is no loss.
-        lineage = Lineage(Objects(ctx, source.thread), source)
+        lineage = Lineage(ObjectReader(ctx, source.thread), source)
         try:
             needed = yield from lineage.keys([*plan.listed, *(yield from lineage.ancestors(plan.listed))])
         except MissingObjectError:
@@ -137,13 +143,13 @@ def _transfer(ctx: Context, plan: Plan, target_ctx: Context, target: Survey, lin
     return True
 
 
-def _still_stands(plan: Plan, after: Survey) -> bool:
-    before, present = plan.source, {stored.key for stored in after.objects}
-    known = {stored.key for stored in before.objects}
+def _still_stands(plan: Plan, after: ThreadListing) -> bool:
+    before, present = plan.source, {meta.key for meta in after.objects}
+    known = {meta.key for meta in before.objects}
     if any(part.key not in known for cursor in after.cursors.values() for part in cursor.hidden):
         return False
     # A listing can miss a new checkpoint and then meet the marker that a prune put on the one before.
     passed_over = after.listed().keys() - before.listed().keys()
-    if any(g.manifests for folder in passed_over & before.cursors.keys() for g in before.cursors[folder].groups):
+    if any(g.manifests for folder in passed_over & before.cursors.keys() for g in before.cursors[folder].checkpoints):
         return False
-    return all(group.manifest.key in present for group in plan.listed)
+    return all(checkpoint.manifest.key in present for checkpoint in plan.listed)

@@ -5,17 +5,17 @@ from langgraph_tigris._format import keys
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op, Put
 from langgraph_tigris._io.waves import delete, each
-from langgraph_tigris._threads.listing import Survey, survey
+from langgraph_tigris._threads.listing import ThreadListing, list_thread
 
 _ROUNDS = 50
 
 
-def hide(found: Survey) -> Op[list[str]]:
+def hide(listing: ThreadListing) -> Op[list[str]]:
     """Hide all that the survey saw, the root first: from then on the thread reads as absent."""
     markers = [
-        keys.hidden(folder, max(part.seq for group in cursor.groups for part in group.parts))
-        for folder, cursor in found.cursors.items()
-        if any(group.readable for group in cursor.groups)
+        keys.hidden(folder, max(part.seq for checkpoint in cursor.checkpoints for part in checkpoint.parts))
+        for folder, cursor in listing.cursors.items()
+        if any(checkpoint.readable for checkpoint in cursor.checkpoints)
     ]
     for wave in (markers[:1], markers[1:]):
         yield from each(map(Put, wave))
@@ -26,22 +26,24 @@ def delete_thread(ctx: Context, thread_id: str) -> Op[int]:
     """Gives the number of objects that went. Lists again until nothing is left, since a run may be saving."""
     count = 0
     for _ in range(_ROUNDS):
-        found = yield from survey(ctx, thread_id)
-        ctx.memo.drop_under(found.thread)
-        if not found.objects:
+        listing = yield from list_thread(ctx, thread_id)
+        ctx.cache.drop_under(listing.thread)
+        if not listing.objects:
             return count
-        markers = yield from hide(found)
-        groups = list(found.groups())
+        markers = yield from hide(listing)
+        checkpoints = list(listing.checkpoints())
         # Large values, then manifests, each oldest first: a put's witnesses rely on this order.
-        values = [stored.key for stored in found.values]
-        manifests = [p.key for group in sorted(groups, key=lambda g: g.checkpoint_id) for p in group.manifests]
-        markers += [p.key for group in groups for p in group.markers]
-        markers += [p.key for cursor in found.cursors.values() for p in cursor.hidden]
+        values = [meta.key for meta in listing.values]
+        manifests = [
+            p.key for checkpoint in sorted(checkpoints, key=lambda g: g.checkpoint_id) for p in checkpoint.manifests
+        ]
+        markers += [p.key for checkpoint in checkpoints for p in checkpoint.markers]
+        markers += [p.key for cursor in listing.cursors.values() for p in cursor.hidden]
         # A tag is the only way to its entry, and a marker must outlast what it hides.
-        last = [stored.key for stored in found.tags.values()] + markers
-        rest = {stored.key for stored in found.objects}.difference(values, manifests, last)
-        entries = [ctx.keys.entry(thread_id, tag) for tag in found.tags]
+        last = [meta.key for meta in listing.tags.values()] + markers
+        rest = {meta.key for meta in listing.objects}.difference(values, manifests, last)
+        entries = [ctx.keys.entry(thread_id, tag) for tag in listing.tags]
         for stage in (values, manifests, sorted(rest) + entries, dict.fromkeys(last)):
             yield from delete(stage)
-        count += len(found.objects) + len(entries)
+        count += len(listing.objects) + len(entries)
     raise ConflictError(f"Thread {thread_id!r} is written to as fast as it is deleted. Stop its run first.")

@@ -6,14 +6,14 @@ from contextlib import suppress
 from typing import Any
 
 from langgraph_tigris._checkpoints.get import load, metadata_of, reading
-from langgraph_tigris._checkpoints.listing import Cursor, Group
-from langgraph_tigris._checkpoints.reader import Objects, link_key, values_of
+from langgraph_tigris._checkpoints.listing import CheckpointObjects, Cursor
+from langgraph_tigris._checkpoints.reader import ObjectReader, link_key, values_of
 from langgraph_tigris._errors import MissingObjectError, TigrisError
 from langgraph_tigris._format import keys, names
-from langgraph_tigris._io.context import Context, Place, locate
+from langgraph_tigris._io.context import Context, NamespaceRef, locate
 from langgraph_tigris._io.requests import PAGE, Emit, Op
-from langgraph_tigris._io.waves import Listing
-from langgraph_tigris._threads.listing import Surveys
+from langgraph_tigris._io.waves import Pager
+from langgraph_tigris._threads.listing import ThreadScan
 
 _BATCH = 32
 # How much to download ahead of the caller.
@@ -41,89 +41,89 @@ class History:
         if self.left <= 0:
             return
         if self.thread_id is None:
-            surveys = Surveys(self.ctx)
-            while self.left > 0 and (survey := (yield from surveys.next())):
-                named = self.checkpoint_ns is not None and keys.namespace(survey.thread, self.checkpoint_ns)
-                yield from self._emit([c for folder, c in survey.cursors.items() if named in (False, folder)])
+            scan = ThreadScan(self.ctx)
+            while self.left > 0 and (listing := (yield from scan.next())):
+                named = self.checkpoint_ns is not None and keys.namespace(listing.thread, self.checkpoint_ns)
+                yield from self._emit([c for folder, c in listing.cursors.items() if named in (False, folder)])
             return
-        place = locate(self.ctx, self.config)[0]
+        namespace = locate(self.ctx, self.config)[0]
         if self.checkpoint_ns is None:
-            yield from self._emit((yield from self._namespaces(place)))
+            yield from self._emit((yield from self._namespaces(namespace)))
         else:
-            after = keys.checkpoint(place.folder, self.before) + keys.END if self.before else ""
-            yield from self._emit([Cursor(place, self.page, "" if self.only else after, self.only)])
+            after = keys.checkpoint(namespace.folder, self.before) + keys.END if self.before else ""
+            yield from self._emit([Cursor(namespace, self.page, "" if self.only else after, self.only)])
 
-    def _namespaces(self, root: Place) -> Op[list[Cursor]]:
+    def _namespaces(self, root: NamespaceRef) -> Op[list[Cursor]]:
         """A cursor on each namespace of the thread. A long namespace is skipped over, not read to its end."""
         cursors: dict[str, Cursor] = {}
-        listing = Listing(root.thread, limit=self.page)
-        while objects := (yield from listing.next()):
-            for stored in objects:
-                if (folder := keys.namespace_of(root.thread, stored.key)) is None:
+        pager = Pager(root.thread, limit=self.page)
+        while objects := (yield from pager.next()):
+            for meta in objects:
+                if (folder := keys.namespace_of(root.thread, meta.key)) is None:
                     continue
                 if folder not in cursors:
-                    cursors[folder] = Cursor(Place(root.thread_id, root.thread, folder))
-                    cursors[folder].listing.done = True
-                cursors[folder].feed([stored])
+                    cursors[folder] = Cursor(NamespaceRef(root.thread_id, root.thread, folder))
+                    cursors[folder].pager.done = True
+                cursors[folder].feed([meta])
             last = objects[-1].key
-            if listing.done or last > root.thread + keys.TAGS:
+            if pager.done or last > root.thread + keys.TAGS:
                 break
             if folder := keys.namespace_of(root.thread, last):
-                cursors[folder].listing = Listing(folder, last)
-                listing = Listing(root.thread, folder + keys.END)
+                cursors[folder].pager = Pager(folder, last)
+                pager = Pager(root.thread, folder + keys.END)
         return list(cursors.values())
 
     def _emit(self, cursors: list[Cursor]) -> Op[None]:
-        heads: list[tuple[str, int, Group]] = []
+        heads: list[tuple[str, int, CheckpointObjects]] = []
         behind = list(range(len(cursors)))
         while self.left > 0:
-            batch: list[Group] = []
+            batch: list[CheckpointObjects] = []
             size = 0
             while len(batch) < (_BATCH if self.filter else min(_BATCH, self.left)) and size < _AHEAD_BYTES:
                 while behind:
-                    if group := (yield from cursors[number := behind.pop()].pop()):
-                        heapq.heappush(heads, (names.reverse(group.checkpoint_id), number, group))
+                    if checkpoint := (yield from cursors[number := behind.pop()].pop()):
+                        heapq.heappush(heads, (names.reverse(checkpoint.checkpoint_id), number, checkpoint))
                 if not heads:
                     break
-                _, number, group = heapq.heappop(heads)
+                _, number, checkpoint = heapq.heappop(heads)
                 behind.append(number)
-                if self._in_range(group):
-                    batch.append(group)
-                    size += sum(part.stored.size for part in group.parts)
+                if self._in_range(checkpoint):
+                    batch.append(checkpoint)
+                    size += sum(part.meta.size for part in checkpoint.parts)
             if not batch:
                 return
             yield from self._emit_batch(batch)
 
-    def _in_range(self, group: Group) -> bool:
-        if self.before is not None and group.checkpoint_id >= self.before:
+    def _in_range(self, checkpoint: CheckpointObjects) -> bool:
+        if self.before is not None and checkpoint.checkpoint_id >= self.before:
             return False
-        return group.listed if self.only is None else group.checkpoint_id == self.only and group.readable
+        return checkpoint.listed if self.only is None else checkpoint.checkpoint_id == self.only and checkpoint.readable
 
-    def _emit_batch(self, batch: list[Group]) -> Op[None]:
-        objects = Objects(self.ctx, batch[0].place.thread)
+    def _emit_batch(self, batch: list[CheckpointObjects]) -> Op[None]:
+        reader = ObjectReader(self.ctx, batch[0].namespace.thread)
         if self.filter:
-            yield from objects.fetch(group.manifest for group in batch)
-            batch = [group for group in batch if self._may_match(objects, group)]
+            yield from reader.fetch(checkpoint.manifest for checkpoint in batch)
+            batch = [checkpoint for checkpoint in batch if self._may_match(reader, checkpoint)]
         wanted = batch[: int(min(len(batch), self.left))]
-        yield from objects.fetch(part for group in wanted for part in (group.manifest, *group.pending))
-        yield from objects.fetch(_first_needs(objects, wanted))
-        for group in batch:
+        yield from reader.fetch(part for checkpoint in wanted for part in (checkpoint.manifest, *checkpoint.pending))
+        yield from reader.fetch(_first_needs(reader, wanted))
+        for checkpoint in batch:
             if self.left <= 0:
                 return
-            found = yield from reading(
+            loaded = yield from reading(
                 self.ctx,
-                group.place,
-                group.checkpoint_id,
-                lambda group: load(objects.scratch(), group),
-                group,
+                checkpoint.namespace,
+                checkpoint.checkpoint_id,
+                lambda checkpoint: load(reader.scratch(), checkpoint),
+                checkpoint,
             )
-            if found is not None and self._matches(found.metadata):
+            if loaded is not None and self._matches(loaded.metadata):
                 self.left -= 1
-                yield Emit(found)
+                yield Emit(loaded)
 
-    def _may_match(self, objects: Objects, group: Group) -> bool:
+    def _may_match(self, reader: ObjectReader, checkpoint: CheckpointObjects) -> bool:
         try:
-            return self._matches(metadata_of(self.ctx, group.place, objects.manifest(group)))
+            return self._matches(metadata_of(self.ctx, checkpoint.namespace, reader.manifest(checkpoint)))
         except MissingObjectError:
             return True
 
@@ -131,14 +131,14 @@ class History:
         return all(metadata.get(field) == value for field, value in self.filter.items())
 
 
-def _first_needs(objects: Objects, groups: list[Group]) -> list[str]:
+def _first_needs(reader: ObjectReader, checkpoints: list[CheckpointObjects]) -> list[str]:
     """The bases of as many of these checkpoints as fit in the read-ahead."""
     sizes: dict[str, int] = {}
-    for group in groups:
+    for checkpoint in checkpoints:
         # An error waits until the caller reaches that checkpoint.
         with suppress(TigrisError):
-            links = [link for value in values_of(objects.manifest(group)) for link in value.chain]
-            sizes.update((link_key(group.place, link), link.stored) for link in links)
+            links = [link for value in values_of(reader.manifest(checkpoint)) for link in value.chain]
+            sizes.update((link_key(checkpoint.namespace, link), link.stored) for link in links)
         if sum(sizes.values()) > _AHEAD_BYTES:
             break
     return list(sizes)

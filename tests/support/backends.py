@@ -9,7 +9,7 @@ import boto3
 
 from langgraph_tigris import TigrisSaver
 from langgraph_tigris._api.connection import connect
-from langgraph_tigris._io import waves as flow
+from langgraph_tigris._io import waves
 from langgraph_tigris._io.driver import Driver
 from langgraph_tigris._io.requests import Get, List, Put
 
@@ -60,7 +60,7 @@ class Backend:
         return self.client()
 
     def objects(self, under=""):
-        return self.run(flow.Listing(self.prefix + under).rest())
+        return self.run(waves.Pager(self.prefix + under).rest())
 
     def keys(self, under=""):
         return [stored.key for stored in self.objects(under)]
@@ -69,13 +69,13 @@ class Backend:
         return sum(stored.size for stored in self.objects())
 
     def read(self, key):
-        return self.run(flow.one(Get(key))).data
+        return self.run(waves.one(Get(key))).data
 
     def write(self, key, data):
-        self.run(flow.one(Put(key, data)))
+        self.run(waves.one(Put(key, data)))
 
     def delete(self, *keys):
-        self.run(flow.delete(keys))
+        self.run(waves.delete(keys))
 
 
 def versioned(backend):
