@@ -25,7 +25,7 @@ test: $(READY)
 
 # The proofs of docs/reliability.md at full length.
 test-long: $(READY)
-	TEST_LONG=1 $(BIN)/pytest -n 2 -rP --timeout 3600 $(addprefix tests/test_,model.py races.py network.py processes.py)
+	TEST_LONG=1 $(BIN)/pytest -n 2 -rP --timeout 3600 tests/proofs tests/buckets/test_network.py
 
 fuzz: $(READY)
 	$(UV) pip install --quiet --python .venv atheris

@@ -15,7 +15,7 @@ from tests.support.backends import Backend
 from tests.support.command import environment
 from tests.support.planting import plant_legacy
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.M | re.S)
 DATABASE = "postgresql://user:password@host/db"

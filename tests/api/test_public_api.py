@@ -1,6 +1,6 @@
 """A program written against a release keeps working. A later release adds to fixtures/api.json, and removes nothing.
 
-`python -m tests.test_public_api` prints today's surface.
+`python -m tests.api.test_public_api` prints today's surface.
 """
 
 import dataclasses
@@ -19,7 +19,7 @@ from langgraph_tigris._api.settings import Settings
 from langgraph_tigris._api.stores import StoreOptions
 from langgraph_tigris._cli.main import app
 
-PINNED = json.loads((Path(__file__).parent / "fixtures" / "api.json").read_text())
+PINNED = json.loads((Path(__file__).parents[1] / "fixtures" / "api.json").read_text())
 MODULES = ["langgraph_tigris", "langgraph_tigris.aio", "langgraph_tigris.server", "langgraph_tigris.testing"]
 
 

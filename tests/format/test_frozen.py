@@ -10,7 +10,7 @@ from langgraph_tigris._forks.forks import Forks
 from tests.fixtures import make_frozen as frozen
 from tests.support.graphs import counter, on, values
 
-V1 = Path(__file__).parent / "fixtures" / "v1"
+V1 = Path(__file__).parents[1] / "fixtures" / "v1"
 
 
 @pytest.fixture(params=["folder", "minio"])
