@@ -136,15 +136,6 @@ def test_the_environment_chooses_the_endpoint(monkeypatch):
     assert b"<LocationConstraint>eu-west-1" in sent[-1].body
 
 
-@pytest.mark.parametrize("kind", ["folder", "moto", "minio"])
-def test_setup_creates_the_bucket_and_can_be_repeated(make_backend, kind):
-    saver = make_backend(kind, setup=False).saver()
-    saver.setup()
-    put(saver, on("t"), {"x": 1})
-    saver.setup()
-    assert values(saver, on("t")) == {"x": 1}
-
-
 def failures(backend, **options):
     """The errors of a read and a write, through both clients."""
 

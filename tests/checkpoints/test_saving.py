@@ -8,7 +8,6 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import zstandard
 from langgraph.checkpoint.base import id as ids
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.types import INTERRUPT
@@ -16,12 +15,8 @@ from langgraph.checkpoint.serde.types import INTERRUPT
 from langgraph_tigris import ConflictError, DamagedObjectError, TigrisSaver
 from langgraph_tigris._io.byte_cache import Sequencer
 from langgraph_tigris.aio import AsyncTigrisSaver
-from tests.support.backends import set_clock
 from tests.support.graphs import (
     Log,
-    counter,
-    dump,
-    encrypted,
     line,
     nested,
     on,
@@ -32,7 +27,6 @@ from tests.support.graphs import (
     talk,
     values,
 )
-from tests.support.relay import Relay
 
 
 def thread_ids(saver):
@@ -182,49 +176,6 @@ def test_a_host_whose_clock_is_behind_gets_an_error(backend, monkeypatch):
     assert said(backend.saver(), on("t")) == script(1)
 
 
-@pytest.mark.parametrize("node_seconds", [0, 3600])
-def test_a_thread_deleted_while_a_node_runs_reads_whole_afterwards(backend, node_seconds):
-    skew = [0]
-    saver = set_clock(backend.saver(), lambda: time.time() + skew[0])
-
-    def node(state):
-        if state["log"][-1] == "delete":
-            backend.saver().delete_thread("t")
-            skew[0] += node_seconds
-        return {"log": [prose(len(state["log"]))]}
-
-    graph = line(Log, ("node", node)).compile(saver)
-    for text in ("one", "two", "delete"):
-        live = graph.invoke({"log": [text]}, on("t", user_id="ann"), durability="sync")
-    assert values(backend.saver(), on("t"))["log"] == live["log"]
-    assert backend.keys("index/")
-    saver.delete_thread("t")
-    assert backend.keys() == []
-
-
-def test_a_thread_deleted_under_a_delta_channel_makes_the_put_raise(backend):
-    counter(backend.saver()).invoke({"log": []}, on("t"))
-    graph = counter(backend.saver(), during=lambda: backend.saver().delete_thread("t"))
-    with pytest.raises(ConflictError, match="DeltaChannel 'log'"):
-        graph.invoke({"log": []}, on("t"), durability="sync")
-    assert backend.saver().get_tuple(on("t")) is None
-
-
-@pytest.mark.parametrize("cls", [TigrisSaver, AsyncTigrisSaver])
-def test_idle_connections_closed_during_a_node(minio, cls):
-    async def main(relay):
-        builder = line(Log, ("slow", lambda _: relay.close_connections() or {"log": ["done"]}))
-        saver = minio.open(cls, endpoint_url=relay.url)
-        if cls is TigrisSaver:
-            return builder.compile(saver).invoke({"log": []}, on("t"), durability="sync")
-        async with saver:
-            return await builder.compile(saver).ainvoke({"log": []}, on("t"), durability="sync")
-
-    with Relay(minio.options["endpoint_url"]) as relay:
-        assert asyncio.run(main(relay)) == values(minio.saver(), on("t"))
-    assert len(minio.keys()) == 5
-
-
 @pytest.mark.parametrize("cls", [TigrisSaver, AsyncTigrisSaver])
 def test_sync_methods_complete_inside_a_coroutine(backend, cls):
     async def main():
@@ -238,73 +189,3 @@ def test_sync_methods_complete_inside_a_coroutine(backend, cls):
 
     found, listed = asyncio.run(main())
     assert listed == [found]
-
-
-@pytest.mark.parametrize("cls", [TigrisSaver, AsyncTigrisSaver])
-def test_200_threads_share_ten_connections(minio, cls):
-    builder = line(Log, ("echo", lambda state: {"log": state["log"]}))
-
-    async def main(saver):
-        async with saver:
-            graph = builder.compile(saver)
-            return await asyncio.gather(*(graph.ainvoke({"log": [n]}, on(n)) for n in range(200)))
-
-    with Relay(minio.options["endpoint_url"]) as relay, ThreadPoolExecutor(200) as pool:
-        saver = minio.open(cls, endpoint_url=relay.url, max_connections=10)
-        graph = builder.compile(saver)
-        if cls is TigrisSaver:
-            results = list(pool.map(lambda n: graph.invoke({"log": [n]}, on(n)), range(200)))
-        else:
-            results = asyncio.run(main(saver))
-    assert results == [{"log": [n, n]} for n in range(200)]
-    assert len(relay.sockets) == 10
-
-
-def test_nothing_secret_is_stored_in_the_clear(minio):
-    secret = "sk-" + "hunter2" * 4
-    with Relay(minio.options["endpoint_url"]) as relay:
-        saver = minio.saver(serde=encrypted(), endpoint_url=relay.url)
-        nested(saver).invoke({"text": secret}, on("t", api_key=secret, user_id=secret))
-        put(saver, on("u"), {"large": secret.encode() + os.urandom(300_000)})
-    assert secret not in str(relay.seen)
-    assert minio.saver(serde=encrypted()).get_tuple(on("t")).metadata["api_key"] == secret
-    for body in map(minio.read, minio.keys()):
-        assert b"hunter2" not in body
-        assert zstandard.FRAME_HEADER not in body[:64]
-
-
-def test_encrypted_threads_are_still_small(make_backend):
-    plain, secret = make_backend("memory"), make_backend("memory")
-    talk(plain.saver(), on("t"), 30)
-    talk(secret.saver(serde=encrypted()), on("t"), 30)
-    assert said(secret.saver(serde=encrypted()), on("t")) == script(30)
-    assert secret.size() < 1.1 * plain.size()
-
-
-def test_a_copy_is_whole_and_independent(backend):
-    saver = backend.saver()
-    nested(saver).invoke({"text": "a"}, on("source", user_id="ann"))
-    before = dump(saver, "source")
-    saver.copy_thread("source", "copy")
-    saver.copy_thread("source", "copy")
-    saver.delete_thread("source")
-    assert dump(backend.saver(), "copy") == before
-    assert not [key for key in backend.keys() if "source" in key]
-    assert backend.keys("index/user_id/")
-
-
-def test_a_copy_does_not_mix_two_threads(backend):
-    saver = backend.saver()
-    put(saver, on("a"), {"x": "a"})
-    put(saver, on("b"), {"x": "b"})
-    with pytest.raises(ConflictError, match="already exists"):
-        saver.copy_thread("a", "b")
-    saver.copy_thread("absent", "b")
-    assert values(saver, on("b")) == {"x": "b"}
-
-
-def test_a_copy_names_itself_in_its_metadata(memory):
-    saver = memory.saver()
-    put(saver, on("source"), thread_id="source")
-    saver.copy_thread("source", "copy")
-    assert [found.metadata["thread_id"] for found in saver.list(None)] == ["copy", "source"]

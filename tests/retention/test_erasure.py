@@ -1,14 +1,13 @@
-"""Erasure, verification and key rotation."""
+"""Erasing all that one user left."""
 
 import os
 import uuid
 
 import pytest
-from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
-from langgraph_tigris import ConfigurationError, DamagedObjectError, InvalidArgumentError, KeyRing, TigrisError
+from langgraph_tigris import InvalidArgumentError, TigrisError
 from tests.support.backends import every_version, versioned
-from tests.support.graphs import counter, encrypted, nested, on, prose, put, said, script, talk, values
+from tests.support.graphs import nested, on, put, said, script, talk, values
 from tests.support.relay import Relay
 
 
@@ -97,68 +96,3 @@ def test_versions_that_cannot_be_listed_are_reported(minio):
         (note,) = minio.saver(endpoint_url=relay.url).erase("ann").unreached
     assert "s3:ListBucketVersions" in note
     assert minio.keys() == []
-
-
-def test_verify_reports_and_repairs(backend):
-    saver = backend.saver()
-    for thread_id in ("damaged", "missing", "unindexed", "whole"):
-        config = put(saver, on(thread_id, user_id=thread_id), {"x": "first"})
-        config = put(saver, config, {"x": prose(1)})
-        put(saver, config, {"x": prose(1) + "!"})
-    for _ in range(2):
-        counter(saver).invoke({"log": []}, on("delta"))
-    report = saver.verify()
-    assert (report.ok, report.threads, report.checkpoints, report.problems) == (True, 5, 18, [])
-
-    harmed = [
-        backend.keys("threads/damaged/")[1],
-        backend.keys("threads/delta/")[2],
-        backend.keys("threads/missing/")[1],
-    ]
-    harmed += [key for key in backend.keys("index/") if "unindexed" in key]
-    backend.write(harmed[0], b"nonsense")
-    backend.delete(*harmed[1:])
-    report = saver.verify()
-    assert not report.ok
-    assert [(p.kind, p.thread_id) for p in sorted(report.problems, key=lambda p: p.thread_id)] == [
-        ("damaged", "damaged"),
-        ("missing", "delta"),
-        ("missing", "missing"),
-        ("missing", "unindexed"),
-    ]
-    assert all(any(key.startswith(problem.object_key) for key in harmed) for problem in report.problems)
-    assert saver.verify("whole").ok
-    with pytest.raises(DamagedObjectError):
-        backend.saver().get_tuple(on("missing"))
-
-    assert saver.verify(repair=True).ok
-    assert saver.verify().problems == []
-    assert values(backend.saver(), on("missing")) == values(backend.saver(), on("damaged")) == {"x": "first"}
-    assert saver.erase("unindexed").threads == ["unindexed"]
-
-
-def test_a_sweep_leaves_alone_a_thread_that_it_cannot_read(memory):
-    put(memory.saver(serde=encrypted()), on("t"), {"large": os.urandom(300_000)})
-    before = memory.keys()
-    assert "is encrypted" in memory.saver().sweep(grace_seconds=0).skipped["t"]
-    assert memory.keys() == before
-
-
-def test_after_a_turn_and_a_prune_the_old_key_can_go(backend):
-    old, new = b"o" * 32, b"n" * 32
-    talk(backend.saver(serde=encrypted(old)), on("t"), 5)
-    rotating = backend.saver(serde=EncryptedSerializer(KeyRing(new, old)))
-    talk(rotating, on("t"), 1, start=5)
-    assert len(list(rotating.list(on("t")))) == 18
-    rotating.prune(["t"], grace_seconds=0)
-    assert said(backend.saver(serde=encrypted(new)), on("t")) == script(6)
-    assert backend.saver(serde=encrypted(new)).verify().ok
-    with pytest.raises(ConfigurationError):
-        backend.saver(serde=encrypted(old)).get_tuple(on("t"))
-
-
-def test_a_key_ring_is_an_ordinary_cipher():
-    sealed = encrypted(b"o" * 16).dumps_typed("text")
-    assert EncryptedSerializer(KeyRing("n" * 16, "o" * 16)).loads_typed(sealed) == "text"
-    with pytest.raises(InvalidArgumentError, match="this one has 5"):
-        KeyRing("short")

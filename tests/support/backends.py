@@ -13,6 +13,9 @@ from langgraph_tigris._io import waves
 from langgraph_tigris._io.driver import Driver
 from langgraph_tigris._io.requests import Get, List, Put
 
+# For pass_time(). The hour is a little long, so that it outlasts the grace period.
+HOUR, DAY = 3700, 86400
+
 
 class Backend:
     def __init__(self, kind, url, **options):

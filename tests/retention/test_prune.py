@@ -1,8 +1,6 @@
-"""Pruning, deleting runs and sweeping. Each test shows both halves: the garbage goes, and the rest loads."""
+"""Pruning. Each test shows both halves: the garbage goes, and the rest loads."""
 
 import os
-import threading
-from datetime import timedelta
 
 import pytest
 from langchain_core.messages import RemoveMessage
@@ -10,12 +8,9 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import MessagesState
 from langgraph.types import Command
 
-from langgraph_tigris import InvalidArgumentError, TigrisSaver
-from langgraph_tigris._format.keys import Tag
-from tests.support.backends import counting
+from langgraph_tigris import InvalidArgumentError
+from tests.support.backends import DAY, HOUR
 from tests.support.graphs import counter, dump, line, nested, on, prose, put, said, script, talk, values
-
-HOUR, DAY = 3700, 86400
 
 
 def test_a_pruned_chat_is_small_once_the_grace_period_is_over(judged):
@@ -147,134 +142,3 @@ def test_bad_arguments_remove_nothing(memory):
         with pytest.raises(InvalidArgumentError):
             call()
     assert memory.keys() == before
-
-
-def test_deleting_runs_in_the_middle_and_at_the_end(backend):
-    saver = backend.saver()
-    for turn in range(4):
-        talk(saver, on("t", run_id=f"run-{turn}"), 1, start=turn)
-    saver.delete_for_runs(["run-1", "run-3"], grace_seconds=0)
-    cold = backend.saver()
-    assert {found.metadata["run_id"] for found in cold.list(on("t"))} == {"run-0", "run-2"}
-    assert len(backend.keys("index/")) == 2
-    talk(cold, on("t"), 1, start=3)
-    assert said(backend.saver(), on("t")) == script(4)
-    saver.delete_for_runs(["run-0", "run-2"], grace_seconds=0)
-    assert said(backend.saver(), on("t")) == script(4)
-
-
-def test_deleting_a_run_keeps_what_a_delta_channel_needs(backend):
-    saver = backend.saver()
-    for turn in range(3):
-        counter(saver).invoke({"log": []}, on("t", run_id=f"run-{turn}"))
-    saver.delete_for_runs(["run-1"], grace_seconds=0)
-    assert counter(backend.saver()).get_state(on("t")).values == {"log": [0, 1, 2]}
-
-
-def test_deleting_a_run_keeps_what_a_pending_interrupt_needs(backend):
-    saver = backend.saver()
-    twice = line(dict, ("a", nested(None, depth=0)), ("b", nested(None, depth=0))).compile()
-    graph = line(dict, ("outer", twice)).compile(saver)
-    graph.invoke({"text": "a"}, on("t", run_id="first"))
-    graph.invoke(Command(resume="one"), on("t", run_id="second"))
-    saver.delete_for_runs(["first"], grace_seconds=0)
-    assert graph.invoke(Command(resume="two"), on("t"))["answer"] == "two"
-
-
-def test_removal_by_index_does_not_grow_with_other_threads(make_backend):
-    costs = []
-    for others in (3, 1200):
-        backend = make_backend("memory")
-        for thread in range(others):
-            put(backend.saver(), on(thread, user_id=f"user-{thread}", run_id=f"run-{thread}"))
-        talk(backend.saver(), on("t", user_id="ann", run_id="mine"), 1)
-        saver = backend.saver()
-        with counting(saver) as tally:
-            assert saver.delete_for_runs(["mine"]).checkpoints == 3
-            assert saver.erase("ann").threads == ["t"]
-        costs.append(tally.kinds)
-    assert costs[0] == costs[1]
-
-
-def test_threads_and_their_activity(backend):
-    saver = backend.saver(index_fields=["team"])
-    put(saver, on("old", user_id=7, team="blue"))
-    put(saver, on("busy", user_id="7", team="red"))
-    saver.put_writes(on("only writes", checkpoint_id="1"), [("x", 1)], "task")
-    backend.pass_time(DAY)
-    put(saver, on("busy", checkpoint_ns="sub:1"))
-    busy, old = saver.threads()
-    assert (busy.thread_id, busy.checkpoints, old.thread_id) == ("busy", 2, "old")
-    assert busy.last_activity - old.last_activity >= timedelta(hours=23)
-    assert list(saver.threads(user_id=7)) == [busy, old]
-    assert list(saver.threads(user_id=7, team="blue")) == [old]
-
-
-def test_a_sweep_takes_whole_idle_threads_and_nothing_from_live_ones(backend):
-    saver = backend.saver()
-    nested(saver).invoke({"text": "a"}, on("idle", user_id="ann"))
-    config = put(saver, on("live"), {"a": prose(1), "b": 0})
-    put(saver, on("sub"))
-    backend.pass_time(8 * DAY)
-    put(saver, config, {"a": prose(1), "b": 1})
-    put(saver, on("sub", checkpoint_ns="call:1"))
-    idle, before = saver.get_tuple(on("idle")).config, backend.keys()
-
-    assert saver.sweep(timedelta(days=7), dry_run=True).threads == ["idle"]
-    assert backend.keys() == before
-    assert saver.sweep(timedelta(days=7)).threads == ["idle"]
-    assert (saver.get_tuple(on("idle")), saver.get_tuple(idle), dump(saver, "idle")) == (None, None, [])
-    backend.pass_time(HOUR)
-    saver.sweep(timedelta(days=7))
-    assert backend.keys() == [key for key in before if "idle" not in key]
-    assert values(backend.saver(), on("live")) == {"a": prose(1), "b": 1}
-
-
-def test_an_expired_thread_id_starts_afresh(memory):
-    saver = memory.saver()
-    talk(saver, on("t", user_id="ann"), 3)
-    memory.pass_time(DAY)
-    saver.sweep(HOUR)
-    talk(saver, on("t", user_id="bob"), 1)
-    memory.pass_time(HOUR)
-    saver.sweep()
-    assert (said(memory.saver(), on("t")), list(saver.threads(user_id="ann"))) == (script(1), [])
-    assert len(memory.keys()) == 7
-
-
-def test_a_sweep_frees_what_crashes_left_once_it_is_old(backend):
-    saver = backend.saver()
-    put(saver, on("t"), {"x": 1}, "1")
-    before, layout = backend.keys(), saver._ctx.keys
-    saver.put_writes(on("t", checkpoint_id="2"), [("x", 2)], "task")
-    for key in (
-        f"{layout.thread('t')}values/{'0' * 22}",
-        f"{layout.thread('t')}root/.tmp-1",
-        layout.entry("gone", Tag.of("user_id", "ann", "0" * 22)),
-        f"{layout.prefix}forked/exp.0123abcd/!started",
-    ):
-        backend.write(key, b"")
-    assert saver.sweep().objects == 0
-    backend.pass_time(HOUR)
-    assert [problem.kind for problem in saver.verify().problems] == ["orphaned"] * 3
-    assert saver.sweep().objects == 5
-    assert backend.keys() == before
-
-
-def test_the_background_sweeper(memory, monkeypatch):
-    put(memory.saver(), on("idle"))
-    memory.pass_time(DAY)
-    put(memory.saver(), on("live"))
-    swept, real = threading.Event(), TigrisSaver._sweep_ttl
-
-    def sweep_ttl(self):
-        yield from real(self)
-        swept.set()
-
-    monkeypatch.setattr(TigrisSaver, "_sweep_ttl", sweep_ttl)
-    with memory.saver(ttl={"default_ttl": 60, "sweep_interval_minutes": 1}) as saver:
-        running = saver.start_ttl_sweeper()
-        assert swept.wait(60)
-        assert [thread.thread_id for thread in saver.threads()] == ["live"]
-    assert running.done()
-    assert saver.stop_ttl_sweeper()

@@ -1,0 +1,51 @@
+"""The pool of connections to a server."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from langgraph_tigris import TigrisSaver
+from langgraph_tigris.aio import AsyncTigrisSaver
+from tests.support.graphs import (
+    Log,
+    line,
+    on,
+    values,
+)
+from tests.support.relay import Relay
+
+
+@pytest.mark.parametrize("cls", [TigrisSaver, AsyncTigrisSaver])
+def test_idle_connections_closed_during_a_node(minio, cls):
+    async def main(relay):
+        builder = line(Log, ("slow", lambda _: relay.close_connections() or {"log": ["done"]}))
+        saver = minio.open(cls, endpoint_url=relay.url)
+        if cls is TigrisSaver:
+            return builder.compile(saver).invoke({"log": []}, on("t"), durability="sync")
+        async with saver:
+            return await builder.compile(saver).ainvoke({"log": []}, on("t"), durability="sync")
+
+    with Relay(minio.options["endpoint_url"]) as relay:
+        assert asyncio.run(main(relay)) == values(minio.saver(), on("t"))
+    assert len(minio.keys()) == 5
+
+
+@pytest.mark.parametrize("cls", [TigrisSaver, AsyncTigrisSaver])
+def test_200_threads_share_ten_connections(minio, cls):
+    builder = line(Log, ("echo", lambda state: {"log": state["log"]}))
+
+    async def main(saver):
+        async with saver:
+            graph = builder.compile(saver)
+            return await asyncio.gather(*(graph.ainvoke({"log": [n]}, on(n)) for n in range(200)))
+
+    with Relay(minio.options["endpoint_url"]) as relay, ThreadPoolExecutor(200) as pool:
+        saver = minio.open(cls, endpoint_url=relay.url, max_connections=10)
+        graph = builder.compile(saver)
+        if cls is TigrisSaver:
+            results = list(pool.map(lambda n: graph.invoke({"log": [n]}, on(n)), range(200)))
+        else:
+            results = asyncio.run(main(saver))
+    assert results == [{"log": [n, n]} for n in range(200)]
+    assert len(relay.sockets) == 10

@@ -1,0 +1,64 @@
+"""Encryption and key rotation."""
+
+import os
+
+import pytest
+import zstandard
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+
+from langgraph_tigris import (
+    ConfigurationError,
+    InvalidArgumentError,
+    KeyRing,
+)
+from tests.support.graphs import (
+    encrypted,
+    nested,
+    on,
+    put,
+    said,
+    script,
+    talk,
+)
+from tests.support.relay import Relay
+
+
+def test_after_a_turn_and_a_prune_the_old_key_can_go(backend):
+    old, new = b"o" * 32, b"n" * 32
+    talk(backend.saver(serde=encrypted(old)), on("t"), 5)
+    rotating = backend.saver(serde=EncryptedSerializer(KeyRing(new, old)))
+    talk(rotating, on("t"), 1, start=5)
+    assert len(list(rotating.list(on("t")))) == 18
+    rotating.prune(["t"], grace_seconds=0)
+    assert said(backend.saver(serde=encrypted(new)), on("t")) == script(6)
+    assert backend.saver(serde=encrypted(new)).verify().ok
+    with pytest.raises(ConfigurationError):
+        backend.saver(serde=encrypted(old)).get_tuple(on("t"))
+
+
+def test_a_key_ring_is_an_ordinary_cipher():
+    sealed = encrypted(b"o" * 16).dumps_typed("text")
+    assert EncryptedSerializer(KeyRing("n" * 16, "o" * 16)).loads_typed(sealed) == "text"
+    with pytest.raises(InvalidArgumentError, match="this one has 5"):
+        KeyRing("short")
+
+
+def test_nothing_secret_is_stored_in_the_clear(minio):
+    secret = "sk-" + "hunter2" * 4
+    with Relay(minio.options["endpoint_url"]) as relay:
+        saver = minio.saver(serde=encrypted(), endpoint_url=relay.url)
+        nested(saver).invoke({"text": secret}, on("t", api_key=secret, user_id=secret))
+        put(saver, on("u"), {"large": secret.encode() + os.urandom(300_000)})
+    assert secret not in str(relay.seen)
+    assert minio.saver(serde=encrypted()).get_tuple(on("t")).metadata["api_key"] == secret
+    for body in map(minio.read, minio.keys()):
+        assert b"hunter2" not in body
+        assert zstandard.FRAME_HEADER not in body[:64]
+
+
+def test_encrypted_threads_are_still_small(make_backend):
+    plain, secret = make_backend("memory"), make_backend("memory")
+    talk(plain.saver(), on("t"), 30)
+    talk(secret.saver(serde=encrypted()), on("t"), 30)
+    assert said(secret.saver(serde=encrypted()), on("t")) == script(30)
+    assert secret.size() < 1.1 * plain.size()

@@ -1,0 +1,89 @@
+"""Sweeping idle threads, and what crashes left."""
+
+import os
+import threading
+from datetime import timedelta
+
+from langgraph_tigris import (
+    TigrisSaver,
+)
+from langgraph_tigris._format.keys import Tag
+from tests.support.backends import DAY, HOUR
+from tests.support.graphs import dump, encrypted, nested, on, prose, put, said, script, talk, values
+
+
+def test_a_sweep_takes_whole_idle_threads_and_nothing_from_live_ones(backend):
+    saver = backend.saver()
+    nested(saver).invoke({"text": "a"}, on("idle", user_id="ann"))
+    config = put(saver, on("live"), {"a": prose(1), "b": 0})
+    put(saver, on("sub"))
+    backend.pass_time(8 * DAY)
+    put(saver, config, {"a": prose(1), "b": 1})
+    put(saver, on("sub", checkpoint_ns="call:1"))
+    idle, before = saver.get_tuple(on("idle")).config, backend.keys()
+
+    assert saver.sweep(timedelta(days=7), dry_run=True).threads == ["idle"]
+    assert backend.keys() == before
+    assert saver.sweep(timedelta(days=7)).threads == ["idle"]
+    assert (saver.get_tuple(on("idle")), saver.get_tuple(idle), dump(saver, "idle")) == (None, None, [])
+    backend.pass_time(HOUR)
+    saver.sweep(timedelta(days=7))
+    assert backend.keys() == [key for key in before if "idle" not in key]
+    assert values(backend.saver(), on("live")) == {"a": prose(1), "b": 1}
+
+
+def test_an_expired_thread_id_starts_afresh(memory):
+    saver = memory.saver()
+    talk(saver, on("t", user_id="ann"), 3)
+    memory.pass_time(DAY)
+    saver.sweep(HOUR)
+    talk(saver, on("t", user_id="bob"), 1)
+    memory.pass_time(HOUR)
+    saver.sweep()
+    assert (said(memory.saver(), on("t")), list(saver.threads(user_id="ann"))) == (script(1), [])
+    assert len(memory.keys()) == 7
+
+
+def test_a_sweep_frees_what_crashes_left_once_it_is_old(backend):
+    saver = backend.saver()
+    put(saver, on("t"), {"x": 1}, "1")
+    before, layout = backend.keys(), saver._ctx.keys
+    saver.put_writes(on("t", checkpoint_id="2"), [("x", 2)], "task")
+    for key in (
+        f"{layout.thread('t')}values/{'0' * 22}",
+        f"{layout.thread('t')}root/.tmp-1",
+        layout.entry("gone", Tag.of("user_id", "ann", "0" * 22)),
+        f"{layout.prefix}forked/exp.0123abcd/!started",
+    ):
+        backend.write(key, b"")
+    assert saver.sweep().objects == 0
+    backend.pass_time(HOUR)
+    assert [problem.kind for problem in saver.verify().problems] == ["orphaned"] * 3
+    assert saver.sweep().objects == 5
+    assert backend.keys() == before
+
+
+def test_the_background_sweeper(memory, monkeypatch):
+    put(memory.saver(), on("idle"))
+    memory.pass_time(DAY)
+    put(memory.saver(), on("live"))
+    swept, real = threading.Event(), TigrisSaver._sweep_ttl
+
+    def sweep_ttl(self):
+        yield from real(self)
+        swept.set()
+
+    monkeypatch.setattr(TigrisSaver, "_sweep_ttl", sweep_ttl)
+    with memory.saver(ttl={"default_ttl": 60, "sweep_interval_minutes": 1}) as saver:
+        running = saver.start_ttl_sweeper()
+        assert swept.wait(60)
+        assert [thread.thread_id for thread in saver.threads()] == ["live"]
+    assert running.done()
+    assert saver.stop_ttl_sweeper()
+
+
+def test_a_sweep_leaves_alone_a_thread_that_it_cannot_read(memory):
+    put(memory.saver(serde=encrypted()), on("t"), {"large": os.urandom(300_000)})
+    before = memory.keys()
+    assert "is encrypted" in memory.saver().sweep(grace_seconds=0).skipped["t"]
+    assert memory.keys() == before

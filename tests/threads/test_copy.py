@@ -1,0 +1,41 @@
+"""Copying a whole thread."""
+
+import pytest
+
+from langgraph_tigris import ConflictError
+from tests.support.graphs import (
+    dump,
+    nested,
+    on,
+    put,
+    values,
+)
+
+
+def test_a_copy_is_whole_and_independent(backend):
+    saver = backend.saver()
+    nested(saver).invoke({"text": "a"}, on("source", user_id="ann"))
+    before = dump(saver, "source")
+    saver.copy_thread("source", "copy")
+    saver.copy_thread("source", "copy")
+    saver.delete_thread("source")
+    assert dump(backend.saver(), "copy") == before
+    assert not [key for key in backend.keys() if "source" in key]
+    assert backend.keys("index/user_id/")
+
+
+def test_a_copy_does_not_mix_two_threads(backend):
+    saver = backend.saver()
+    put(saver, on("a"), {"x": "a"})
+    put(saver, on("b"), {"x": "b"})
+    with pytest.raises(ConflictError, match="already exists"):
+        saver.copy_thread("a", "b")
+    saver.copy_thread("absent", "b")
+    assert values(saver, on("b")) == {"x": "b"}
+
+
+def test_a_copy_names_itself_in_its_metadata(memory):
+    saver = memory.saver()
+    put(saver, on("source"), thread_id="source")
+    saver.copy_thread("source", "copy")
+    assert [found.metadata["thread_id"] for found in saver.list(None)] == ["copy", "source"]
