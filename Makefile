@@ -4,8 +4,9 @@ FUZZ_SECONDS ?= 300
 BIN := .venv/bin
 UV := .tools/uv/bin/uv
 READY := .venv/.ready
+PYTEST := $(BIN)/pytest -n 2 --dist worksteal
 
-.PHONY: demo test test-long fuzz format lint type pins bench
+.PHONY: demo test test-all test-long fuzz format lint type pins bench
 
 $(UV):
 	$(PYTHON) -m venv .tools/uv
@@ -21,7 +22,11 @@ demo: $(READY)
 	$(BIN)/langgraph-tigris demo
 
 test: $(READY)
-	$(BIN)/pytest -n 2 --dist worksteal $(TEST)
+	$(PYTEST) -m "not slow" $(TEST)
+
+# Adds the tests that need a server or start slow processes.
+test-all: test
+	$(PYTEST) -m slow $(TEST)
 
 # The proofs of docs/reliability.md at full length.
 test-long: $(READY)

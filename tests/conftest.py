@@ -18,7 +18,22 @@ LIVE_OPTIONS = {
     "aws_secret_access_key": os.environ.get("AWS_SECRET_ACCESS_KEY"),
 }
 pytest_plugins = ["langgraph_tigris.testing"]
-KINDS = ["memory", "folder", "moto", "minio", *(["live"] if LIVE_BUCKET else [])]
+LIVE = ["live"] if LIVE_BUCKET else []
+# A fixture or a parameter with one of these names makes a test slow.
+SERVERS = {"moto", "minio", "live", "postgres"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        params = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        if SERVERS & {*item.fixturenames, *(param for param in params if isinstance(param, str))}:
+            item.add_marker(pytest.mark.slow)
+
+
+def check_marked(request, kind):
+    if kind in SERVERS and not request.node.get_closest_marker("slow"):
+        pytest.fail(f"This test uses {kind}, and `make test` has no server. Mark it with @pytest.mark.slow.")
 
 
 def pytest_collection_finish():
@@ -74,6 +89,7 @@ def postgres_server():
 @pytest.fixture
 def make_database(request, tmp_path):
     def make(kind):
+        check_marked(request, kind)
         name = f"test_{uuid.uuid4().hex[:12]}"
         if kind == "sqlite":
             return f"sqlite:///{tmp_path}/{name}.db"
@@ -90,6 +106,7 @@ def make_backend(request, tmp_path):
     live = []
 
     def make(kind, setup=True):
+        check_marked(request, kind)
         name = f"test-{uuid.uuid4().hex[:12]}"
         if kind == "memory":
             return Backend(kind, f"memory://{name}")
@@ -112,20 +129,21 @@ def make_backend(request, tmp_path):
         backend.delete(*backend.keys())
 
 
-@pytest.fixture(params=KINDS)
+@pytest.fixture(params=["memory", "folder", "emulator", "moto", "minio", *LIVE])
 def backend(request, make_backend):
-    """Every kind of bucket."""
+    """Every kind of bucket, for the contract in tests/buckets."""
     return make_backend(request.param)
 
 
-@pytest.fixture(params=["memory", "minio"])
+@pytest.fixture(params=["memory", "minio", *LIVE])
 def judged(request, make_backend):
-    """For long tests: the quickest bucket, and the real server."""
+    """For real graphs: the quickest bucket, and the real server."""
     return make_backend(request.param)
 
 
 @pytest.fixture
 def memory(make_backend):
+    """For logic, which is the same on every bucket that keeps the contract."""
     return make_backend("memory")
 
 

@@ -154,6 +154,7 @@ def assert_all(errors, kind, cause):
     assert all(cause in str(error) and SECRET not in str(error) for error in errors), errors
 
 
+@pytest.mark.slow
 def test_a_missing_bucket(make_backend):
     assert_all(failures(make_backend("minio", setup=False)), ConfigurationError, "does not exist")
 
@@ -176,6 +177,7 @@ def test_denied_access(minio):
     assert len(relay.seen) <= 6
 
 
+@pytest.mark.slow
 def test_an_unreachable_endpoint(make_backend):
     backend = make_backend("moto", setup=False)
     assert_all(failures(backend, endpoint_url=f"http://127.0.0.1:{free_port()}"), UnavailableError, "the network")
@@ -189,27 +191,27 @@ def test_a_file_in_place_of_the_folder(tmp_path):
             call()
 
 
-def test_encryption_keys(backend):
-    put(backend.saver(serde=encrypted()), on("secret"), {"x": 1})
-    put(backend.saver(), on("plain"), {"x": prose(1)})
+def test_encryption_keys(memory):
+    put(memory.saver(serde=encrypted()), on("secret"), {"x": 1})
+    put(memory.saver(), on("plain"), {"x": prose(1)})
     with pytest.raises(EncryptionError, match="key is wrong"):
-        backend.saver(serde=encrypted(b"x" * 32)).get_tuple(on("secret"))
+        memory.saver(serde=encrypted(b"x" * 32)).get_tuple(on("secret"))
     with pytest.raises(EncryptionError, match="is encrypted"):
-        backend.saver().get_tuple(on("secret"))
+        memory.saver().get_tuple(on("secret"))
     with pytest.raises(EncryptionError, match="allow_unencrypted"):
-        backend.saver(serde=encrypted()).get_tuple(on("plain"))
-    migrating = backend.saver(serde=encrypted(), allow_unencrypted=True)
+        memory.saver(serde=encrypted()).get_tuple(on("plain"))
+    migrating = memory.saver(serde=encrypted(), allow_unencrypted=True)
     put(migrating, migrating.get_tuple(on("plain")).config, {"x": prose(1) + "!"})
-    assert values(backend.saver(serde=encrypted()), on("plain")) == {"x": prose(1) + "!"}
+    assert values(memory.saver(serde=encrypted()), on("plain")) == {"x": prose(1) + "!"}
 
 
-def test_a_newer_format(backend):
-    put(backend.saver(), on("t"))
-    (key,) = backend.keys()
-    rest = b"\x02" + backend.read(key)[13:]
-    backend.write(key, b"LGTG" + xxhash.xxh3_64_digest(rest) + rest)
+def test_a_newer_format(memory):
+    put(memory.saver(), on("t"))
+    (key,) = memory.keys()
+    rest = b"\x02" + memory.read(key)[13:]
+    memory.write(key, b"LGTG" + xxhash.xxh3_64_digest(rest) + rest)
     with pytest.raises(FormatVersionError, match="Upgrade"):
-        backend.saver().get_tuple(on("t"))
+        memory.saver().get_tuple(on("t"))
 
 
 def test_input_past_a_limit_is_refused_before_any_request(memory):

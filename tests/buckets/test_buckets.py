@@ -9,7 +9,9 @@ from multiprocessing import get_context
 import pytest
 
 from langgraph_tigris._buckets.folder import FolderBucket
-from langgraph_tigris._io.requests import Body, Copy, Get, Head, List, Put
+from langgraph_tigris._format import limits
+from langgraph_tigris._format.keys import MANIFEST, Keys, Tag, namespace, part
+from langgraph_tigris._io.requests import PAGE, Body, Copy, Delete, Get, Head, List, Put
 from langgraph_tigris._io.waves import Pager, delete, each, one
 from langgraph_tigris.aio import AsyncTigrisSaver
 
@@ -62,6 +64,51 @@ def test_listings_are_in_byte_order_and_paged(backend, run):
     assert page.now == pytest.approx(time.time(), abs=900)
 
 
+def test_the_longest_keys(backend, run):
+    layout = Keys(backend.prefix + "p" * (limits.PREFIX_BYTES - len(backend.prefix)))
+    thread_id, seq = "É" * (limits.THREAD_ID_BYTES // 2), "0" * 22
+    folder = namespace(layout.thread(thread_id), "n" * 72)
+    entry = layout.entry(thread_id, Tag.of("f" * 72, "v", seq))
+    manifest = part(folder, "i" * limits.CHECKPOINT_ID_BYTES, MANIFEST, seq)
+    run(one(Put(manifest, b"long")))
+    assert run(one(Copy(manifest, entry)))
+    assert (backend.keys(), run(one(Get(entry))).data) == ([entry, manifest], b"long")
+    run(delete([entry, manifest]))
+    assert backend.keys() == []
+
+
+def test_a_large_body_is_read_and_copied_whole(backend, run):
+    key, copy, data = backend.prefix + "large", backend.prefix + "copy", os.urandom(3 << 20)
+    run(one(Put(key, data)))
+    assert run(one(Copy(key, copy)))
+    assert [body.data == data for body in run(each([Get(key), Get(copy)]))] == [True, True]
+    assert [meta.size for meta in backend.objects()] == [len(data)] * 2
+
+
+def test_a_put_a_read_and_a_listing_agree_on_the_etag_after_an_overwrite(backend, run):
+    key = backend.prefix + "item"
+    for data in (b"one", b"two"):
+        etag = run(one(Put(key, data)))
+        assert [meta.etag for meta in backend.objects()] == [etag] == [run(one(Get(key))).etag]
+
+
+def test_a_listing_carries_on_past_keys_that_were_deleted_under_it(backend, run):
+    keys = [f"{backend.prefix}{folder}/{number}" for folder in "abc" for number in range(3)]
+    run(each(map(Put, keys)))
+    pager = Pager(backend.prefix, limit=3)
+    first = [meta.key for meta in run(pager.next())]
+    run(delete(first))
+    assert first + [meta.key for meta in run(pager.rest())] == keys
+
+
+def test_a_full_batch_deletes_its_keys_and_no_others(backend, run):
+    keys = [f"{backend.prefix}batch/{number:04}" for number in range(PAGE)]
+    kept = [backend.prefix + name for name in ("batch.x", "batch/00000", "batch0/0000")]
+    run(each(map(Put, [*keys[::100], keys[-1], *kept])))
+    run(one(Delete(keys)))
+    assert backend.keys() == kept
+
+
 def _churn(root, name):
     bucket, whole = FolderBucket(root), True
     for turn in range(150):
@@ -74,6 +121,7 @@ def _churn(root, name):
     return whole
 
 
+@pytest.mark.slow
 def test_processes_share_a_folder_and_leave_no_empty_directory(tmp_path):
     with ProcessPoolExecutor(3, get_context("spawn")) as pool:
         assert all(pool.map(_churn, [str(tmp_path)] * 3, "abc"))

@@ -178,6 +178,7 @@ def fill_the_disk(folder):
     assert saver.verify().problems == []
 
 
+@pytest.mark.slow
 def test_a_full_disk_under_a_folder(tmp_path):
     """The small disk exists only in the child's own mount namespace."""
     mounted = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=300k tmpfs "$0" && exec "$@"', tmp_path]

@@ -5,12 +5,16 @@ from langgraph.checkpoint.conformance import checkpointer_test, validate
 
 from langgraph_tigris import TigrisSaver
 from langgraph_tigris.aio import AsyncTigrisSaver
+from tests.conftest import LIVE
 
 CAPABILITIES = {"put", "put_writes", "get_tuple", "list", "delete_thread", "copy_thread", "prune", "delete_for_runs"}
 
 
 @pytest.mark.parametrize("cls", [TigrisSaver, AsyncTigrisSaver])
-def test_conformance(backend, cls):
+@pytest.mark.parametrize("kind", ["memory", "folder", "moto", "minio", *LIVE])
+def test_conformance(make_backend, kind, cls):
+    backend = make_backend(kind)
+
     @checkpointer_test(name=cls.__name__)
     async def factory():
         if cls is TigrisSaver:

@@ -35,6 +35,7 @@ def story(graph, config):
 
 
 @pytest.mark.parametrize("kind", ["folder", "minio"])
+@pytest.mark.slow
 def test_another_process_resumes_the_thread(make_backend, kind):
     backend = make_backend(kind)
     nested(backend.saver()).invoke({"text": "trip"}, on("t"))
@@ -59,18 +60,18 @@ asyncio.run(main())
 
 @DURABILITY
 @pytest.mark.parametrize("lasting", [False, True])
-def test_an_interrupt_in_nested_subgraphs(backend, durability, lasting):
+def test_an_interrupt_in_nested_subgraphs(judged, durability, lasting):
     def scenario(saver):
         paused = nested(saver(), depth=3, lasting=lasting).invoke({"text": "a"}, on("t"), durability=durability)
         graph = nested(saver(), depth=3, lasting=lasting)
         done = graph.invoke(Command(resume="yes"), on("t"), durability=durability)
         return paused["__interrupt__"][0].value, done, story(graph, on("t"))
 
-    assert like_in_memory(backend, scenario)[1]["answer"] == "yes"
+    assert like_in_memory(judged, scenario)[1]["answer"] == "yes"
 
 
 @DURABILITY
-def test_finished_sends_do_not_run_again(backend, durability):
+def test_finished_sends_do_not_run_again(judged, durability):
     def scenario(saver):
         ran = []
 
@@ -84,10 +85,10 @@ def test_finished_sends_do_not_run_again(backend, durability):
         builder.compile(saver()).invoke({"log": []}, on("t"), durability=durability)
         return builder.compile(saver()).invoke(Command(resume="x"), on("t"), durability=durability), sorted(ran)
 
-    assert like_in_memory(backend, scenario)[1] == list(range(12))
+    assert like_in_memory(judged, scenario)[1] == list(range(12))
 
 
-def test_the_functional_api(backend):
+def test_the_functional_api(judged):
     def scenario(saver):
         calls = []
 
@@ -102,11 +103,11 @@ def test_the_functional_api(backend):
         inputs = [1, Command(resume=10), Command(resume=100), 2, Command(resume=5), Command(resume=5)]
         return [entrypoint(checkpointer=saver())(flow).invoke(each, on("t")) for each in inputs][-1], calls
 
-    assert like_in_memory(backend, scenario) == (126, [1, 2])
+    assert like_in_memory(judged, scenario) == (126, [1, 2])
 
 
 @pytest.mark.parametrize("state", [Log, delta_state(3)], ids=["plain", "delta"])
-def test_time_travel_and_updates(backend, state):
+def test_time_travel_and_updates(judged, state):
     def scenario(saver):
         builder = line(state, ("a", lambda s: {"log": [graphs.prose(len(s["log"]))]}), ("b", lambda s: {"log": ["b"]}))
         for turn in range(3):
@@ -118,7 +119,7 @@ def test_time_travel_and_updates(backend, state):
         copied = graph.invoke(None, graph.update_state(past.config, None, as_node="__copy__"))
         return replayed, edited, copied, story(builder.compile(saver()), on("t"))
 
-    like_in_memory(backend, scenario)
+    like_in_memory(judged, scenario)
 
 
 @DURABILITY
@@ -134,24 +135,24 @@ def test_delta_channel(judged, durability, warm):
         assert saver.get_delta_channel_history(config=found.config, channels=["log"]) == base
 
 
-def test_parallel_delta_writes_replay_in_the_live_order(backend):
+def test_parallel_delta_writes_replay_in_the_live_order(judged):
     builder = StateGraph(delta_state())
     for number, name in enumerate("hcfadgbe"):
         builder.add_node(name, lambda _, n=number, name=name: time.sleep(n / 200) or {"log": [name]})
         builder.add_edge(START, name)
-    live = builder.compile(backend.saver()).invoke({"log": []}, on("t"))
+    live = builder.compile(judged.saver()).invoke({"log": []}, on("t"))
     assert sorted(live["log"]) == list("abcdefgh")
-    assert builder.compile(backend.saver()).get_state(on("t")).values == live
+    assert builder.compile(judged.saver()).get_state(on("t")).values == live
 
 
 @pytest.mark.parametrize("kind", ["manifest", "writes"])
-def test_a_missing_delta_ancestor_is_an_error(backend, kind):
-    graph = counter(backend.saver())
+def test_a_missing_delta_ancestor_is_an_error(judged, kind):
+    graph = counter(judged.saver())
     for _ in range(4):
         graph.invoke({"log": []}, on("t"))
-    backend.delete([key for key in backend.keys() if kind in key][5])
+    judged.delete([key for key in judged.keys() if kind in key][5])
     with pytest.raises(DamagedObjectError, match="is missing"):
-        counter(backend.saver()).get_state(on("t"))
+        counter(judged.saver()).get_state(on("t"))
 
 
 def test_a_walk_by_id_also_raises_at_a_missing_ancestor(memory):
@@ -187,12 +188,12 @@ def test_callers_may_change_what_they_gave_and_got(memory):
     assert values(saver, on("t")) == {"list": ["x" * 500], "buffer": bytearray(b"y" * 500)}
 
 
-def test_a_saver_serves_any_thread_and_event_loop(backend):
+def test_a_saver_serves_any_thread_and_event_loop(judged):
     async def turn(saver):
         await graphs.chat(saver).ainvoke({"messages": [("user", "hi")]}, on("t"))
 
     async def main():
-        async with backend.open(AsyncTigrisSaver) as saver:
+        async with judged.open(AsyncTigrisSaver) as saver:
             await turn(saver)
             await asyncio.to_thread(asyncio.run, turn(saver))
             await asyncio.to_thread(talk, saver, on("t"), 1)

@@ -10,6 +10,7 @@ from tests.support.backends import counting, set_clock
 from tests.support.graphs import chat, on, prose, put, said, script, talk, values
 
 
+@pytest.mark.slow
 def test_a_long_chat(judged):
     saver = judged.saver()
     talk(saver, on("t"), 1)

@@ -7,6 +7,7 @@ from langgraph_tigris._cli import demo
 from tests.support.command import environment, spawn
 
 
+@pytest.mark.slow
 def test_with_no_url_it_uses_a_folder_and_two_processes(tmp_path):
     done = spawn("demo", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
@@ -17,6 +18,7 @@ def test_with_no_url_it_uses_a_folder_and_two_processes(tmp_path):
     assert len(list((tmp_path / ".langgraph-tigris" / "threads").iterdir())) == 2
 
 
+@pytest.mark.slow
 def test_a_rejection_on_minio(make_backend):
     backend = make_backend("minio", setup=False)
     done = spawn("demo", backend.url, "--reject", env=environment(backend))
@@ -24,6 +26,7 @@ def test_a_rejection_on_minio(make_backend):
     assert re.findall(r"The store has approved: \S+ to (.*)", done.stdout) == ["Leeds, $240"]
 
 
+@pytest.mark.slow
 def test_a_model_writes_the_brief(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("langchain.chat_models.init_chat_model", lambda name: FakeListChatModel(responses=[name * 2]))
     demo.demo(str(tmp_path), model="fake")
@@ -31,6 +34,7 @@ def test_a_model_writes_the_brief(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("model", ["no-such-model", "cohere:command"])
+@pytest.mark.slow
 def test_a_model_that_cannot_be_opened_is_one_line(tmp_path, model):
     done = spawn("demo", "--model", model, cwd=tmp_path)
     assert done.returncode == 3

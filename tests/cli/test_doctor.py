@@ -70,6 +70,7 @@ def test_smoke_cleans_up(sh, flags):
     assert sh.backend.keys() == []
 
 
+@pytest.mark.slow
 def test_env_is_a_file_that_loads(tmp_path):
     printed = spawn("env").stdout
     assert "# LANGGRAPH_TIGRIS_URL=my-bucket\n" in printed

@@ -26,6 +26,7 @@ def test_help_loads_nothing_heavy():
     assert "typer" in imports
 
 
+@pytest.mark.slow
 def test_errors_are_one_line(tmp_path):
     for url, code in ((tmp_path / "typo", 3), ("s3://bucket", 4), ("ftp://x", 3)):
         done = spawn("threads", "--url", url)
@@ -38,6 +39,7 @@ def started(*args, **options):
 
 
 @pytest.mark.parametrize("flags", [[], ["--json"]])
+@pytest.mark.slow
 def test_a_closed_pipe_ends_cleanly(make_backend, flags):
     backend = make_backend("folder")
     put(backend.saver(), on("t"), {"lines": list(range(30_000))})

@@ -13,7 +13,7 @@ from langgraph_tigris._forks import forks, snapshots
 from langgraph_tigris._io.requests import DeleteBucket
 from langgraph_tigris._io.waves import one
 from langgraph_tigris.aio import AsyncTigrisSaver
-from tests.conftest import KINDS, LIVE_BUCKET
+from tests.conftest import LIVE
 from tests.support.backends import counting
 from tests.support.graphs import (
     counter,
@@ -45,12 +45,12 @@ def dropping(backend):
         drop_all(backend.saver())
 
 
-@pytest.fixture(params=[*KINDS, "emulator"])
+@pytest.fixture(params=["memory", "folder", "emulator", "minio", *LIVE])
 def anywhere(request, make_backend):
     yield from dropping(make_backend(request.param))
 
 
-@pytest.fixture(params=["emulator", *(["live"] if LIVE_BUCKET else [])])
+@pytest.fixture(params=["emulator", *LIVE])
 def tigris(request, make_backend):
     yield from dropping(make_backend(request.param))
 
@@ -122,6 +122,7 @@ def test_the_async_twins(anywhere):
     assert asyncio.run(main()) == ["t"]
 
 
+@pytest.mark.slow
 def test_a_native_fork_costs_the_same_at_any_size(make_backend):
     costs = []
     for threads in (10, 1000):
@@ -211,6 +212,7 @@ def test_every_eval_starts_from_the_snapshot(tigris):
         saver.fork("exp", snapshot="unknown")
 
 
+@pytest.mark.slow
 def test_snapshots_are_paged(tigris_saver):
     for number in range(102):
         tigris_saver.snapshot(f"s{number}")

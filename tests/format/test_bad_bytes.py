@@ -22,6 +22,7 @@ from tests.support.simulation import World
 
 
 @pytest.mark.parametrize("name", fuzz.TARGETS)
+@pytest.mark.slow
 def test_the_fuzz_targets_on_a_seeded_sample(name):
     (target, corpus), generator = fuzz.TARGETS[name], random.Random(0)
     samples = corpus()
@@ -124,6 +125,7 @@ def read_under_a_cap(folder):
 
 
 @pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="the cap needs Linux")
+@pytest.mark.slow
 def test_bombs_are_refused_within_200_mb(tmp_path):
     start = World()
     put(start.open(TigrisSaver), on("t"), {"x": 1})

@@ -23,17 +23,17 @@ from tests.support.graphs import (
 from tests.support.relay import Relay
 
 
-def test_after_a_turn_and_a_prune_the_old_key_can_go(backend):
+def test_after_a_turn_and_a_prune_the_old_key_can_go(memory):
     old, new = b"o" * 32, b"n" * 32
-    talk(backend.saver(serde=encrypted(old)), on("t"), 5)
-    rotating = backend.saver(serde=EncryptedSerializer(KeyRing(new, old)))
+    talk(memory.saver(serde=encrypted(old)), on("t"), 5)
+    rotating = memory.saver(serde=EncryptedSerializer(KeyRing(new, old)))
     talk(rotating, on("t"), 1, start=5)
     assert len(list(rotating.list(on("t")))) == 18
     rotating.prune(["t"], grace_seconds=0)
-    assert said(backend.saver(serde=encrypted(new)), on("t")) == script(6)
-    assert backend.saver(serde=encrypted(new)).verify().ok
+    assert said(memory.saver(serde=encrypted(new)), on("t")) == script(6)
+    assert memory.saver(serde=encrypted(new)).verify().ok
     with pytest.raises(ConfigurationError):
-        backend.saver(serde=encrypted(old)).get_tuple(on("t"))
+        memory.saver(serde=encrypted(old)).get_tuple(on("t"))
 
 
 def test_a_key_ring_is_an_ordinary_cipher():

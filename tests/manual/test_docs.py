@@ -42,6 +42,7 @@ def run(code, folder, **settings):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES[1:] if program(page)], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_a_page_runs(page, tmp_path, tigris_emulator, tigris_bucket, make_database):
     code = program(page).replace("my-bucket", tigris_bucket)
     if DATABASE in code:
@@ -53,6 +54,7 @@ def test_a_page_runs(page, tmp_path, tigris_emulator, tigris_bucket, make_databa
     assert printed == re.findall(r"# → (.*)", code)
 
 
+@pytest.mark.slow
 def test_the_readme_survives_a_restart(tmp_path):
     code = next(code for _, language, code in BLOCK.findall(PAGES[0].read_text()) if language == "python")
     assert run(code, tmp_path) == ["I have 1 messages so far."]

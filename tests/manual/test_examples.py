@@ -14,12 +14,14 @@ def run(name, backend, *args):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_restart(make_backend):
     backend = make_backend("folder")
     assert [run("restart", backend) for _ in range(2)] == [f"I have {n} messages so far.\n" for n in (1, 3)]
 
 
 @pytest.mark.parametrize(("kind", "fork_kind"), [("folder", "link"), ("minio", "copy"), ("emulator", "native")])
+@pytest.mark.slow
 def test_fork_eval(make_backend, kind, fork_kind):
     backend = make_backend(kind)
     assert run("fork_eval", backend).splitlines() == [

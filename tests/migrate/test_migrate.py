@@ -98,6 +98,7 @@ def test_from_a_database_to_minio_and_back(make_database, minio, kind):
     assert len(set_clock(minio.store(), lambda: time.time() + 7200).search(())) == 1
 
 
+@pytest.mark.slow
 def test_bucket_to_folder_and_back_is_the_backup(make_backend):
     bucket, folder, restored = (make_backend(kind) for kind in ("minio", "folder", "minio"))
     model, serde = Words(), encrypted()
@@ -212,6 +213,7 @@ def test_one_damaged_thread_does_not_hold_back_the_rest(make_backend):
     assert [thread.thread_id for thread in target.saver().threads()] == ["delta", "parallel", "paused"]
 
 
+@pytest.mark.slow
 def test_bad_ends(memory, make_database, tmp_path):
     with pytest.raises(InvalidArgumentError, match="same place"):
         migrate(memory.url, memory.url + "/")

@@ -8,6 +8,8 @@ import random
 import time
 from contextlib import ExitStack, suppress
 
+import pytest
+
 from benchmarks import servers
 from langgraph_tigris import TigrisSaver, UnavailableError
 from tests.conftest import require
@@ -46,6 +48,7 @@ def wait_for(path, process):
         time.sleep(0.01)
 
 
+@pytest.mark.slow
 def test_kill_9(tmp_path):
     require("minio")
     context, port = multiprocessing.get_context("forkserver"), servers.free_port()

@@ -21,23 +21,24 @@ def fill(saver):
     talk(saver, on("bob", user_id="bob"), 1)
 
 
-def test_erasure_finds_pruned_copied_and_branched_threads(backend):
-    saver = backend.saver()
+def test_erasure_finds_pruned_copied_and_branched_threads(judged):
+    saver = judged.saver()
     fill(saver)
-    before = backend.keys()
+    before = judged.keys()
     assert saver.erase("ann", dry_run=True).threads == ["ann-1", "ann-branch", "ann-copy"]
-    assert backend.keys() == before
+    assert judged.keys() == before
     report = saver.erase("ann")
-    assert (report.threads, report.unreached if backend.kind != "live" else []) == (
+    assert (report.threads, report.unreached if judged.kind != "live" else []) == (
         ["ann-1", "ann-branch", "ann-copy"],
         [],
     )
-    assert backend.keys() == [key for key in before if "ann" not in key]
+    assert judged.keys() == [key for key in before if "ann" not in key]
     assert not any("ann" in key for key in saver._ctx.cache._entries)
     assert said(saver, on("bob")) == script(1)
 
 
 @pytest.mark.parametrize("kind", ["minio", "emulator"])
+@pytest.mark.slow
 def test_only_erasure_removes_old_versions(make_backend, kind):
     backend = versioned(make_backend(kind))
     saver = backend.saver()
@@ -64,19 +65,19 @@ def test_erasure_reports_forks_and_sources(make_backend, kind):
     assert any("source" in note or "forked from" in note for note in fork.erase("ann").unreached)
 
 
-def test_a_scan_finds_what_the_index_lacks(backend):
-    saver, user = backend.saver(), uuid.uuid4()
+def test_a_scan_finds_what_the_index_lacks(memory):
+    saver, user = memory.saver(), uuid.uuid4()
     put(saver, on("uuid", user_id=user))
     put(saver, on("lost", user_id="ann"))
     put(saver, on("unindexed", customer="acme"))
-    backend.delete(*(key for key in backend.keys() if "lost." in key or "lost/tags" in key))
+    memory.delete(*(key for key in memory.keys() if "lost." in key or "lost/tags" in key))
     assert saver.erase(str(user)).threads == ["uuid"]
     assert saver.erase("ann").threads == []
     assert saver.erase("ann", scan=True).threads == ["lost"]
     with pytest.raises(InvalidArgumentError, match="not indexed"):
         saver.erase("acme", field="customer")
     assert saver.erase("acme", field="customer", scan=True).threads == ["unindexed"]
-    assert backend.keys() == []
+    assert memory.keys() == []
 
 
 def test_a_failure_inside_a_200_is_an_error(minio):

@@ -13,20 +13,21 @@ from tests.support.backends import DAY, HOUR
 from tests.support.graphs import counter, dump, line, nested, on, prose, put, said, script, talk, values
 
 
-def test_a_pruned_chat_is_small_once_the_grace_period_is_over(judged):
-    saver = judged.saver()
+@pytest.mark.slow
+def test_a_pruned_chat_is_small_once_the_grace_period_is_over(memory):
+    saver = memory.saver()
     talk(saver, on("t"), 200)
-    before = judged.keys(), judged.size()
+    before = memory.keys(), memory.size()
     assert saver.prune(["t"], dry_run=True).checkpoints == 599
-    assert judged.keys() == before[0]
+    assert memory.keys() == before[0]
     report = saver.prune(["t"])
-    assert (report.checkpoints, report.objects, judged.size()) == (599, 0, before[1])
-    assert len(dump(judged.saver(), "t")) == 1
-    judged.pass_time(HOUR)
-    assert saver.sweep().bytes == before[1] - judged.size()
-    assert judged.size() < 500_000
-    talk(judged.saver(), on("t"), 1, start=200)
-    assert said(judged.saver(), on("t")) == script(201)
+    assert (report.checkpoints, report.objects, memory.size()) == (599, 0, before[1])
+    assert len(dump(memory.saver(), "t")) == 1
+    memory.pass_time(HOUR)
+    assert saver.sweep().bytes == before[1] - memory.size()
+    assert memory.size() < 500_000
+    talk(memory.saver(), on("t"), 1, start=200)
+    assert said(memory.saver(), on("t")) == script(201)
 
 
 def test_what_is_left_does_not_grow_with_subgraph_calls_or_runs(make_backend):
@@ -46,78 +47,79 @@ def test_what_is_left_does_not_grow_with_subgraph_calls_or_runs(make_backend):
 
 @pytest.mark.parametrize("durability", ["async", "exit"])
 @pytest.mark.parametrize("lasting", [False, True])
-def test_a_pending_interrupt_survives_a_prune(backend, lasting, durability):
-    saver, drafts = backend.saver(), []
+def test_a_pending_interrupt_survives_a_prune(judged, lasting, durability):
+    saver, drafts = judged.saver(), []
     graph = nested(saver, lasting=lasting)
     for each in ({"text": "a"}, Command(resume="no"), {"text": "b"}):
         graph.invoke(each, on("t"), durability=durability)
     saver.prune(["t"], grace_seconds=0)
     assert len(dump(saver, "t")) == 3
-    for _, update in nested(backend.saver(), lasting=lasting).stream(Command(resume="yes"), on("t"), subgraphs=True):
+    for _, update in nested(judged.saver(), lasting=lasting).stream(Command(resume="yes"), on("t"), subgraphs=True):
         drafts += [update] * ("draft" in update)
     assert (drafts, values(saver, on("t"))["answer"]) == ([], "yes")
     saver.prune(["t"], grace_seconds=0)
     assert len(dump(saver, "t")) == (3 if lasting else 1)
 
 
-def test_keeping_the_last_few(backend):
-    saver = backend.saver()
+def test_keeping_the_last_few(memory):
+    saver = memory.saver()
     talk(saver, on("t"), 6)
     before = dump(saver, "t")
     saver.prune(["t"], keep_last=4, grace_seconds=0)
-    assert dump(backend.saver(), "t") == before[-4:]
+    assert dump(memory.saver(), "t") == before[-4:]
     assert saver.get_tuple(on("t", checkpoint_id=before[-5][1])) is None
 
 
 @pytest.mark.parametrize("snapshot_frequency", [1000, 6])
-def test_a_delta_channel_keeps_its_ancestors(backend, snapshot_frequency):
-    saver = backend.saver()
+def test_a_delta_channel_keeps_its_ancestors(judged, snapshot_frequency):
+    saver = judged.saver()
     for _ in range(20):
         counter(saver, snapshot_frequency).invoke({"log": []}, on("t"))
-    before = len(backend.keys())
+    before = len(judged.keys())
     saver.prune(["t"], grace_seconds=0)
     saver.prune(["t"], grace_seconds=0)
-    cold = backend.saver()
+    cold = judged.saver()
     assert [s.values for s in counter(cold, snapshot_frequency).get_state_history(on("t"))] == [{"log": [*range(20)]}]
     # LangGraph's server walks by id.
     by_id = BaseCheckpointSaver.get_delta_channel_history(cold, config=on("t"), channels=["log"])
     assert by_id == cold.get_delta_channel_history(config=on("t"), channels=["log"])
-    assert snapshot_frequency == 1000 or len(backend.keys()) < before / 4
+    assert snapshot_frequency == 1000 or len(judged.keys()) < before / 4
     assert counter(cold, snapshot_frequency).invoke({"log": []}, on("t"))["log"] == list(range(21))
 
 
-def test_storage_follows_a_sliding_window(judged):
+@pytest.mark.slow
+def test_storage_follows_a_sliding_window(memory):
     def reply(state):
         dropped = [RemoveMessage(message.id) for message in state["messages"][:-9]]
         return {"messages": [*dropped, ("ai", prose(state["messages"][-1].content))]}
 
-    graph = line(MessagesState, ("reply", reply)).compile(judged.saver())
+    graph = line(MessagesState, ("reply", reply)).compile(memory.saver())
     for turn in range(200):
         live = graph.invoke({"messages": [("user", prose(turn, 40))]}, on("t"))
-    judged.saver().prune(["t"], grace_seconds=0)
-    assert judged.size() < 30_000
-    assert said(judged.saver(), on("t")) == [message.content for message in live["messages"]]
+    memory.saver().prune(["t"], grace_seconds=0)
+    assert memory.size() < 30_000
+    assert said(memory.saver(), on("t")) == [message.content for message in live["messages"]]
 
 
-def test_a_put_in_flight_may_build_on_a_pruned_checkpoint(backend):
-    saver, blob = backend.saver(), os.urandom(300_000)
+def test_a_put_in_flight_may_build_on_a_pruned_checkpoint(memory):
+    saver, blob = memory.saver(), os.urandom(300_000)
     parent = put(saver, on("t"), {"text": prose(1), "blob": blob})
-    put(backend.saver(), on("t"), {"text": "another branch"})
-    backend.pass_time(DAY)
-    backend.saver().prune(["t"])
-    backend.saver().sweep()
+    put(memory.saver(), on("t"), {"text": "another branch"})
+    memory.pass_time(DAY)
+    memory.saver().prune(["t"])
+    memory.saver().sweep()
     put(saver, parent, {"text": prose(1) + "!", "blob": blob})
-    backend.pass_time(DAY)
-    backend.saver().sweep()
-    assert values(backend.saver(), on("t")) == {"text": prose(1) + "!", "blob": blob}
+    memory.pass_time(DAY)
+    memory.saver().sweep()
+    assert values(memory.saver(), on("t")) == {"text": prose(1) + "!", "blob": blob}
 
 
 @pytest.mark.parametrize("strategy", ["delete", "delete_all"])
-def test_the_deleting_strategies(backend, strategy):
-    saver = backend.saver()
+def test_the_deleting_strategies(memory, strategy):
+    saver = memory.saver()
     nested(saver).invoke({"text": "a"}, on(7, user_id="ann"))
     assert saver.prune([7, "absent"], strategy=strategy).threads == ["7"]
-    assert backend.keys() == []
+    assert memory.keys() == []
 
 
 def test_bad_arguments_remove_nothing(memory):

@@ -6,30 +6,30 @@ from tests.support.backends import counting
 from tests.support.graphs import counter, line, nested, on, put, said, script, talk
 
 
-def test_deleting_runs_in_the_middle_and_at_the_end(backend):
-    saver = backend.saver()
+def test_deleting_runs_in_the_middle_and_at_the_end(judged):
+    saver = judged.saver()
     for turn in range(4):
         talk(saver, on("t", run_id=f"run-{turn}"), 1, start=turn)
     saver.delete_for_runs(["run-1", "run-3"], grace_seconds=0)
-    cold = backend.saver()
+    cold = judged.saver()
     assert {found.metadata["run_id"] for found in cold.list(on("t"))} == {"run-0", "run-2"}
-    assert len(backend.keys("index/")) == 2
+    assert len(judged.keys("index/")) == 2
     talk(cold, on("t"), 1, start=3)
-    assert said(backend.saver(), on("t")) == script(4)
+    assert said(judged.saver(), on("t")) == script(4)
     saver.delete_for_runs(["run-0", "run-2"], grace_seconds=0)
-    assert said(backend.saver(), on("t")) == script(4)
+    assert said(judged.saver(), on("t")) == script(4)
 
 
-def test_deleting_a_run_keeps_what_a_delta_channel_needs(backend):
-    saver = backend.saver()
+def test_deleting_a_run_keeps_what_a_delta_channel_needs(judged):
+    saver = judged.saver()
     for turn in range(3):
         counter(saver).invoke({"log": []}, on("t", run_id=f"run-{turn}"))
     saver.delete_for_runs(["run-1"], grace_seconds=0)
-    assert counter(backend.saver()).get_state(on("t")).values == {"log": [0, 1, 2]}
+    assert counter(judged.saver()).get_state(on("t")).values == {"log": [0, 1, 2]}
 
 
-def test_deleting_a_run_keeps_what_a_pending_interrupt_needs(backend):
-    saver = backend.saver()
+def test_deleting_a_run_keeps_what_a_pending_interrupt_needs(judged):
+    saver = judged.saver()
     twice = line(dict, ("a", nested(None, depth=0)), ("b", nested(None, depth=0))).compile()
     graph = line(dict, ("outer", twice)).compile(saver)
     graph.invoke({"text": "a"}, on("t", run_id="first"))

@@ -4,6 +4,8 @@ import os
 import threading
 from datetime import timedelta
 
+import pytest
+
 from langgraph_tigris import (
     TigrisSaver,
 )
@@ -12,24 +14,24 @@ from tests.support.backends import DAY, HOUR
 from tests.support.graphs import dump, encrypted, nested, on, prose, put, said, script, talk, values
 
 
-def test_a_sweep_takes_whole_idle_threads_and_nothing_from_live_ones(backend):
-    saver = backend.saver()
+def test_a_sweep_takes_whole_idle_threads_and_nothing_from_live_ones(judged):
+    saver = judged.saver()
     nested(saver).invoke({"text": "a"}, on("idle", user_id="ann"))
     config = put(saver, on("live"), {"a": prose(1), "b": 0})
     put(saver, on("sub"))
-    backend.pass_time(8 * DAY)
+    judged.pass_time(8 * DAY)
     put(saver, config, {"a": prose(1), "b": 1})
     put(saver, on("sub", checkpoint_ns="call:1"))
-    idle, before = saver.get_tuple(on("idle")).config, backend.keys()
+    idle, before = saver.get_tuple(on("idle")).config, judged.keys()
 
     assert saver.sweep(timedelta(days=7), dry_run=True).threads == ["idle"]
-    assert backend.keys() == before
+    assert judged.keys() == before
     assert saver.sweep(timedelta(days=7)).threads == ["idle"]
     assert (saver.get_tuple(on("idle")), saver.get_tuple(idle), dump(saver, "idle")) == (None, None, [])
-    backend.pass_time(HOUR)
+    judged.pass_time(HOUR)
     saver.sweep(timedelta(days=7))
-    assert backend.keys() == [key for key in before if "idle" not in key]
-    assert values(backend.saver(), on("live")) == {"a": prose(1), "b": 1}
+    assert judged.keys() == [key for key in before if "idle" not in key]
+    assert values(judged.saver(), on("live")) == {"a": prose(1), "b": 1}
 
 
 def test_an_expired_thread_id_starts_afresh(memory):
@@ -44,7 +46,9 @@ def test_an_expired_thread_id_starts_afresh(memory):
     assert len(memory.keys()) == 7
 
 
-def test_a_sweep_frees_what_crashes_left_once_it_is_old(backend):
+@pytest.mark.parametrize("kind", ["memory", "folder"])
+def test_a_sweep_frees_what_crashes_left_once_it_is_old(make_backend, kind):
+    backend = make_backend(kind)
     saver = backend.saver()
     put(saver, on("t"), {"x": 1}, "1")
     before, layout = backend.keys(), saver._ctx.keys

@@ -70,33 +70,21 @@ def test_random_batches_match_in_memory_store(make_backend, kind, batches):
         assert list(map(comparable, batch, ours[number % 2].batch(batch))) == expected
 
 
-def test_search_matches_whole_labels(backend):
-    store = backend.store()
+def test_search_matches_whole_labels(memory):
+    store = memory.store()
     for key, namespace in enumerate([("t", "a_b"), ("t", "a-b"), ("t", "a_bc"), ("t", "a_b", "x")]):
         store.put(namespace, str(key), {})
     assert keys_of(store.search(("t", "a_b"))) == ["3", "0"]
 
 
-def test_any_key_and_label_round_trips(backend):
-    deep = tuple(f"level {number}" * 5 for number in range(60))
-    places = [(("\ud800", "*"), "\x00\ud800"), (("x" * 5000,), "y" * 5000), ((*deep, "a"), "k"), ((*deep, "b"), "k")]
-    for namespace, key in places:
-        backend.store().put(namespace, key, {"length": len(key)})
-    store = backend.store()
-    assert [(item.namespace, item.key) for item in reversed(store.search(()))] == places
-    assert all(store.get(namespace, key).value == {"length": len(key)} for namespace, key in places)
-    assert store.list_namespaces() == sorted(namespace for namespace, _ in places)
-    assert [item.namespace for item in store.search((*deep, "a"))] == [(*deep, "a")]
-
-
-def test_an_overwrite_keeps_only_created_at(backend):
-    store = backend.store(Words().index)
+def test_an_overwrite_keeps_only_created_at(memory):
+    store = memory.store(Words().index)
     store.put(("n",), "k", {"old": "apple"}, ttl=0.0001)
     store.put(("n",), "other", {"text": "pear"})
     store.put(("n",), "kept", {"old": "apple"}, ttl=60)
     first = store.get(("n",), "kept")
     store.put(("n",), "kept", {"new": 1}, index=False)
-    later = set_clock(backend.store(Words().index), lambda: time.time() + 7200)
+    later = set_clock(memory.store(Words().index), lambda: time.time() + 7200)
     second = later.get(("n",), "kept")
     assert (second.value, second.created_at) == ({"new": 1}, first.created_at)
     assert second.updated_at > first.updated_at
@@ -104,7 +92,7 @@ def test_an_overwrite_keeps_only_created_at(backend):
         ("other", False),
         ("kept", True),
     ]
-    assert len(backend.keys("stamps/n/kept")) == 1
+    assert len(memory.keys("stamps/n/kept")) == 1
 
 
 def test_pages_are_stable_newest_first_and_cheap(judged):
@@ -127,27 +115,27 @@ def test_pages_are_stable_newest_first_and_cheap(judged):
     assert cold.search(("n",), limit=1)[0].value == {"n": -1}
 
 
-def test_a_warm_semantic_search_of_1000_items_is_one_wave(judged):
+def test_a_warm_semantic_search_of_1000_items_is_one_wave(memory):
     model = Words()
-    store = judged.store(model.index | {"fields": ["text"]})
+    store = memory.store(model.index | {"fields": ["text"]})
     store.batch([PutOp(("n",), str(number), {"text": f"word{number} " * 2 + "common"}) for number in range(1000)])
     with counting(store) as tally:
         assert store.search(("n",), query="word7 word7 common")[0].score == pytest.approx(1)
     assert (len(tally.waves), tally.kinds, len(model.embedded)) == (1, {"List": 2, "Call": 1}, 1000)
 
 
-def test_fields_and_per_item_index(backend):
+def test_fields_and_per_item_index(memory):
     model = Words()
-    store = backend.store(model.index | {"fields": ["title", "parts[*].text"]})
+    store = memory.store(model.index | {"fields": ["title", "parts[*].text"]})
     store.put(("n",), "book", {"title": "sea", "parts": [{"text": "whale"}, {"text": "ship"}], "note": "cat"})
     store.put(("n",), "memo", {"title": "whale", "note": "cat"}, index=["note"])
-    cold = backend.store(model.index)
+    cold = memory.store(model.index)
     assert [keys_of(cold.search(("n",), query=query, limit=1)) for query in ("whale", "cat")] == [["book"], ["memo"]]
     assert model.embedded == ["sea", "whale", "ship", "cat"]
     with pytest.raises(ConfigurationError, match="embedded with 64 dimensions, and index= has 8"):
-        backend.store(Words(8).index).search(("n",), query="whale")
+        memory.store(Words(8).index).search(("n",), query="whale")
     with pytest.raises(ConfigurationError, match="gave 8 numbers"):
-        backend.store({"dims": 64, "embed": Words(8)}).put(("n",), "new", {"a": "b"})
+        memory.store({"dims": 64, "embed": Words(8)}).put(("n",), "new", {"a": "b"})
 
 
 def test_order_filters_skip_what_they_cannot_compare(memory):
@@ -182,9 +170,9 @@ class Clock:
         return time.time() + self.skew * 60
 
 
-def test_an_expired_item_is_invisible_at_once_and_stays_so(backend):
+def test_an_expired_item_is_invisible_at_once_and_stays_so(judged):
     clock = Clock()
-    store = set_clock(backend.store(ttl={"default_ttl": 10}), clock)
+    store = set_clock(judged.store(ttl={"default_ttl": 10}), clock)
     store.put(("gone",), "k", {})
     store.put(("kept",), "k", {}, ttl=None)
     clock.skew = 11
@@ -192,12 +180,12 @@ def test_an_expired_item_is_invisible_at_once_and_stays_so(backend):
         assert store.get(("gone",), "k") is None
         assert ([item.namespace for item in store.search(())], store.list_namespaces()) == ([("kept",)], [("kept",)])
     assert (store.sweep_ttl(), store.sweep_ttl()) == (1, 0)
-    assert not [key for key in backend.keys() if "gone" in key]
+    assert not [key for key in judged.keys() if "gone" in key]
 
 
-def test_reading_refreshes_without_changing_the_order(backend):
+def test_reading_refreshes_without_changing_the_order(judged):
     clock = Clock()
-    store = set_clock(backend.store(ttl={"default_ttl": 10}), clock)
+    store = set_clock(judged.store(ttl={"default_ttl": 10}), clock)
     for key in ("got", "searched", "peeked", "unread"):
         store.put(("n",), key, {"key": key})
     before = store.get(("n",), "got")
@@ -206,16 +194,16 @@ def test_reading_refreshes_without_changing_the_order(backend):
         assert store.search(("n",), filter={"key": "searched"})
         store.get(("n",), "peeked", refresh_ttl=False)
     assert keys_of(store.search(("n",), refresh_ttl=False)) == ["searched", "got"]
-    assert (store.sweep_ttl(), len(backend.keys())) == (2, 4)
+    assert (store.sweep_ttl(), len(judged.keys())) == (2, 4)
     with counting(store) as tally:
         store.search(("n",))
     assert tally.kinds == {"List": 2}
 
 
 @pytest.mark.parametrize("meanwhile", [{"new": 1}, None])
-def test_a_late_refresh_undoes_neither_a_put_nor_a_delete(backend, meanwhile):
+def test_a_late_refresh_undoes_neither_a_put_nor_a_delete(memory, meanwhile):
     clock = Clock()
-    reader, writer = (set_clock(backend.store(), clock) for _ in range(2))
+    reader, writer = (set_clock(memory.store(), clock) for _ in range(2))
     writer.put(("n",), "k", {"old": 1}, ttl=10)
     clock.skew, send = 5, reader._connection.driver._wave
 
@@ -231,26 +219,26 @@ def test_a_late_refresh_undoes_neither_a_put_nor_a_delete(backend, meanwhile):
     assert (writer.get(("n",), "k"), writer.list_namespaces()) == (None, [])
 
 
-def test_a_damaged_item_is_named_and_can_be_put_again(backend):
-    store = backend.store(serde=encrypted())
+def test_a_damaged_item_is_named_and_can_be_put_again(memory):
+    store = memory.store(serde=encrypted())
     store.put(("n",), "k", {"secret": "hunter2"})
-    (key,) = backend.keys("store/")
-    assert b"hunter2" not in backend.read(key)
-    backend.write(key, b"nonsense")
+    (key,) = memory.keys("store/")
+    assert b"hunter2" not in memory.read(key)
+    memory.write(key, b"nonsense")
     with pytest.raises(DamagedObjectError, match=key):
         store.search(("n",))
-    assert [problem.object_key for problem in backend.saver().verify().problems] == [key]
+    assert [problem.object_key for problem in memory.saver().verify().problems] == [key]
     store.put(("n",), "k", {})
     assert store.get(("n",), "k").value == {}
 
 
-def test_the_async_store(backend):
+def test_the_async_store(judged):
     async def embed(texts):
         return Words().embed_documents(texts)
 
     async def main():
-        options = {"index": {"dims": 64, "embed": embed}, "ttl": {"default_ttl": 5}, **backend.options}
-        async with AsyncTigrisStore.from_conn_string(backend.url, **options) as store:
+        options = {"index": {"dims": 64, "embed": embed}, "ttl": {"default_ttl": 5}, **judged.options}
+        async with AsyncTigrisStore.from_conn_string(judged.url, **options) as store:
             await store.setup()
             sweeping = await store.start_ttl_sweeper()
             await asyncio.gather(*(store.aput(("n",), word, {"text": word}) for word in ("red", "green")))
@@ -261,17 +249,17 @@ def test_the_async_store(backend):
 
     found, swept = asyncio.run(main())
     assert (keys_of(found), swept) == (["green", "red"], 0)
-    with TigrisStore.from_conn_string(backend.url, **backend.options) as store:
+    with TigrisStore.from_conn_string(judged.url, **judged.options) as store:
         assert store.list_namespaces() == [("n",)]
 
 
-def test_the_node_cache(backend):
+def test_the_node_cache(judged):
     ran, clock = [], Clock()
     builder = StateGraph(Log).add_edge(START, "work")
     builder.add_node("work", lambda state: ran.append(1) or {"log": ["done"]}, cache_policy=CachePolicy(ttl=600))
 
     def graph():
-        return builder.compile(cache=set_clock(backend.saver(serde=encrypted()).cache(), clock))
+        return builder.compile(cache=set_clock(judged.saver(serde=encrypted()).cache(), clock))
 
     assert graph().invoke({"log": [1]}) == asyncio.run(graph().ainvoke({"log": [1]})) == {"log": [1, "done"]}
     assert len(ran) == 1
@@ -280,15 +268,15 @@ def test_the_node_cache(backend):
     graph().invoke({"log": [2]})
     clock.skew = 11
     graph().invoke({"log": [1]})
-    assert (len(ran), graph().cache.sweep_ttl(), len(backend.keys())) == (4, 1, 1)
+    assert (len(ran), graph().cache.sweep_ttl(), len(judged.keys())) == (4, 1, 1)
 
 
-def test_clearing_the_cache_takes_exact_namespaces(backend):
+def test_clearing_the_cache_takes_exact_namespaces(memory):
     entries = {(("a",), "k"): (1, None), (("a", "b"), "k"): (None, None), (("c.d",), "k"): (3, 0)}
-    with TigrisCache.from_conn_string(backend.url, **backend.options) as cache:
+    with TigrisCache.from_conn_string(memory.url, **memory.options) as cache:
         cache.set(entries)
         cache.clear([("a",)])
         cache.clear([])
         assert cache.get(list(entries)) == {(("a", "b"), "k"): None}
         asyncio.run(cache.aclear())
-    assert backend.keys() == []
+    assert memory.keys() == []

@@ -123,3 +123,7 @@ def dump(saver, thread_id):
         ),
         key=lambda row: row[:2],
     )
+
+
+def thread_ids(saver):
+    return {found.config["configurable"]["thread_id"] for found in saver.list(None)}

@@ -20,8 +20,8 @@ from tests.support.graphs import (
 
 
 @pytest.mark.parametrize("lasting", [False, True])
-def test_a_branch_takes_its_interrupt_and_subgraphs_and_outlives_its_source(backend, lasting):
-    saver = backend.saver()
+def test_a_branch_takes_its_interrupt_and_subgraphs_and_outlives_its_source(judged, lasting):
+    saver = judged.saver()
     graph = nested(saver, lasting=lasting)
     for text in "ab":
         graph.invoke({"text": text}, on("source", user_id="ann"))
@@ -31,7 +31,7 @@ def test_a_branch_takes_its_interrupt_and_subgraphs_and_outlives_its_source(back
     config = saver.branch(on("source"), "branch")
     saver.delete_thread("source")
 
-    graph = nested(backend.saver(), lasting=lasting)
+    graph = nested(judged.saver(), lasting=lasting)
     state = graph.get_state(config, subgraphs=True)
     assert (state.values, state.interrupts) == (paused.values, paused.interrupts)
     assert state.tasks[0].state.tasks[0].state.values == paused.tasks[0].state.tasks[0].state.values
@@ -81,24 +81,24 @@ def test_a_branch_from_an_interrupt_that_was_passed_over_keeps_its_subgraphs(jud
     assert state.tasks[0].state.tasks[0].state.values == paused.tasks[0].state.tasks[0].state.values
 
 
-def test_a_branch_from_the_past_copies_only_what_it_needs(judged):
-    saver = judged.saver()
+def test_a_branch_from_the_past_copies_only_what_it_needs(memory):
+    saver = memory.saver()
     talk(saver, on("source"), 60)
     past = list(saver.list(on("source"), limit=31))[-1].config
     saver.branch(past, "branch")
     saver.delete_thread("source")
-    assert len(judged.keys()) < 30
-    talk(judged.saver(), on("branch"), 1, start=50)
-    assert said(judged.saver(), on("branch")) == script(51)
+    assert len(memory.keys()) < 30
+    talk(memory.saver(), on("branch"), 1, start=50)
+    assert said(memory.saver(), on("branch")) == script(51)
 
 
-def test_a_branch_of_a_delta_channel(backend):
-    saver = backend.saver()
+def test_a_branch_of_a_delta_channel(judged):
+    saver = judged.saver()
     for _ in range(7):
         counter(saver, 6).invoke({"log": []}, on("source"))
     saver.branch(on("source"), "branch")
     saver.delete_thread("source")
-    assert counter(backend.saver(), 6).invoke({"log": []}, on("branch"))["log"] == list(range(8))
+    assert counter(judged.saver(), 6).invoke({"log": []}, on("branch"))["log"] == list(range(8))
 
 
 def test_bad_branches(memory):

@@ -12,20 +12,20 @@ from tests.support.graphs import (
 )
 
 
-def test_a_copy_is_whole_and_independent(backend):
-    saver = backend.saver()
+def test_a_copy_is_whole_and_independent(judged):
+    saver = judged.saver()
     nested(saver).invoke({"text": "a"}, on("source", user_id="ann"))
     before = dump(saver, "source")
     saver.copy_thread("source", "copy")
     saver.copy_thread("source", "copy")
     saver.delete_thread("source")
-    assert dump(backend.saver(), "copy") == before
-    assert not [key for key in backend.keys() if "source" in key]
-    assert backend.keys("index/user_id/")
+    assert dump(judged.saver(), "copy") == before
+    assert not [key for key in judged.keys() if "source" in key]
+    assert judged.keys("index/user_id/")
 
 
-def test_a_copy_does_not_mix_two_threads(backend):
-    saver = backend.saver()
+def test_a_copy_does_not_mix_two_threads(memory):
+    saver = memory.saver()
     put(saver, on("a"), {"x": "a"})
     put(saver, on("b"), {"x": "b"})
     with pytest.raises(ConflictError, match="already exists"):

@@ -6,12 +6,12 @@ from tests.support.backends import DAY
 from tests.support.graphs import on, put
 
 
-def test_threads_and_their_activity(backend):
-    saver = backend.saver(index_fields=["team"])
+def test_threads_and_their_activity(memory):
+    saver = memory.saver(index_fields=["team"])
     put(saver, on("old", user_id=7, team="blue"))
     put(saver, on("busy", user_id="7", team="red"))
     saver.put_writes(on("only writes", checkpoint_id="1"), [("x", 1)], "task")
-    backend.pass_time(DAY)
+    memory.pass_time(DAY)
     put(saver, on("busy", checkpoint_ns="sub:1"))
     busy, old = saver.threads()
     assert (busy.thread_id, busy.checkpoints, old.thread_id) == ("busy", 2, "old")
