@@ -21,13 +21,16 @@ pytest_plugins = ["langgraph_tigris.testing"]
 LIVE = ["live"] if LIVE_BUCKET else []
 # A fixture or a parameter with one of these names makes a test slow.
 SERVERS = {"moto", "minio", "live", "postgres"}
+# These try thousands of cases, so they are slow without any server.
+SEARCHES = {"test_crashes.py", "test_model.py", "test_races.py"}
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         params = item.callspec.params.values() if hasattr(item, "callspec") else ()
-        if SERVERS & {*item.fixturenames, *(param for param in params if isinstance(param, str))}:
+        names = {*item.fixturenames, *(param for param in params if isinstance(param, str))}
+        if names & SERVERS or item.path.name in SEARCHES:
             item.add_marker(pytest.mark.slow)
 
 

@@ -162,7 +162,6 @@ def on_a_server(make, operation):
         yield backend
 
 
-@pytest.mark.slow
 def test_every_crash_point_of_erasing_old_versions(make_backend):
     backend = versioned(make_backend("minio"))
 
