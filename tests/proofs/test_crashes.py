@@ -12,7 +12,7 @@ from langgraph_tigris._checkpoints import pieces
 from langgraph_tigris._retention.collect import GRACE_SECONDS
 from tests.support.backends import every_version, versioned
 from tests.support.graphs import counter, nested, on, prose, put, talk, values
-from tests.support.simulation import Killed, Stepping, World, driven, stops
+from tests.support.simulation import LONG, Killed, Stepping, World, driven, stops
 
 LATER = GRACE_SECONDS + 1
 NEXT = empty_checkpoint() | {"id": "z", "channel_values": {"file": prose(1, 900)}, "channel_versions": {"file": "z"}}
@@ -109,6 +109,11 @@ def settled(world):
     return world.keys()
 
 
+def some_stops(count):
+    """For the short form: each request is stopped in one way, and the four ways take turns."""
+    return [stop for number, stop in enumerate(stops(count)) if number % 4 == stop[0] % 4]
+
+
 @pytest.mark.parametrize(("scenes", "operation"), CASES.values(), ids=CASES)
 def test_every_crash_point(scenes, operation, monkeypatch):
     monkeypatch.setattr(pieces, "_INLINE_BYTES", 900)
@@ -119,12 +124,13 @@ def test_every_crash_point(scenes, operation, monkeypatch):
     operation(driven(clean.open(TigrisSaver), counted := Stepping(clean.bucket)))
     assert clean.keys() != start.keys()
     after, remaining = view(clean.open(TigrisSaver)), settled(clean)
-    print(len(stops(counted.count)), "crash points")
+    chosen = stops(counted.count) if LONG else some_stops(counted.count)
+    print(len(chosen), "crash points")
 
-    for stop in stops(counted.count):
+    for stop in chosen:
         world = start.clone()
         # Which of a wave's requests got out first is anyone's guess.
-        stepping = Stepping(world.bucket, backwards=stop[2] is Killed, stop=stop)
+        stepping = Stepping(world.bucket, backwards=stop[2] is Killed, stop=stop, seed=repr(stop[1:]))
         with pytest.raises(stop[2]):
             operation(driven(world.open(TigrisSaver), stepping))
         for now, was, will_be in zip(view(world.open(TigrisSaver)), before, after, strict=True):
@@ -143,7 +149,7 @@ def test_every_crash_point_of_a_migration():
     paused(source.open(TigrisSaver), source)
     migrate(source.open(TigrisSaver), driven(clean.open(TigrisSaver), counted := Stepping(clean.bucket)))
     wanted = view(source.open(TigrisSaver))
-    for stop in stops(counted.count)[1::2]:
+    for stop in stops(counted.count)[1 :: 2 if LONG else 10]:
         target = World()
         with pytest.raises(UnavailableError):
             migrate(source.open(TigrisSaver), driven(target.open(TigrisSaver), Stepping(target.bucket, stop=stop)))

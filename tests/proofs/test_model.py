@@ -21,6 +21,9 @@ threads = st.sampled_from(["a", "A", "a/b"])
 picks = st.integers(0, 50)
 graces = st.sampled_from([0, GRACE_SECONDS])
 changes = st.sampled_from(["append", "append", "slide", "same", "replace", "large", "drop"])
+steps = st.lists(changes, min_size=1, max_size=5)
+# A call has a namespace of its own, named after its task. A lasting subgraph keeps one across calls.
+subgraphs = st.sampled_from([None, "call:{}", "lasting"])
 
 
 @dataclass
@@ -35,6 +38,9 @@ class Saved:
     writes: dict = field(default_factory=dict)
     has_children: bool = False
     active: float = 0
+    ns: str = ""
+    # For a subgraph's checkpoint, the root checkpoint that it ran under.
+    root_id: str | None = None
 
     @property
     def pending(self):
@@ -46,10 +52,33 @@ class Thread:
     checkpoints: dict = field(default_factory=dict)
     active: float = 0
 
-    def pick(self, number):
+    def ids(self, ns):
+        return sorted((id for id, saved in self.checkpoints.items() if saved.ns == ns), reverse=True)
+
+    def pick(self, number, ns=""):
         """The latest for 0, and further back from there."""
-        ids = sorted(self.checkpoints, reverse=True)
+        ids = self.ids(ns)
         return ids[number % len(ids)] if ids else None
+
+    def branch(self, start):
+        """That checkpoint, and its subgraphs as they stand. From the past, as they stood when its step began."""
+        ids, is_past = [start], start != self.pick(0)
+        for ns in {saved.ns for saved in self.checkpoints.values()} - {""}:
+            during = [id for id in self.ids(ns) if self.checkpoints[id].root_id == start]
+            earlier = [id for id in self.ids(ns) if self.checkpoints[id].root_id < start]
+            if ":" in ns:
+                ids += [] if is_past else during[:1]
+            else:
+                ids += (during[-1:] if is_past else during[:1]) or earlier[:1]
+        return {id: self.checkpoints[id] for id in ids}
+
+    def keep(self, ids):
+        """A subgraph call goes with the checkpoint that made it, while a lasting subgraph stays."""
+        self.checkpoints = {
+            id: saved
+            for id, saved in self.checkpoints.items()
+            if id in ids and (":" not in saved.ns or saved.root_id in ids)
+        }
 
 
 def changed(values, change, seed):
@@ -81,15 +110,21 @@ class Bucket(RuleBasedStateMachine):
     def thread(self, thread_id):
         return self.model[self.here].setdefault(thread_id, Thread())
 
-    @rule(who=savers, thread_id=threads, back=st.just(0) | picks, steps=st.lists(changes, min_size=1, max_size=5))
-    def run(self, who, thread_id, back, steps):
-        """From the latest checkpoint, or by time travel from an earlier one."""
+    @rule(who=savers, thread_id=threads, back=st.just(0) | picks, steps=steps, subgraph=subgraphs, inner=steps)
+    def run(self, who, thread_id, back, steps, subgraph, inner):
+        """From the latest checkpoint, or by time travel from an earlier one. The last step may run a subgraph."""
         saver, thread, run_id = self.savers[who], self.thread(thread_id), f"run-{self.count}"
-        parent_id = thread.pick(back)
-        saver.get_tuple(on(thread_id, checkpoint_id=parent_id))
+        root_id = self.take_steps(saver, thread_id, thread.pick(back), steps, run_id)
+        if subgraph:
+            ns = subgraph.format(root_id)
+            self.take_steps(saver, thread_id, thread.pick(0, ns), inner[:2], run_id, ns, root_id)
+
+    def take_steps(self, saver, thread_id, parent_id, steps, run_id, ns="", root_id=None):
+        thread = self.thread(thread_id)
+        saver.get_tuple(on(thread_id, checkpoint_ns=ns, checkpoint_id=parent_id))
         for change in steps:
             self.count += 1
-            config = on(thread_id, checkpoint_ns="", checkpoint_id=parent_id)
+            config = on(thread_id, checkpoint_ns=ns, checkpoint_id=parent_id)
             parent = thread.checkpoints.get(parent_id) or Saved(None, {}, {}, "", [], True)
             if parent_id and not parent.has_children:
                 saver.put_writes(config, [("log", self.count)], "step")
@@ -99,14 +134,16 @@ class Bucket(RuleBasedStateMachine):
             new = {name: self.count for name in values if values[name] != parent.values.get(name)}
             log = parent.log + [value for _, channel, value in parent.pending if channel == "log"]
             saved = Saved(parent_id, values, parent.versions | new, run_id, log, not parent_id or self.count % 7 == 0)
-            parent_id = f"{self.count:05}"
+            saved.ns, saved.root_id, parent_id = ns, root_id, f"{self.count:05}"
             self.put(saver, config, parent_id, saved, new)
             thread.checkpoints[parent_id] = saved
             thread.active = saved.active = self.world.now
+        return parent_id
 
     def put(self, saver, config, checkpoint_id, saved, new):
         checkpoint = empty_checkpoint() | {"id": checkpoint_id, "channel_values": self.values_of(saved)}
         checkpoint["channel_versions"], metadata = dict(saved.versions), {"run_id": saved.run_id}
+        metadata["parents"] = {"": saved.root_id} if saved.ns else {}
         if self.replays:
             checkpoint["channel_versions"]["log"] = checkpoint_id
             metadata["counters_since_delta_snapshot"] = {"log": (1, 1)}
@@ -144,18 +181,20 @@ class Bucket(RuleBasedStateMachine):
         if source == into or not checkpoints:
             return
         start = None if back is None else self.thread(source).pick(back)
+        is_past = start != self.thread(source).pick(0)
         try:
             saver.branch(on(source, checkpoint_id=start), into) if start else saver.copy_thread(source, into)
         except ConflictError:
             assert self.thread(into).checkpoints
             return
-        wanted = {start: checkpoints[start]} if start else checkpoints
+        wanted = self.thread(source).branch(start) if start else checkpoints
         if self.thread(into).checkpoints:
             assert self.thread(into).checkpoints.keys() == wanted.keys()
         else:
             self.model[self.here][into] = Thread(copy.deepcopy(wanted), self.world.now)
-            if start and start != max(checkpoints):
-                self.thread(into).checkpoints[start].writes.clear()
+            for id, saved in self.thread(into).checkpoints.items():
+                if start and is_past and start in (id, saved.root_id):
+                    saved.writes.clear()
 
     @rule(who=savers)
     def fork(self, who):
@@ -175,7 +214,7 @@ class Bucket(RuleBasedStateMachine):
     def prune(self, who, thread_id, keep, grace):
         self.savers[who].prune([thread_id], keep_last=keep, grace_seconds=grace)
         thread = self.thread(thread_id)
-        thread.checkpoints = dict(sorted(thread.checkpoints.items())[-keep:])
+        thread.keep({id for saved in thread.checkpoints.values() for id in thread.ids(saved.ns)[:keep]})
 
     @rule(who=savers, thread_id=threads, back=picks, grace=graces)
     def delete_for_runs(self, who, thread_id, back, grace):
@@ -183,7 +222,7 @@ class Bucket(RuleBasedStateMachine):
             run_id = self.thread(thread_id).checkpoints[checkpoint_id].run_id
             self.savers[who].delete_for_runs([run_id], grace_seconds=grace)
             for thread in self.model[self.here].values():
-                thread.checkpoints = {id: saved for id, saved in thread.checkpoints.items() if saved.run_id != run_id}
+                thread.keep({id for id, saved in thread.checkpoints.items() if saved.run_id != run_id})
 
     @rule(who=savers, idle=st.none() | st.just(5000), grace=graces)
     def sweep(self, who, idle, grace):
@@ -217,7 +256,10 @@ class Bucket(RuleBasedStateMachine):
         for thread_id, thread in model.items():
             listed = list(saver.list(on(thread_id)))
             assert [found.checkpoint["id"] for found in listed] == sorted(thread.checkpoints, reverse=True)
-            assert saver.get_tuple(on(thread_id)) == (listed[0] if listed else None)
+            for ns in sorted({"", *(saved.ns for saved in thread.checkpoints.values())}):
+                within = [found for found in listed if found.config["configurable"]["checkpoint_ns"] == ns]
+                assert [found.checkpoint["id"] for found in within] == thread.ids(ns)
+                assert saver.get_tuple(on(thread_id, checkpoint_ns=ns)) == (within[0] if within else None)
             for found in listed:
                 saved = thread.checkpoints[found.checkpoint["id"]]
                 assert found.checkpoint["channel_values"] == self.values_of(saved)
@@ -235,9 +277,35 @@ class Bucket(RuleBasedStateMachine):
             assert saver.verify().problems == []
 
 
+@pytest.mark.parametrize("subgraph", ["call:{}", "lasting"])
+def test_each_rule_on_a_thread_with_a_subgraph(subgraph):
+    """The short form draws few sequences, so this one makes sure that none of the rules is left out."""
+    model = Bucket()
+    model.start(secret=subgraph == "lasting", replays=True)
+    for step in [
+        *[lambda who=who: model.run(who, "a", 0, ["append", "slide"], subgraph, ["append", "same"]) for who in (0, 1)],
+        lambda: model.run(2, "a", 1, ["replace", "large", "drop"], subgraph, ["append"]),
+        lambda: model.put_again(0, "a", 0),
+        lambda: model.put_writes(1, "a", 0, "x", failed=True),
+        lambda: model.copy_or_branch(0, "a", "A", back=None),
+        lambda: model.copy_or_branch(1, "a", "a/b", back=3),
+        lambda: model.fork(0),
+        lambda: model.prune(2, "a", keep=2, grace=0),
+        lambda: model.move_to_a_fork_or_back(1),
+        lambda: model.delete_for_runs(0, "A", back=0, grace=GRACE_SECONDS),
+        lambda: model.delete_thread(1, "a/b"),
+        lambda: model.reopen(2),
+        lambda: model.wait(2 * GRACE_SECONDS),
+        lambda: model.sweep(2, idle=5000, grace=0),
+    ]:
+        step()
+        model.every_checkpoint_reads_as_it_was_written()
+    model.teardown()
+
+
 TestBucket = pytest.mark.timeout(3600)(Bucket.TestCase)
 TestBucket.settings = settings(
-    max_examples=3000 if LONG else 120,
+    max_examples=3000 if LONG else 8,
     stateful_step_count=40,
     derandomize=True,
     database=None,

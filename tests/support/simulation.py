@@ -6,13 +6,15 @@ Sync calls run request by request, and can be stopped at one. Async calls hand t
 import os
 import random
 import types
+from collections import Counter
 from dataclasses import replace
+from typing import NamedTuple
 
 from langgraph_tigris import UnavailableError
 from langgraph_tigris._buckets.memory import MemoryBucket
 from langgraph_tigris._io import driver
 from langgraph_tigris._io.byte_cache import Sequencer
-from langgraph_tigris._io.requests import Delete, Emit, List, Page, Sleep
+from langgraph_tigris._io.requests import Delete, Emit, Get, List, Page, Sleep
 from langgraph_tigris.aio import AsyncTigrisSaver
 
 LONG = bool(os.environ.get("TEST_LONG"))
@@ -22,29 +24,54 @@ class Killed(BaseException):
     """The process is gone, so no handler of the operation runs."""
 
 
-class Stepping(driver.Driver):
-    """Performs a wave in order, or backwards. `stop` is a request's number, whether it applies, and what is raised."""
+class Event(NamedTuple):
+    """A request that `World.race` performed. The actor is the name of the coroutine that sent it."""
 
-    def __init__(self, bucket, backwards=False, stop=(None, False, Killed)):
+    step: int
+    actor: str
+    request: object
+    answer: object
+
+
+def _one_by_one(request):
+    """A server deletes the keys of a batch separately, and in any order."""
+    if not isinstance(request, Delete):
+        return [request]
+    return [Delete([key], request.versions and [request.versions[at]]) for at, key in enumerate(request.keys)]
+
+
+class Stepping(driver.Driver):
+    """Performs a wave in order or backwards, and the keys of a batch delete in an order that `seed` decides.
+
+    `stop` is a request's number, whether it applies, and what is raised. Each key of a batch counts as a request.
+    """
+
+    def __init__(self, bucket, backwards=False, stop=(None, False, Killed), seed=0):
         super().__init__(bucket, None)
         self.backwards, (self.stop, self.applied, self.raises) = backwards, stop
-        self.count = 0
+        self.count, self.random = 0, random.Random(seed)
 
     def _wave(self, wave):
         order = -1 if self.backwards else 1
         return [self._step(request) for request in wave[::order]][::order]
 
     def _step(self, request):
-        if isinstance(request, Delete) and len(request.keys) > 1:
-            # A server may fail halfway through a batch.
-            for at, key in enumerate(request.keys):
-                self._step(Delete([key], request.versions and [request.versions[at]]))
-            return None
-        self.count += 1
-        if self.count - 1 != self.stop:
-            return self._perform(request)
+        parts, answer = _one_by_one(request), None
+        self.random.shuffle(parts)
+        for at, part in enumerate(parts):
+            self.count += 1
+            if self.count - 1 == self.stop:
+                self._stop(part, parts[at + 1 :])
+            answer = self._perform(part)
+        return answer
+
+    def _stop(self, request, rest_of_batch):
         if self.applied:
             self._perform(request)
+        elif self.raises is not Killed:
+            # A server that refuses one key of a batch still deletes the others.
+            for other in rest_of_batch:
+                self._perform(other)
         raise self.raises("stopped")
 
     async def _aadvance(self, op):
@@ -75,12 +102,28 @@ async def sleep(seconds):
     await _scheduled([Sleep(seconds)])
 
 
+def schedules(run, seeds):
+    """Run each seed, and add up what the runs counted."""
+    seen = Counter()
+    for seed in seeds:
+        try:
+            seen += run(seed)
+        except BaseException as error:
+            error.add_note(f"seed {seed}")
+            raise
+    print(dict(seen))
+    return seen
+
+
 class World:
     def __init__(self, seed=0):
         self.random = random.Random(seed)
         self.now = 1.8e9
         # Counts requests, and so orders events more finely than the clock does.
         self.step = 0
+        self.events = []
+        # In a race, the chance that a batch delete fails for one of its keys. The other keys still go.
+        self.delete_failures = 0
         self.bucket = MemoryBucket()
         self.bucket.clock = lambda: self.now
 
@@ -95,7 +138,7 @@ class World:
         sequencer = Sequencer(clock, lambda: self.random.getrandbits(32))
         ctx = replace(holder._connection.ctx, clock=clock, sequencer=sequencer)
         holder._connection = replace(holder._connection, ctx=ctx)
-        return driven(holder, Stepping(self.bucket))
+        return driven(holder, Stepping(self.bucket, seed=self.now))
 
     def keys(self, prefix=""):
         return [stored.key for stored in self.bucket.scan(prefix, "")]
@@ -116,7 +159,9 @@ class World:
             task, part = self.random.choices(waiting, weights)[0]
             self.step += 1
             self.now += 0.01
-            task.answer(part, self._perform(part.request))
+            answer = UnavailableError("refused") if part.fails else self._perform(part.request)
+            self.events.append(Event(self.step, task.coroutine.__name__, part.request, answer))
+            task.answer(part, answer)
 
     def speed(self):
         return 10 ** self.random.uniform(0, 2.5)
@@ -132,25 +177,35 @@ class World:
         return self.bucket.perform(request)
 
 
+def _in_a_fixed_order(wave):
+    """The requests with their places. GETs may come from a set, whose order would differ between runs of one seed."""
+    gets = iter(sorted((request.key, at) for at, request in enumerate(wave) if isinstance(request, Get)))
+    places = [next(gets)[1] if isinstance(request, Get) else at for at, request in enumerate(wave)]
+    return [(at, wave[at]) for at in places]
+
+
 class _Task:
     def __init__(self, world, coroutine):
         self.world, self.coroutine, self.speed = world, coroutine, world.speed()
-        self.parts, self.answers = [], None
+        self.parts, self.answers, self.error = [], None, None
         self._advance()
 
     def answer(self, part, result):
         self.parts = [other for other in self.parts if other is not part]
+        if part.fails:
+            self.error = result
         self.answers[part.at] = result
         self._advance()
 
     def _advance(self):
         while not self.parts:
             try:
-                wave = self.coroutine.send(self.answers)
+                wave = self.coroutine.send(self.error or self.answers)
             except StopIteration:
                 return
-            self.answers = [None] * len(wave)
-            for at, request in enumerate(wave):
-                # A batch of deletes is neither atomic nor ordered.
-                for each in [Delete([key]) for key in request.keys] if isinstance(request, Delete) else [request]:
-                    self.parts.append(types.SimpleNamespace(at=at, request=each, speed=self.world.speed()))
+            world, self.answers, self.error = self.world, [None] * len(wave), None
+            for at, request in _in_a_fixed_order(wave):
+                may_fail = world.delete_failures and len(_one_by_one(request)) > 1
+                for each in _one_by_one(request):
+                    fails = may_fail and world.random.random() < world.delete_failures
+                    self.parts.append(types.SimpleNamespace(at=at, request=each, speed=world.speed(), fails=fails))

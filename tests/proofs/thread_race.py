@@ -1,0 +1,289 @@
+"""A writer, a reader, two pruners, a sweep, a copy and a delete on one thread, interleaved request by request.
+
+What may be gone is judged from what was asked and when, never by repeating the library's reasoning.
+To add an actor, write a coroutine and name it in `Race.run`.
+"""
+
+from collections import Counter
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from langgraph.checkpoint.base import empty_checkpoint
+from langgraph.checkpoint.serde.types import _DeltaSnapshot
+
+from langgraph_tigris import ConflictError, DamagedObjectError, UnavailableError
+from langgraph_tigris._retention.collect import GRACE_SECONDS
+from tests.proofs import delete_window
+from tests.support.graphs import on, prose
+from tests.support.simulation import World, sleep
+
+NEVER = float("inf")
+IDLE_SECONDS = 2 * GRACE_SECONDS
+ROOT = on("t", checkpoint_ns="", user_id="ann")
+FIXED = prose(0, 400)
+OWN_OBJECTS = "A delete takes the large values and index entries that a put sends first, and the put does not notice."
+
+
+@dataclass
+class Written:
+    """A checkpoint. `time` is by the clock, and the other moments are steps."""
+
+    id: str
+    ns: str
+    values: dict
+    log: list
+    time: float
+    started: int
+    parent: "Written | None"
+    # The root checkpoint that a subgraph call goes with. A lasting subgraph has none.
+    caller: "Written | None"
+    acknowledged: float = NEVER
+    ended: float = NEVER
+
+
+class Excused(Exception):
+    """A read raised where it may."""
+
+
+class TakenFromItsOwnPut(AssertionError):
+    """A failure with a known cause. It has a type so that an expected failure cannot hide another."""
+
+
+class Race:
+    def __init__(self, seed):
+        self.world = World(seed)
+        self.random = self.world.random
+        self.replays, self.subgraphs = self.random.random() < 0.5, self.random.random() < 0.5
+        self.keep = self.random.randint(1, 2)
+        self.written, self.copying, self.pruning = {}, False, False
+        self.deletes, self.sweeps, self.seen = [], [], Counter()
+
+    def run(self):
+        self.world.race(self.writer(self.random.randint(0, 3)))
+        self.world.delete_failures = self.random.choice([0, 0.1])
+        actors = [self.writer(3), self.reader(), self.pruner(), self.pruner(), self.sweeper(), self.copier()]
+        self.world.race(*actors, *[self.deleter() for _ in range(self.random.random() < 0.5)])
+        self.world.delete_failures = 0
+        self.world.race(self.afterwards())
+        return self.seen
+
+    async def wait(self):
+        """Hours may pass under any operation but a put or a copy, which the grace period must outlast."""
+        await sleep(0)
+        busy = self.copying or any(each.ended == NEVER for each in self.written.values())
+        self.world.now += self.random.choice([0, 0, 70] if busy else [0, 70, GRACE_SECONDS + 1, IDLE_SECONDS + 1])
+
+    async def writer(self, turns):
+        saver = self.world.open(skew=self.random.uniform(-20, 20))
+        for _ in range(turns):
+            await self.wait()
+            # A DeltaChannel cannot outlive its thread, and an unreadable thread cannot be resumed.
+            with suppress(Excused):
+                latest = await self.read(saver)
+                for _ in range(self.random.randint(1, 3)):
+                    latest = await self.put(saver, "", latest)
+                    if self.subgraphs and self.random.random() < 0.3:
+                        await self.run_a_subgraph(saver, latest)
+                    await self.wait()
+
+    async def run_a_subgraph(self, saver, root):
+        ns = self.random.choice(["lasting", f"call:{root.id}"])
+        latest = await self.read(saver, ns)
+        for _ in range(self.random.randint(1, 2)):
+            latest = await self.put(saver, ns, latest, root)
+
+    async def put(self, saver, ns, parent, root=None):
+        number = len(self.written)
+        config = on("t", checkpoint_ns=ns, checkpoint_id=parent and parent.id, user_id="ann")
+        values = {"chat": [*(parent.values["chat"] if parent else []), prose(number, 60)], "fixed": FIXED}
+        log = [*parent.log, parent.id] if parent else []
+        checkpoint = empty_checkpoint() | {"id": f"{number:04}", "channel_values": dict(values)}
+        checkpoint["channel_versions"] = {"chat": number, "fixed": 0}
+        metadata = {"parents": {"": root.id} if root else {}}
+        if parent:
+            # As in LangGraph, a step that is run again is the same task.
+            await saver.aput_writes(config, [("log", parent.id)], "task")
+        if self.replays:
+            checkpoint["channel_versions"]["log"], metadata["counters_since_delta_snapshot"] = number, {"log": (1, 1)}
+            if not parent or self.random.random() < 0.2:
+                checkpoint["channel_values"]["log"] = _DeltaSnapshot(log)
+        caller = root if ":" in ns else None
+        mine = Written(checkpoint["id"], ns, values, log, self.world.now, self.world.step, parent, caller)
+        self.written[mine.id] = mine
+        try:
+            await saver.aput(config, checkpoint, metadata, {"chat": number})
+            mine.acknowledged = self.world.step
+        except ConflictError:
+            assert self.replays
+            assert self.may_be_gone(parent, pruned=False)
+            raise Excused from None
+        finally:
+            mine.ended = self.world.step
+        return mine
+
+    def of(self, ns):
+        return [each for each in self.written.values() if each.ns == ns]
+
+    def may_be_gone(self, mine, pruned=True):
+        newer = sum(other.id > mine.id for other in self.of(mine.ns))
+        return (
+            (pruned and self.pruning and newer >= self.keep)
+            or any(ended >= mine.started for _, ended in self.deletes)
+            or self.may_have_expired(mine)
+            or (mine.caller is not None and self.may_be_gone(mine.caller))
+        )
+
+    def may_have_expired(self, mine):
+        return any(min(ended, self.world.now) - mine.time >= IDLE_SECONDS for (ended,) in self.sweeps)
+
+    def newest(self, ns, since):
+        """Those that a read of the latest checkpoint may give, if it began at that step. None is the empty thread."""
+        sure = [e.id for e in self.of(ns) if e.acknowledged <= since and not self.may_be_gone(e, pruned=False)]
+        return [each for each in self.of(ns) if each.id >= max(sure, default="")] + ([] if sure else [None])
+
+    def assert_in_the_window(self, key, checkpoints, since):
+        # A copy lacks what its source lacked.
+        key = key.replace("threads/copy/", "threads/t/")
+        if not any(
+            delete_window.explains(self.world.events, key, each, since, self.may_have_expired(each.parent))
+            for each in checkpoints
+            if each and each.parent
+        ):
+            own = delete_window.taken_from_its_own_put(self.world.events, key, self.written.values())
+            raise (TakenFromItsOwnPut if own else AssertionError)(f"{key} is missing outside the delete window")
+
+    @contextmanager
+    def reading(self, checkpoints, since):
+        """Excuses a missing object only if the window took it from one of `checkpoints()`, after step `since`."""
+        try:
+            yield
+        except DamagedObjectError as error:
+            self.assert_in_the_window(error.object_key, checkpoints(), since)
+            self.seen["reads that raised in the window"] += 1
+            raise Excused from None
+
+    async def read(self, saver, ns=""):
+        since = self.world.step
+        with self.reading(lambda: self.newest(ns, since), since):
+            found = await saver.aget_tuple(on("t", checkpoint_ns=ns))
+        assert (found and self.written[found.checkpoint["id"]]) in self.newest(ns, since), "rolled back"
+        return found and await self.check(saver, found, since)
+
+    async def read_by_id(self, saver, mine):
+        since = self.world.step
+        try:
+            with self.reading(lambda: [mine], since):
+                found = await saver.aget_tuple(on("t", checkpoint_ns=mine.ns, checkpoint_id=mine.id))
+        except ConflictError:
+            assert self.replays
+            assert self.may_be_gone(mine)
+            raise Excused from None
+        if found:
+            assert await self.check(saver, found, since) is mine
+        else:
+            assert mine.acknowledged > since or self.may_be_gone(mine), "lost"
+
+    async def check(self, saver, found, since):
+        mine, values = self.written[found.checkpoint["id"]], dict(found.checkpoint["channel_values"])
+        snapshot = values.pop("log", None)
+        assert (found.config["configurable"]["checkpoint_ns"], values) == (mine.ns, mine.values)
+        if snapshot is not None:
+            assert snapshot.value == mine.log
+        elif self.replays:
+            try:
+                with self.reading(lambda: [mine], since):
+                    history = (await saver.aget_delta_channel_history(config=found.config, channels=["log"]))["log"]
+            except ConflictError:
+                assert self.may_be_gone(mine)
+                raise Excused from None
+            assert history["seed"].value + [value for _, _, value in history["writes"]] == mine.log
+        self.seen["states checked"] += 1
+        self.seen["states of subgraphs"] += bool(mine.ns)
+        return mine
+
+    async def check_history(self, saver, thread_id, since, limit=None):
+        """Gives the checkpoints that `list` shows."""
+        shown = []
+        with self.reading(lambda: [each for each in self.written.values() if each not in shown], since):
+            async for found in saver.alist(on(thread_id), limit=limit):
+                shown.append(await self.check(saver, found, since))
+        return shown
+
+    async def reader(self):
+        saver = self.world.open(cache_bytes=self.random.choice([0, 1 << 20]))
+        for _ in range(4):
+            await self.wait()
+            with suppress(Excused):
+                await self.read(saver)
+                if self.written:
+                    mine = self.random.choice([*self.written.values()])
+                    await self.read_by_id(saver, mine)
+                    if mine.ns:
+                        await self.read(saver, mine.ns)
+                await self.check_history(saver, "t", self.world.step, limit=3)
+
+    async def pruner(self):
+        saver = self.world.open()
+        for _ in range(2):
+            await self.wait()
+            self.pruning = True
+            with suppress(Excused, UnavailableError), self.reading(self.written.values, self.world.step):
+                self.seen["objects freed"] += (await saver.aprune(["t"], keep_last=self.keep)).objects
+
+    async def sweeper(self):
+        saver = self.world.open()
+        for _ in range(2):
+            await self.wait()
+            self.sweeps.append(span := [NEVER])
+            with suppress(UnavailableError):
+                self.seen["threads expired"] += len((await saver.sweep(IDLE_SECONDS)).threads)
+            span[0] = self.world.now
+
+    async def deleter(self):
+        await self.wait()
+        self.deletes.append(span := [self.world.step, NEVER])
+        while span[1] == NEVER:
+            try:
+                await self.world.open().adelete_thread("t")
+                span[1] = self.world.step
+            except UnavailableError:
+                self.seen["deletes that failed halfway"] += 1
+
+    async def copier(self):
+        saver = self.world.open()
+        await self.wait()
+        self.copying, since = True, self.world.step
+        try:
+            with self.reading(self.written.values, since):
+                await saver.acopy_thread("t", "copy")
+            # Decided now, since what the source loses from here on is no excuse for the copy.
+            owed = {e.id for e in self.written.values() if e.acknowledged <= since and not self.may_be_gone(e)}
+            newest = {ns: self.newest(ns, since) for ns in {each.ns for each in self.written.values()}}
+            shown = await self.check_history(saver, "copy", since)
+            assert owed <= {each.id for each in shown}, "the copy lacks a checkpoint"
+            for ns, allowed in newest.items():
+                assert next((each for each in shown if each.ns == ns), None) in allowed, "the copy is rolled back"
+            self.seen["checkpoints owed to a copy"] += len(owed)
+        except (ConflictError, UnavailableError):
+            self.seen["copies refused"] += 1
+        except Excused:
+            pass
+        self.copying = False
+
+    async def afterwards(self):
+        saver, since = self.world.open(), self.world.step
+        problems = [each for each in (await saver.verify("t", repair=True)).problems if each.kind != "orphaned"]
+        for problem in problems:
+            self.assert_in_the_window(problem.object_key, self.written.values(), since)
+        self.seen["threads repaired"] += bool(problems)
+        for ns in dict.fromkeys(each.ns for each in self.written.values()):
+            await self.read(saver, ns)
+        for mine in self.written.values():
+            # A new saver, or an expired parent of what it has just read would be refused and not absent.
+            await self.read_by_id(self.world.open(), mine)
+        if await saver.aget_tuple(ROOT):
+            assert "t" in [thread.thread_id async for thread in saver.threads(user_id="ann")]
+        for _ in range(3):
+            self.world.now += GRACE_SECONDS + 1
+            await saver.sweep(1)
+        assert self.world.keys() == []
