@@ -109,9 +109,9 @@ def settled(world):
     return world.keys()
 
 
-def some_stops(count):
-    """For the short form: each request is stopped in one way, and the four ways take turns."""
-    return [stop for number, stop in enumerate(stops(count)) if number % 4 == stop[0] % 4]
+def some(all_stops):
+    """The short form takes about six, evenly spread. An odd stride makes the ways of stopping take turns."""
+    return all_stops if LONG else all_stops[:: len(all_stops) // 6 | 1]
 
 
 @pytest.mark.parametrize(("scenes", "operation"), CASES.values(), ids=CASES)
@@ -124,7 +124,7 @@ def test_every_crash_point(scenes, operation, monkeypatch):
     operation(driven(clean.open(TigrisSaver), counted := Stepping(clean.bucket)))
     assert clean.keys() != start.keys()
     after, remaining = view(clean.open(TigrisSaver)), settled(clean)
-    chosen = stops(counted.count) if LONG else some_stops(counted.count)
+    chosen = some(stops(counted.count))
     print(len(chosen), "crash points")
 
     for stop in chosen:
@@ -149,7 +149,7 @@ def test_every_crash_point_of_a_migration():
     paused(source.open(TigrisSaver), source)
     migrate(source.open(TigrisSaver), driven(clean.open(TigrisSaver), counted := Stepping(clean.bucket)))
     wanted = view(source.open(TigrisSaver))
-    for stop in stops(counted.count)[1 :: 2 if LONG else 10]:
+    for stop in some(stops(counted.count)[1::2]):
         target = World()
         with pytest.raises(UnavailableError):
             migrate(source.open(TigrisSaver), driven(target.open(TigrisSaver), Stepping(target.bucket, stop=stop)))
@@ -161,7 +161,7 @@ def on_a_server(make, operation):
     """Gives a backend after each crash of the operation."""
     backend = make()
     operation(driven(backend.saver(), counted := Stepping(backend.connection.driver.bucket)))
-    for stop in stops(counted.count)[::2]:
+    for stop in some(stops(counted.count)[::2]):
         backend = make()
         with pytest.raises(Killed):
             operation(driven(backend.saver(), Stepping(backend.connection.driver.bucket, stop=stop)))

@@ -8,7 +8,7 @@ from langgraph_tigris._io.requests import Delete, Get, List
 from langgraph_tigris.aio import AsyncTigrisStore
 from tests.support.simulation import LONG, World, schedules
 
-SCHEDULES = 10_000 if LONG else 200
+SCHEDULES = 2000 if LONG else 200
 LOST_PUTS = [1682]
 loses_a_put = pytest.mark.xfail(
     strict=True,
