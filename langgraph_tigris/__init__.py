@@ -27,7 +27,7 @@ from langgraph_tigris._reports import (
 if TYPE_CHECKING:
     from langgraph_tigris._api.opening import open_graph, open_persistence
     from langgraph_tigris._api.persistence import Persistence
-    from langgraph_tigris._api.savers import TigrisSaver
+    from langgraph_tigris._api.saver import TigrisSaver
     from langgraph_tigris._api.stores import TigrisCache, TigrisStore
     from langgraph_tigris._format.ciphers import KeyRing
     from langgraph_tigris._migrate.run import migrate
@@ -41,7 +41,7 @@ _LAZY = {
     "TigrisCache": "_api.stores",
     "TigrisStore": "_api.stores",
     "KeyRing": "_format.ciphers",
-    "TigrisSaver": "_api.savers",
+    "TigrisSaver": "_api.saver",
 }
 
 __all__ = [

@@ -5,14 +5,15 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
-from langgraph_tigris._admin import setup
 from langgraph_tigris._errors import ConfigurationError, TigrisError
 from langgraph_tigris._forks import snapshots
 from langgraph_tigris._format import items
 from langgraph_tigris._io.context import Context
+from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Copy, Describe, Get, Head, List, Op, Put, Request
-from langgraph_tigris._io.waves import Pager, delete, each, one
+from langgraph_tigris._io.waves import both, delete, one
 from langgraph_tigris._retention.erase import Erasure
+from langgraph_tigris._threads import legacy
 
 Status = Literal["ok", "warn", "fail", "unknown"]
 _SAMPLES = 5
@@ -36,7 +37,7 @@ class Doctor:
     def _note(self, check: str, status: Status, detail: object = "") -> None:
         self.findings.append(Finding(check, status, str(detail)))
 
-    def _try(self, check: str, op: Op[Any]) -> Op[bool]:
+    def _try(self, check: str, op: Op[object]) -> Op[bool]:
         try:
             yield from op
         except TigrisError as error:
@@ -59,13 +60,13 @@ class Doctor:
         if self.on_tigris:
             detail = "The S3 API does not tell. In the dashboard, check that it is Single-region or Multi-region."
             self._note("location type", "unknown", detail)
-        if (yield from setup.has_legacy_threads(self.ctx)):
-            self._note("earlier saver", "warn", setup.LEGACY_ADVICE.format(url=self.url))
+        if (yield from legacy.has_legacy_threads(self.ctx)):
+            self._note("earlier saver", "warn", legacy.LEGACY_ADVICE.format(url=self.url))
         return self.findings
 
     def _probe(self) -> Op[None]:
         key = self.probe + "a"
-        readable = yield from self._try("GET and HEAD", each([Get(key), Head(key)]))
+        readable = yield from self._try("GET and HEAD", both(one(Get(key)), one(Head(key))))
         yield from self._try("COPY", one(Copy(key, self.probe + "b")))
         yield from self._listing()
         if readable:
@@ -96,7 +97,7 @@ class Doctor:
         else:
             self._note("listing", "fail", "The server ignores StartAfter. Use another server.")
 
-    def _latency(self, requests: dict[str, Request]) -> Op[None]:
+    def _latency(self, requests: dict[str, Request[object]]) -> Op[None]:
         medians = {}
         for name, request in requests.items():
             times = []

@@ -4,26 +4,10 @@ import re
 import warnings
 
 from langgraph_tigris._errors import ConfigurationError, InvalidArgumentError, NoBucketError
+from langgraph_tigris._forks.snapshots import ENABLE_SNAPSHOT
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import CreateBucket, Op
-from langgraph_tigris._io.waves import Pager
-
-ENABLE_SNAPSHOT = "x-tigris-enable-snapshot"
-_LEGACY_KEY = re.compile(r"(?:[^/]+/){3}(?:manifest\.json|checkpoint\.bin|writes/[^/]+/\d+\.bin)")
-LEGACY_ADVICE = (
-    "This bucket holds threads written by langgraph-checkpoint-tigris, which this library does not read in place. "
-    "Bring them over with `langgraph-tigris migrate {url} {url}`, then delete the old objects under checkpoints/."
-)
-
-
-def legacy_prefix(ctx: Context) -> str:
-    return f"{ctx.keys.prefix}checkpoints/"
-
-
-def has_legacy_threads(ctx: Context) -> Op[bool]:
-    prefix = legacy_prefix(ctx)
-    objects = yield from Pager(prefix, limit=4).next()
-    return any(_LEGACY_KEY.fullmatch(meta.key, len(prefix)) for meta in objects)
+from langgraph_tigris._threads.legacy import LEGACY_ADVICE, has_legacy_threads
 
 
 def setup(ctx: Context, url: str, bucket: str, on_tigris: bool, location: str | None) -> Op[None]:

@@ -4,16 +4,18 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
+from langgraph_tigris._checkpoints.cursor import Cursor
 from langgraph_tigris._checkpoints.delta_channel import Walk
 from langgraph_tigris._checkpoints.get import fetch_whole, reading
-from langgraph_tigris._checkpoints.listing import CheckpointObjects, Cursor
+from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._errors import DamagedObjectError, MissingObjectError
-from langgraph_tigris._format import items, keys
+from langgraph_tigris._format import items, keys, limits
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._io.context import RUN_ID, Context
+from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Head, Op, Put
-from langgraph_tigris._io.waves import Pager, batches, each, gather
+from langgraph_tigris._io.waves import batches, each, gather
 from langgraph_tigris._reports import Problem, VerifyReport
 from langgraph_tigris._retention import collect
 from langgraph_tigris._store.table import ItemTable
@@ -75,7 +77,7 @@ class Verification:
         yield from self._check_index(listing, tags)
         with suppress(DamagedObjectError):
             lineage = Lineage(ObjectReader(self.ctx, listing.thread), listing)
-            stages = yield from collect.garbage(lineage, listing, collect.GRACE_SECONDS)
+            stages = yield from collect.garbage(lineage, listing, limits.GRACE_SECONDS)
             self.report.problems += [
                 Problem("orphaned", meta.key, listing.thread_id, "Nothing needs it. A sweep deletes it.")
                 for stage in stages
@@ -119,10 +121,8 @@ def _read(reader: ObjectReader, listing: ThreadListing, checkpoint: CheckpointOb
     for channel, value in manifest.values.items():
         reader.decode(checkpoint.namespace, channel, value)
     for part in checkpoint.pending:
-        reader[part.key]
+        reader.writes(part)
     if manifest.anchors and checkpoint.listed:
-        cursor = Cursor(checkpoint.namespace)
-        cursor.pager.done = True
-        cursor.checkpoints.extend(listing.cursors[checkpoint.namespace.folder].checkpoints)
+        cursor = Cursor(listing.namespaces[checkpoint.namespace.folder])
         yield from Walk(reader, cursor).raw(checkpoint, list(manifest.anchors))
     return manifest.tags

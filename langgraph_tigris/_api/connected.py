@@ -1,33 +1,27 @@
-"""What savers, stores and caches share, and the two ways to expose an operation as a method."""
+"""What savers, stores and caches share: a connection, `with` blocks, `setup` and the background sweeper."""
 
 import asyncio
-import functools
-import inspect
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from concurrent.futures import Future
+from typing import Self, TypeVar
+
+from langgraph.store.base import TTLConfig
 
 from langgraph_tigris._admin import setup
 from langgraph_tigris._api.connection import Connection
+from langgraph_tigris._api.sweeper import Sweeper
 from langgraph_tigris._buckets.address import is_tigris
+from langgraph_tigris._format.limits import check_minutes
 from langgraph_tigris._io.context import Context
+from langgraph_tigris._io.driver import Driver
 from langgraph_tigris._io.requests import CreateBucket, Op
 
-P = ParamSpec("P")
 T = TypeVar("T")
-C = TypeVar("C", bound="Connected")
-S = TypeVar("S", bound="Runner")
 
 
-class Runner:
-    def _run(self, op: Op[T]) -> T:
-        raise NotImplementedError
-
-    async def _arun(self, op: Op[T]) -> T:
-        raise NotImplementedError
-
-
-class Connected(Runner):
+class Connected:
     _connection: Connection
+    ttl_config: TTLConfig | None = None
+    _sweeper: Sweeper | None = None
 
     @property
     def url(self) -> str:
@@ -41,11 +35,15 @@ class Connected(Runner):
     def _ctx(self) -> Context:
         return self._connection.ctx
 
+    @property
+    def _driver(self) -> Driver:
+        return self._connection.driver
+
     def _run(self, op: Op[T]) -> T:
-        return self._connection.driver.run(op)
+        return self._driver.run(op)
 
     async def _arun(self, op: Op[T]) -> T:
-        return await self._connection.driver.arun(op)
+        return await self._driver.arun(op)
 
     def _setup(self, *, location: str | None = None) -> Op[None]:
         """Check the bucket, and create it if it is missing. Optional, and safe to repeat.
@@ -57,68 +55,51 @@ class Connected(Runner):
             yield [CreateBucket(address.name)]
         yield from setup.setup(self._ctx, self.url, address.name, is_tigris(self._connection.endpoint), location)
 
-    def _opened(self) -> None:
-        """Start background work."""
+    def _sweep_ttl(self) -> Op[int]:
+        raise NotImplementedError
 
-    def _closing(self) -> None:
-        """Stop background work, and wait for it."""
+    def _start_ttl_sweeper(self, sweep_interval_minutes: float | None = None) -> Future[None]:
+        """Call `sweep_ttl` in a thread, now and then at each interval. The future is done once it has stopped."""
+        check_minutes("sweep_interval_minutes", sweep_interval_minutes)
+        if self._sweeper is None or not self._sweeper.running:
+            minutes = sweep_interval_minutes or (self.ttl_config or {}).get("sweep_interval_minutes")
+            self._sweeper = Sweeper(self.url, self._driver, self._sweep_ttl, minutes)
+        return self._sweeper.stopped
+
+    def _stop_ttl_sweeper(self, timeout: float | None = None) -> bool:
+        """Stop the sweeper, and say whether it stopped within `timeout` seconds."""
+        return self._sweeper is None or self._sweeper.stop(timeout)
+
+    async def _astart_ttl_sweeper(self, sweep_interval_minutes: float | None = None) -> "asyncio.Future[None]":
+        """Call `sweep_ttl` in a thread, now and then at each interval. The future is done once it has stopped."""
+        return asyncio.wrap_future(await asyncio.to_thread(self._start_ttl_sweeper, sweep_interval_minutes))
+
+    async def _astop_ttl_sweeper(self, timeout: float | None = None) -> bool:
+        """Stop the sweeper, and say whether it stopped within `timeout` seconds."""
+        return await asyncio.to_thread(self._stop_ttl_sweeper, timeout)
+
+    def _opened(self) -> None:
+        if (self.ttl_config or {}).get("sweep_interval_minutes"):
+            self._start_ttl_sweeper()
 
     def __enter__(self) -> Self:
         self._opened()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._closing()
+        self._stop_ttl_sweeper()
         if self._connection.owned:
-            self._connection.driver.bucket.close()
-            self._connection.driver.workers.reset()
+            self._driver.bucket.close()
+            self._driver.workers.reset()
 
     async def __aenter__(self) -> Self:
         if self._connection.owned:
-            await self._connection.driver.bucket.aopen()
+            await self._driver.bucket.aopen()
         self._opened()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await asyncio.to_thread(self._closing)
+        await asyncio.to_thread(self._stop_ttl_sweeper)
         if self._connection.owned:
-            await self._connection.driver.bucket.aclose()
-            self._connection.driver.workers.reset()
-
-
-def blocking(make: Callable[Concatenate[S, P], Op[T]]) -> Callable[Concatenate[S, P], T]:
-    def method(self: S, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self._run(make(self, *args, **kwargs))
-
-    return _named(method, make)
-
-
-def awaited(make: Callable[Concatenate[S, P], Op[T]]) -> Callable[Concatenate[S, P], Coroutine[Any, Any, T]]:
-    async def method(self: S, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self._arun(make(self, *args, **kwargs))
-
-    return _named(method, make)
-
-
-def iterated(make: Callable[Concatenate[C, P], Op[None]], item: type[T]) -> Callable[Concatenate[C, P], Iterator[T]]:
-    def method(self: C, /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
-        return self._connection.driver.stream(make(self, *args, **kwargs))
-
-    return _named(method, make)
-
-
-def aiterated(
-    make: Callable[Concatenate[C, P], Op[None]], item: type[T]
-) -> Callable[Concatenate[C, P], AsyncIterator[T]]:
-    def method(self: C, /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[T]:
-        return self._connection.driver.astream(make(self, *args, **kwargs))
-
-    return _named(method, make)
-
-
-def _named(method: T, make: Any) -> T:
-    """Give the method the operation's parameters and docstring, under its name without the underscore."""
-    wrapper: Any = functools.update_wrapper(method, make, assigned=("__doc__", "__module__"))  # type: ignore[arg-type]
-    wrapper.__name__ = wrapper.__qualname__ = make.__name__.lstrip("_")
-    wrapper.__signature__ = inspect.signature(make).replace(return_annotation=inspect.Signature.empty)
-    return method
+            await self._driver.bucket.aclose()
+            self._driver.workers.reset()

@@ -16,9 +16,10 @@ from langgraph_tigris._errors import ConfigurationError, InvalidArgumentError
 from langgraph_tigris._format.codec import Codec
 from langgraph_tigris._format.keys import Keys
 from langgraph_tigris._io.bucket import Bucket
-from langgraph_tigris._io.byte_cache import ByteCache, Sequencer
+from langgraph_tigris._io.byte_cache import ByteCache
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.driver import Driver, Workers
+from langgraph_tigris._io.sequencer import Sequencer
 
 ConnString = str | os.PathLike[str]
 _CREDENTIALS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")

@@ -14,7 +14,7 @@ from langgraph.store.base import IndexConfig, TTLConfig
 from langgraph_tigris._api import databases, settings
 from langgraph_tigris._api.connection import ConnString, Options
 from langgraph_tigris._api.persistence import AsyncPersistence, Persistence
-from langgraph_tigris._api.savers import AsyncTigrisSaver, BucketSaver, TigrisSaver
+from langgraph_tigris._api.saver import AsyncTigrisSaver, BaseSaver, TigrisSaver
 from langgraph_tigris._api.stores import AsyncTigrisStore, TigrisCache, TigrisStore
 from langgraph_tigris._errors import InvalidArgumentError, UnsupportedError
 
@@ -102,7 +102,7 @@ class Opening:
         return {"location": self.location} if self.setup and opened._connection.owned else None
 
     def parts(self, saver: Any, store: Any) -> tuple[Any, Any, Any]:
-        if isinstance(saver, BucketSaver):
+        if isinstance(saver, BaseSaver):
             return saver, store, saver.cache()
         saver.serde = self.serde or saver.serde
         if hasattr(store, "_connection"):

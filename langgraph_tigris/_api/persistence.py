@@ -9,15 +9,17 @@ from langgraph.cache.base import BaseCache
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.store.base import BaseStore
 
-from langgraph_tigris._api.connected import Runner, awaited, blocking
-from langgraph_tigris._api.savers import BucketSaver
+from langgraph_tigris._api.methods import awaited, blocking
+from langgraph_tigris._api.saver import BaseSaver
 from langgraph_tigris._api.stores import Store
 from langgraph_tigris._errors import InvalidArgumentError, TigrisError, UnsupportedError
 from langgraph_tigris._forks.forks import Mode, Progress
 from langgraph_tigris._format import items
 from langgraph_tigris._io.context import USER_ID
+from langgraph_tigris._io.driver import Driver
+from langgraph_tigris._io.pager import exists
 from langgraph_tigris._io.requests import Call, Op
-from langgraph_tigris._io.waves import exists, one
+from langgraph_tigris._io.waves import one
 from langgraph_tigris._reports import EraseReport, Snapshot
 from langgraph_tigris._retention.erase import Erasure
 
@@ -25,26 +27,24 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Bundle(Runner):
+class Bundle:
     checkpointer: BaseCheckpointSaver[Any]
     store: BaseStore
     cache: BaseCache[Any]
 
-    def _savers(self) -> list[BucketSaver]:
+    def _savers(self) -> list[BaseSaver]:
         """A saver at each place that holds data: the checkpointer's, and the store's if it has its own."""
         saver, store = self.checkpointer, self.store
-        if not (isinstance(saver, BucketSaver) and isinstance(store, Store)):
-            other = store if isinstance(saver, BucketSaver) else saver
+        if not (isinstance(saver, BaseSaver) and isinstance(store, Store)):
+            other = store if isinstance(saver, BaseSaver) else saver
             raise UnsupportedError(
                 f"{type(other).__name__} cannot fork or erase. Move to a bucket with `langgraph-tigris migrate`."
             )
         return [saver] if store.url == saver.url else [saver, type(saver)(store._connection.shared())]
 
-    def _run(self, op: Op[T]) -> T:
-        return self._savers()[0]._run(op)
-
-    async def _arun(self, op: Op[T]) -> T:
-        return await self._savers()[0]._arun(op)
+    @property
+    def _driver(self) -> Driver:
+        return self._savers()[0]._driver
 
     def _on(self, savers: Sequence[Any]) -> Self:
         assert isinstance(self.store, Store)
@@ -117,10 +117,9 @@ class Bundle(Runner):
         return report
 
 
-def _at(saver: BucketSaver, op: Op[T]) -> Op[T]:
+def _at(saver: BaseSaver, op: Op[T]) -> Op[T]:
     """Run an operation on that saver's bucket, from within an operation on another's."""
-    result: T = yield from one(Call(lambda: saver._run(op), lambda: saver._arun(op)))
-    return result
+    return one(Call(lambda: saver._run(op), lambda: saver._arun(op)))
 
 
 def _start(namespace: Sequence[str]) -> str:

@@ -1,10 +1,12 @@
-"""LangGraph's checkpointer interface, sync and async, over the operations."""
+"""The whole surface of a saver: LangGraph's interface, then our own methods, then the two public classes."""
 
 from __future__ import annotations
 
+import builtins
 import secrets
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any, Self, Unpack
 
 from langchain_core.runnables import RunnableConfig
@@ -16,17 +18,26 @@ from langgraph.checkpoint.base import (
     CheckpointTuple,
     DeltaChannelHistory,
 )
-from langgraph.store.base import TTLConfig
+from langgraph.store.base import IndexConfig, TTLConfig
 
+from langgraph_tigris._admin.verify import Verification
+from langgraph_tigris._api.connected import Connected
 from langgraph_tigris._api.connection import Connection, ConnString, Options, connect
-from langgraph_tigris._api.sweeper import Expiring, check_ttl
+from langgraph_tigris._api.methods import aiterated, awaited, blocking, iterated
+from langgraph_tigris._api.stores import AsyncTigrisStore, TigrisCache, TigrisStore
+from langgraph_tigris._api.sweeper import check_ttl
 from langgraph_tigris._checkpoints import delta_channel, get, put
 from langgraph_tigris._errors import InvalidArgumentError
-from langgraph_tigris._io.context import Context, many
-from langgraph_tigris._reports import SweepReport
-from langgraph_tigris._retention.collect import GRACE_SECONDS
+from langgraph_tigris._forks import snapshots
+from langgraph_tigris._forks.forks import Fork, Forks, Mode, Progress
+from langgraph_tigris._format.limits import GRACE_SECONDS
+from langgraph_tigris._io.context import USER_ID, Context, many
+from langgraph_tigris._io.requests import Op, Stream
+from langgraph_tigris._reports import EraseReport, Snapshot, SweepReport, ThreadInfo, VerifyReport
+from langgraph_tigris._retention import sweep
+from langgraph_tigris._retention.erase import Erasure
 from langgraph_tigris._retention.prune import Removal
-from langgraph_tigris._threads import copy, delete
+from langgraph_tigris._threads import branch, copy, delete, search
 from langgraph_tigris._threads.history import History
 
 
@@ -35,7 +46,9 @@ class SaverOptions(Options, total=False):
     ttl: TTLConfig | None
 
 
-class Saver(Expiring, BaseCheckpointSaver[str]):
+class BaseSaver(Connected, BaseCheckpointSaver[str]):
+    """What the two savers share. Every method hands one operation to the driver."""
+
     def __init__(self, conn_string: ConnString | Connection, **options: Unpack[SaverOptions]) -> None:
         fields = many("index_fields", options.pop("index_fields", ()))
         self.ttl_config = check_ttl(options.pop("ttl", None))
@@ -58,6 +71,8 @@ class Saver(Expiring, BaseCheckpointSaver[str]):
             self._connection = replace(self._connection, ctx=ctx)
         return ctx
 
+    # LangGraph's interface, which both savers serve sync and async.
+
     def get_next_version(self, current: str | None, channel: None = None) -> str:
         # Without the random part, two branches would give different values the same version.
         number = 0 if current is None else int(str(current).partition(".")[0])
@@ -78,7 +93,7 @@ class Saver(Expiring, BaseCheckpointSaver[str]):
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
         """Newest first. Without a thread in the config, one thread after another."""
-        return self._connection.driver.stream(History(self._ctx, config, filter, before, limit).run())
+        return self._driver.stream(History(self._ctx, config, filter, before, limit).run())
 
     def alist(
         self,
@@ -88,7 +103,7 @@ class Saver(Expiring, BaseCheckpointSaver[str]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
-        return self._connection.driver.astream(History(self._ctx, config, filter, before, limit).run())
+        return self._driver.astream(History(self._ctx, config, filter, before, limit).run())
 
     def put(
         self,
@@ -181,3 +196,160 @@ class Saver(Expiring, BaseCheckpointSaver[str]):
         self, run_ids: Sequence[str], *, grace_seconds: float = GRACE_SECONDS
     ) -> SweepReport:
         return await self._arun(Removal(self._ctx, grace_seconds).delete_for_runs(run_ids))
+
+    # This library's own methods. Each gives an operation, which the two classes below run or await.
+
+    @property
+    def fork_kind(self) -> str | None:
+        """How `fork` or `open_fork` got this saver: "native", "link" or "copy". Otherwise None."""
+        return self._connection.fork_kind
+
+    def cache(self) -> TigrisCache:
+        """The node cache under the same prefix, on the same client and serializer."""
+        return TigrisCache(self._connection.shared(ctx=self._ctx))
+
+    def _forking(self) -> Forks:
+        address = self._connection.address
+        return Forks(self._ctx, address.name, address.scheme == "file")
+
+    def _on(self, fork: Fork) -> Self:
+        address = replace(self._connection.address, name=fork.bucket, prefix=fork.prefix)
+        connection = replace(self._connection.shared(address, self._ctx), fork_kind=fork.kind)
+        return type(self)(connection, ttl=self.ttl_config)
+
+    def _fork(
+        self,
+        name: str,
+        *,
+        mode: Mode = "auto",
+        snapshot: Snapshot | str | None = None,
+        progress: Progress | None = None,
+    ) -> Op[Self]:
+        """A saver on an isolated fork of everything under the prefix, as it is now or at a snapshot.
+
+        A Tigris snapshot bucket forks natively, and a folder by hard links. Any other bucket is copied, with
+        calls of `progress(done, total)`: never with mode="native", and past 10,000 objects only with "copy".
+        """
+        return self._on((yield from self._forking().create(name, mode, snapshot, progress)))
+
+    def _open_fork(self, name: str) -> Op[Self]:
+        """A saver on an existing fork."""
+        return self._on((yield from self._forking().open(name)))
+
+    def _drop_fork(self, name: str) -> Op[None]:
+        """Delete a fork and all that it holds. Refuses anything that is not a fork of this saver."""
+        return self._forking().drop(name)
+
+    def _forks(self) -> Op[builtins.list[str]]:
+        """The names of this saver's forks."""
+        return self._forking().names()
+
+    def _snapshot(self, name: str) -> Op[Snapshot]:
+        """Take a snapshot of the whole Tigris bucket, for forks to start from."""
+        return snapshots.snapshot(self._connection.address.name, name)
+
+    def _snapshots(self) -> Op[builtins.list[Snapshot]]:
+        """The Tigris bucket's snapshots, newest first."""
+        return snapshots.snapshots(self._connection.address.name)
+
+    def _branch(self, config: RunnableConfig, new_thread_id: str) -> Op[RunnableConfig]:
+        """Start a new thread from one checkpoint, with its interrupts and subgraphs. Gives the new config.
+
+        A step that the source has since finished runs again in the branch.
+        """
+        return branch.branch(self._ctx, config, str(new_thread_id))
+
+    def _threads(self, /, **where: object) -> Stream[ThreadInfo]:
+        """Every thread, lazily, or those that have ever had these values: `threads(user_id="ann")`."""
+        return search.threads(self._ctx, where)
+
+    def _sweep(
+        self,
+        older_than: timedelta | float | None = None,
+        *,
+        dry_run: bool = False,
+        grace_seconds: float = GRACE_SECONDS,
+    ) -> Op[SweepReport]:
+        """Expire the threads idle for `older_than` (a timedelta or seconds), and free what has waited.
+
+        An expired thread reads as absent at once, and a sweep `grace_seconds` later deletes its objects.
+        Lower that only when no graph is running.
+        """
+        return sweep.sweep(Removal(self._ctx, grace_seconds, dry_run), older_than)
+
+    def _sweep_ttl(self) -> Op[int]:
+        """Sweep with the `default_ttl` of `ttl=`, and give the number of threads that expired."""
+        minutes = (self.ttl_config or {}).get("default_ttl")
+        return len((yield from self._sweep(minutes and minutes * 60)).threads)
+
+    def _erase(
+        self, user_id: object, *, field: str = USER_ID, scan: bool = False, dry_run: bool = False
+    ) -> Op[EraseReport]:
+        """Delete every thread that this user was in, old versions too. Read the report's `unreached`.
+
+        `scan` also reads every checkpoint's metadata, to find threads that the index lacks.
+        """
+        erasure = Erasure(self._ctx, dry_run)
+        yield from erasure.threads(field, user_id, scan)
+        copied = self.fork_kind in ("link", "copy")
+        yield from erasure.note_unreached(self._connection.address.name, ["The source of this fork."] * copied)
+        return erasure.report
+
+    def _verify(self, thread_id: str | None = None, *, repair: bool = False) -> Op[VerifyReport]:
+        """Read one thread, or everything, and report missing, damaged and orphaned objects.
+
+        `repair` removes the checkpoints that cannot be read, so their threads resume from an earlier one.
+        """
+        verification = Verification(self._ctx, repair)
+        yield from verification.threads(None if thread_id is None else str(thread_id))
+        if thread_id is None:
+            yield from verification.items()
+        return verification.report
+
+
+class TigrisSaver(BaseSaver):
+    """A LangGraph checkpointer on a Tigris or S3 bucket, a folder, or memory."""
+
+    setup = blocking(BaseSaver._setup)
+    fork = blocking(BaseSaver._fork)
+    open_fork = blocking(BaseSaver._open_fork)
+    drop_fork = blocking(BaseSaver._drop_fork)
+    forks = blocking(BaseSaver._forks)
+    snapshot = blocking(BaseSaver._snapshot)
+    snapshots = blocking(BaseSaver._snapshots)
+    branch = blocking(BaseSaver._branch)
+    threads = iterated(BaseSaver._threads)
+    sweep = blocking(BaseSaver._sweep)
+    sweep_ttl = blocking(BaseSaver._sweep_ttl)
+    start_ttl_sweeper = BaseSaver._start_ttl_sweeper
+    stop_ttl_sweeper = BaseSaver._stop_ttl_sweeper
+    erase = blocking(BaseSaver._erase)
+    verify = blocking(BaseSaver._verify)
+
+    def store(self, *, index: IndexConfig | None = None, ttl: TTLConfig | None = None) -> TigrisStore:
+        """The store under the same prefix, on the same client and serializer."""
+        return TigrisStore(self._connection.shared(ctx=self._ctx), index=index, ttl=ttl)
+
+
+class AsyncTigrisSaver(BaseSaver):
+    """A TigrisSaver whose own methods are awaited. Inside `async with`, it uses aioboto3 if installed."""
+
+    setup = awaited(BaseSaver._setup)
+    fork = awaited(BaseSaver._fork)
+    open_fork = awaited(BaseSaver._open_fork)
+    drop_fork = awaited(BaseSaver._drop_fork)
+    forks = awaited(BaseSaver._forks)
+    snapshot = awaited(BaseSaver._snapshot)
+    snapshots = awaited(BaseSaver._snapshots)
+    branch = awaited(BaseSaver._branch)
+    threads = aiterated(BaseSaver._threads)
+    sweep = awaited(BaseSaver._sweep)
+    sweep_ttl = awaited(BaseSaver._sweep_ttl)
+    start_ttl_sweeper = BaseSaver._astart_ttl_sweeper
+    stop_ttl_sweeper = BaseSaver._astop_ttl_sweeper
+    erase = awaited(BaseSaver._erase)
+    verify = awaited(BaseSaver._verify)
+
+    def store(self, *, index: IndexConfig | None = None, ttl: TTLConfig | None = None) -> AsyncTigrisStore:
+        """The store under the same prefix, on the same client and serializer."""
+        return AsyncTigrisStore(self._connection.shared(ctx=self._ctx), index=index, ttl=ttl)

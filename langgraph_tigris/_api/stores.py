@@ -9,9 +9,10 @@ from langgraph.cache.base import BaseCache, FullKey, Namespace
 from langgraph.store import base
 from langgraph.store.base import BaseStore, IndexConfig, TTLConfig
 
-from langgraph_tigris._api.connected import Connected, awaited, blocking
+from langgraph_tigris._api.connected import Connected
 from langgraph_tigris._api.connection import Connection, ConnString, Options, connect
-from langgraph_tigris._api.sweeper import Expiring, check_ttl
+from langgraph_tigris._api.methods import awaited, blocking
+from langgraph_tigris._api.sweeper import check_ttl
 from langgraph_tigris._format import items
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._store import batch, expiry, node_cache
@@ -24,7 +25,7 @@ class StoreOptions(Options, total=False):
     ttl: TTLConfig | None
 
 
-class Store(Expiring, BaseStore):
+class Store(Connected, BaseStore):
     supports_ttl = True
 
     def __init__(self, conn_string: ConnString | Connection, **options: Unpack[StoreOptions]) -> None:

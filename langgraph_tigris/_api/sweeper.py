@@ -1,16 +1,16 @@
 """The background sweeper, as LangGraph's stores have it."""
 
-import asyncio
 import logging
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
 from langgraph.store.base import TTLConfig
 
-from langgraph_tigris._api.connected import Connected
 from langgraph_tigris._errors import InvalidArgumentError, TigrisError
 from langgraph_tigris._format.limits import check_minutes
+from langgraph_tigris._io.driver import Driver
 from langgraph_tigris._io.requests import Op
 
 logger = logging.getLogger("langgraph_tigris")
@@ -27,70 +27,46 @@ def check_ttl(ttl: TTLConfig | None) -> TTLConfig | None:
     return ttl.copy()
 
 
-class Expiring(Connected):
-    ttl_config: TTLConfig | None = None
-    _sweeper: "tuple[threading.Thread, threading.Event, Future[None]] | None" = None
+class Sweeper:
+    """A thread that sweeps now and then at each interval, until it is stopped."""
 
-    def _sweep_ttl(self) -> Op[int]:
-        raise NotImplementedError
+    def __init__(self, url: str, driver: Driver, sweep: Callable[[], Op[object]], minutes: float | None) -> None:
+        self._url, self._driver, self._sweep = url, driver, sweep
+        self._seconds = min((minutes or _DEFAULT_MINUTES) * 60, threading.TIMEOUT_MAX)
+        self._stopping = threading.Event()
+        self.stopped = Future[None]()
+        self.stopped.set_running_or_notify_cancel()
+        self._thread = threading.Thread(target=self._loop, name="langgraph-tigris-sweeper", daemon=True)
+        self._thread.start()
 
-    def _start_ttl_sweeper(self, sweep_interval_minutes: float | None = None) -> "Future[None]":
-        """Call `sweep_ttl` in a thread, now and then at each interval. The future is done once it has stopped."""
-        check_minutes("sweep_interval_minutes", sweep_interval_minutes)
-        if self._sweeper and self._sweeper[0].is_alive() and not self._sweeper[1].is_set():
-            return self._sweeper[2]
-        minutes = sweep_interval_minutes or (self.ttl_config or {}).get("sweep_interval_minutes") or _DEFAULT_MINUTES
-        stop, stopped = threading.Event(), Future[None]()
-        stopped.set_running_or_notify_cancel()
+    @property
+    def running(self) -> bool:
+        return self._thread.is_alive() and not self._stopping.is_set()
 
-        def loop() -> None:
-            while not stop.is_set():
-                try:
-                    self._run(_until(stop, self._sweep_ttl()))
-                except Exception as error:
-                    why = error if isinstance(error, TigrisError) else type(error).__name__
-                    logger.warning("The TTL sweep of %s failed, and will be tried again: %s", self.url, why)
-                stop.wait(min(minutes * 60, threading.TIMEOUT_MAX))
-            stopped.set_result(None)
+    def stop(self, timeout: float | None) -> bool:
+        self._stopping.set()
+        self._thread.join(timeout)
+        return not self._thread.is_alive()
 
-        self._sweeper = (threading.Thread(target=loop, name="langgraph-tigris-sweeper", daemon=True), stop, stopped)
-        self._sweeper[0].start()
-        return stopped
+    def _loop(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                self._driver.run(self._until_stopped(self._sweep()))
+            except Exception as error:
+                why = error if isinstance(error, TigrisError) else type(error).__name__
+                logger.warning("The TTL sweep of %s failed, and will be tried again: %s", self._url, why)
+            self._stopping.wait(self._seconds)
+        self.stopped.set_result(None)
 
-    def _stop_ttl_sweeper(self, timeout: float | None = None) -> bool:
-        """Stop the sweeper, and say whether it stopped within `timeout` seconds."""
-        if self._sweeper is None:
-            return True
-        thread, stop, _ = self._sweeper
-        stop.set()
-        thread.join(timeout)
-        return not thread.is_alive()
-
-    async def _astart_ttl_sweeper(self, sweep_interval_minutes: float | None = None) -> "asyncio.Future[None]":
-        """Call `sweep_ttl` in a thread, now and then at each interval. The future is done once it has stopped."""
-        return asyncio.wrap_future(await asyncio.to_thread(self._start_ttl_sweeper, sweep_interval_minutes))
-
-    async def _astop_ttl_sweeper(self, timeout: float | None = None) -> bool:
-        """Stop the sweeper, and say whether it stopped within `timeout` seconds."""
-        return await asyncio.to_thread(self._stop_ttl_sweeper, timeout)
-
-    def _opened(self) -> None:
-        if (self.ttl_config or {}).get("sweep_interval_minutes"):
-            self._start_ttl_sweeper()
-
-    def _closing(self) -> None:
-        self._stop_ttl_sweeper()
-
-
-def _until(stop: threading.Event, op: Op[Any]) -> Op[None]:
-    """Abandon the operation between two waves. That is a crash, which every operation allows for."""
-    answers = None
-    while not stop.is_set():
-        try:
-            wave = op.throw(answers) if isinstance(answers, Exception) else op.send(answers)
-        except StopIteration:
-            return
-        try:
-            answers = yield wave
-        except Exception as error:
-            answers = error
+    def _until_stopped(self, op: Op[object]) -> Op[None]:
+        """Abandon the operation between two waves. That is a crash, which every operation allows for."""
+        outcome: Any = None
+        while not self._stopping.is_set():
+            try:
+                wave = op.throw(outcome) if isinstance(outcome, Exception) else op.send(outcome)
+            except StopIteration:
+                return
+            try:
+                outcome = yield wave
+            except Exception as error:
+                outcome = error

@@ -17,7 +17,7 @@ from langgraph_tigris._buckets.local import LocalBucket
 from langgraph_tigris._errors import ConfigurationError, UnavailableError
 from langgraph_tigris._format.keys import TEMPORARY
 from langgraph_tigris._io.bucket import oversized
-from langgraph_tigris._io.requests import Body, BucketRequest, Copy, CreateBucket, ObjectMeta
+from langgraph_tigris._io.requests import Body, Copy, CreateBucket, ObjectMeta, Request
 
 T = TypeVar("T")
 _ATTEMPTS = 20
@@ -27,7 +27,7 @@ class FolderBucket(LocalBucket):
     def __init__(self, root: str) -> None:
         self.root = Path(root)
 
-    def perform(self, request: BucketRequest) -> Any:
+    def perform(self, request: Request[Any]) -> Any:
         try:
             if isinstance(request, CreateBucket):
                 return _make(self.root)

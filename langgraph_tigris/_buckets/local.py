@@ -39,7 +39,7 @@ class LocalBucket(Bucket):
         objects = ahead[: request.limit]
         return r.Page(objects, objects[-1].key if len(ahead) > request.limit else None, now)
 
-    def perform(self, request: r.BucketRequest) -> Any:
+    def perform(self, request: r.Request[Any]) -> Any:
         match request:
             case r.Get():
                 return self.read(request.key)

@@ -8,7 +8,7 @@ from langgraph_tigris._buckets import s3_calls
 from langgraph_tigris._buckets.s3_clients import Clients, running_loop
 from langgraph_tigris._errors import ConfigurationError
 from langgraph_tigris._io.bucket import Bucket, Sender, oversized
-from langgraph_tigris._io.requests import BucketRequest, Get
+from langgraph_tigris._io.requests import Get, Request
 
 
 class S3Bucket(Bucket):
@@ -19,7 +19,7 @@ class S3Bucket(Bucket):
     def sibling(self, name: str) -> "S3Bucket":
         return S3Bucket(name, self.clients)
 
-    def perform(self, request: BucketRequest) -> Any:
+    def perform(self, request: Request[Any]) -> Any:
         if self.clients.given_is_async:
             return self._on_its_loop(request)
         client = self.clients.sync()
@@ -38,7 +38,7 @@ class S3Bucket(Bucket):
             clients.loop = loop
         return self._aperform if clients.loop is loop else None
 
-    async def _aperform(self, request: BucketRequest) -> Any:
+    async def _aperform(self, request: Request[Any]) -> Any:
         client = self.clients.aio
         if client is None:
             # Closed while the operation was under way.
@@ -58,7 +58,7 @@ class S3Bucket(Bucket):
                 "or which is not running. Await the async method there, pass a boto3 client, or pass none."
             )
 
-    def _on_its_loop(self, request: BucketRequest) -> Any:
+    def _on_its_loop(self, request: Request[Any]) -> Any:
         self.check_can_block()
         assert self.clients.loop is not None
         return asyncio.run_coroutine_threadsafe(self._aperform(request), self.clients.loop).result()

@@ -72,7 +72,7 @@ class Retry(Exception):
 class S3Call:
     """One request, across its attempts."""
 
-    def __init__(self, bucket: str, request: r.BucketRequest, client: Any) -> None:
+    def __init__(self, bucket: str, request: r.Request[Any], client: Any) -> None:
         self.request = request
         self.bucket = getattr(request, "name", None) or bucket
         self.endpoint = client.meta.endpoint_url
@@ -184,7 +184,7 @@ class S3Call:
         return f"{type(self.request).__name__}{target} bucket {self.bucket!r} at {self.endpoint} failed"
 
 
-def _translate(bucket: str, request: r.BucketRequest, meta: Any) -> tuple[str, dict[str, Any]]:
+def _translate(bucket: str, request: r.Request[Any], meta: Any) -> tuple[str, dict[str, Any]]:
     params: dict[str, Any]
     match request:
         case r.Get():

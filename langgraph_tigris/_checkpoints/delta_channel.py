@@ -9,13 +9,15 @@ from typing import Any
 from langgraph.checkpoint.base import DeltaChannelHistory
 
 from langgraph_tigris._checkpoints import sightings
+from langgraph_tigris._checkpoints.config import NamespaceRef, locate
+from langgraph_tigris._checkpoints.cursor import Cursor
 from langgraph_tigris._checkpoints.get import merge, reading
-from langgraph_tigris._checkpoints.listing import CheckpointObjects, Cursor
+from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.reader import ObjectReader, link_key, needs
 from langgraph_tigris._errors import ConflictError, damaged, missing
 from langgraph_tigris._format import keys, records
 from langgraph_tigris._format.records import Ancestor, Manifest, Typed, Write, Writes
-from langgraph_tigris._io.context import Context, NamespaceRef, locate
+from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import PAGE, Op
 
 UNKNOWN = ("", "")
@@ -103,14 +105,14 @@ def _cursor(ctx: Context, namespace: NamespaceRef, checkpoint_id: str) -> Cursor
         log = opened.content.log
         # A line of the log stands for a manifest and its writes, and neither takes under 64 bytes of it.
         limit = 16 + (log.chain[-1].size if log and log.chain else 256) // 64
-    return Cursor(namespace, limit, keys.checkpoint(namespace.folder, checkpoint_id))
+    return Cursor.open(namespace, limit, keys.checkpoint(namespace.folder, checkpoint_id))
 
 
 class Walk:
     """Follows parents through one listing, whether or not a prune has hidden them."""
 
     def __init__(self, reader: ObjectReader, cursor: Cursor) -> None:
-        self.reader, self.cursor, self.namespace = reader, cursor, cursor.namespace
+        self.reader, self.cursor, self.namespace = reader, cursor, cursor.listing.namespace
 
     def history(self, target: CheckpointObjects, channels: Sequence[str]) -> Op[dict[str, DeltaChannelHistory]]:
         loads = self.reader.ctx.codec.loads
@@ -148,7 +150,7 @@ class Walk:
         writes = [
             (call.task_id, write)
             for checkpoint, wanted in reversed(path)
-            for call, write in merge(logged.get(p.seq) or reader[p.key].content for p in checkpoint.pending)
+            for call, write in merge(logged.get(p.seq) or reader.writes(p) for p in checkpoint.pending)
             if write.channel in wanted
         ]
         return writes, {
@@ -173,7 +175,7 @@ class Walk:
                 child_id, parent_id = parent_id, line.parent_id
                 continue
             if checkpoint.manifest.key not in self.reader:
-                ahead = [] if line else [g.manifest for g in list(self.cursor.checkpoints)[:_AHEAD] if g.manifests]
+                ahead = [] if line else [each.manifest for each in self.cursor.ahead(_AHEAD) if each.manifests]
                 yield from self.reader.fetch([checkpoint.manifest, *ahead])
             ancestor = self.reader.manifest(checkpoint)
             seeds.update((channel, ancestor.values[channel]) for channel in wanted & ancestor.values.keys())
@@ -185,7 +187,7 @@ class Walk:
 
     def _checkpoint(self, checkpoint_id: str) -> Op[CheckpointObjects | None]:
         while (checkpoint := (yield from self.cursor.peek())) and checkpoint.checkpoint_id >= checkpoint_id:
-            self.cursor.checkpoints.popleft()
+            yield from self.cursor.pop()
             if checkpoint.checkpoint_id == checkpoint_id:
                 return checkpoint if checkpoint.manifests else None
         return None

@@ -6,12 +6,14 @@ from typing import Any, TypeVar
 from langgraph.checkpoint.base import CheckpointTuple, writes_sort_key
 
 from langgraph_tigris._checkpoints import sightings
-from langgraph_tigris._checkpoints.listing import CheckpointObjects, Cursor, find
+from langgraph_tigris._checkpoints.config import NamespaceRef, config_of, locate
+from langgraph_tigris._checkpoints.cursor import Cursor, find
+from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.reader import ObjectReader, needs, values_of
 from langgraph_tigris._errors import ConflictError, MissingObjectError, damaged, missing
 from langgraph_tigris._format import keys
 from langgraph_tigris._format.records import Manifest, Typed, Write, Writes
-from langgraph_tigris._io.context import Context, NamespaceRef, config_of, locate
+from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op
 
 T = TypeVar("T")
@@ -43,7 +45,7 @@ def get_tuple(ctx: Context, config: Any) -> Op[CheckpointTuple | None]:
 
 def _refuse_a_gap(ctx: Context, namespace: NamespaceRef, child_id: str, parent_id: str) -> Op[None]:
     # The child last: if it can still be read, it could when the parent could not.
-    parent = yield from Cursor(namespace, only=parent_id).pop()
+    parent = yield from Cursor.open(namespace, only=parent_id).pop()
     # Twice, since one look can catch a manifest before a removal takes it, and the markers after.
     for _ in range(2):
         if (parent and parent.readable) or (yield from find(ctx, namespace, child_id)) is None:
@@ -94,7 +96,7 @@ def load(reader: ObjectReader, checkpoint: CheckpointObjects) -> Op[CheckpointTu
         channel: codec.loads(value.type, reader.decode(namespace, channel, value))
         for channel, value in manifest.values.items()
     }
-    writes = merge(reader[part.key].content for part in checkpoint.pending)
+    writes = merge(map(reader.writes, checkpoint.pending))
     parent_id = manifest.parent_id
     return CheckpointTuple(
         config=config_of(namespace.thread_id, manifest.checkpoint_ns, manifest.checkpoint_id),

@@ -1,19 +1,17 @@
-"""A namespace's listing, read as checkpoints from the newest down."""
+"""What a listing says of a namespace: its checkpoints, their objects, and which of them are hidden."""
 
-from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._format import keys
-from langgraph_tigris._io.context import Context, NamespaceRef
-from langgraph_tigris._io.requests import PAGE, ObjectMeta, Op
-from langgraph_tigris._io.waves import Pager
-
-# Enough for the latest checkpoint, a few writes, and the first key of the next one.
-_FIRST_PAGE = 8
+from langgraph_tigris._io.requests import ObjectMeta
 
 
 class CheckpointPart(NamedTuple):
+    """One listed object of a checkpoint: a marker, a writes object or a manifest."""
+
     kind: str
     seq: str
     meta: ObjectMeta
@@ -29,7 +27,7 @@ class CheckpointObjects:
 
     namespace: NamespaceRef
     checkpoint_id: str
-    # The markers of the whole namespace, shared among its groups.
+    # The markers of the whole namespace, shared among its checkpoints.
     hidden: list[CheckpointPart]
     markers: list[CheckpointPart] = field(default_factory=list)
     writes: list[CheckpointPart] = field(default_factory=list)
@@ -68,19 +66,16 @@ class CheckpointObjects:
         return [part for part in self.writes if part.seq > floor]
 
 
-class Cursor:
-    """Starts at the newest checkpoint, or after the key `after`. With `only`, sees just that checkpoint."""
+@dataclass
+class NamespaceListing:
+    """A namespace's checkpoints, newest first, as far as it has been listed."""
 
-    def __init__(self, namespace: NamespaceRef, limit: int = PAGE, after: str = "", only: str | None = None) -> None:
-        self.namespace = namespace
-        self.hidden: list[CheckpointPart] = []
-        self.checkpoints: deque[CheckpointObjects] = deque()
-        prefix = namespace.folder if only is None else keys.checkpoint(namespace.folder, only)
-        self.pager = Pager(prefix, after, limit)
-        # The namespace's markers sort first, so a listing that starts further on must ask for them.
-        self._markers = Pager(keys.hidden(namespace.folder)) if after or only is not None else None
+    namespace: NamespaceRef
+    hidden: list[CheckpointPart] = field(default_factory=list)
+    checkpoints: list[CheckpointObjects] = field(default_factory=list)
 
-    def feed(self, objects: list[ObjectMeta]) -> None:
+    def add(self, objects: Iterable[ObjectMeta]) -> None:
+        """Take in the next objects, in key order."""
         for meta in objects:
             if (name := keys.parse_name(meta.key[len(self.namespace.folder) :])) is None:
                 continue
@@ -90,50 +85,9 @@ class Cursor:
                 continue
             if not self.checkpoints or self.checkpoints[-1].checkpoint_id != name.checkpoint_id:
                 self.checkpoints.append(CheckpointObjects(self.namespace, name.checkpoint_id, self.hidden))
-            checkpoint = self.checkpoints[-1]
-            {keys.MANIFEST: checkpoint.manifests, keys.WRITES: checkpoint.writes}.get(
-                name.kind, checkpoint.markers
-            ).append(part)
+            last = self.checkpoints[-1]
+            {keys.MANIFEST: last.manifests, keys.WRITES: last.writes}.get(name.kind, last.markers).append(part)
 
     @property
-    def ready(self) -> bool:
-        """Whether `peek` needs no request. The last group of a page may go on in the next."""
-        return self.pager.done or len(self.checkpoints) > 1
-
-    def peek(self) -> Op[CheckpointObjects | None]:
-        while not self.ready or (self._markers and not self._markers.done):
-            unfinished = [each for each in (self._markers, self.pager) if each and not each.done]
-            pages = yield [pager.request for pager in unfinished]
-            for pager, page in zip(unfinished, pages, strict=True):
-                self.feed(pager.accept(page))
-        return self.checkpoints[0] if self.checkpoints else None
-
-    def pop(self) -> Op[CheckpointObjects | None]:
-        return self.checkpoints.popleft() if (yield from self.peek()) else None
-
-
-def find(ctx: Context, namespace: NamespaceRef, checkpoint_id: str | None) -> Op[CheckpointObjects | None]:
-    """The checkpoint of that id, or the latest, if it may be read."""
-    if checkpoint_id is not None:
-        cursor = Cursor(namespace, only=checkpoint_id)
-        checkpoint = yield from cursor.pop()
-        _observe(ctx, cursor, checkpoint)
-        return checkpoint if checkpoint and checkpoint.readable else None
-    earlier: object = None
-    while True:
-        cursor, passed = Cursor(namespace, _FIRST_PAGE), []
-        while (checkpoint := (yield from cursor.pop())) and not checkpoint.listed:
-            passed.append(checkpoint.checkpoint_id if checkpoint.manifests else None)
-        _observe(ctx, cursor, checkpoint)
-        # A listing is no snapshot. It can miss a new checkpoint, and then meet the marker that a prune has
-        # since put on the one before. So what lies behind a marker counts only when it is found twice.
-        outcome = (checkpoint and checkpoint.manifest.key, passed)
-        if outcome == earlier or not (any(passed) or (checkpoint is None and cursor.pager.pages > 1)):
-            return checkpoint
-        earlier = outcome
-
-
-def _observe(ctx: Context, cursor: Cursor, checkpoint: CheckpointObjects | None) -> None:
-    ctx.sequencer.observe(
-        max((part.seq for part in cursor.hidden + (checkpoint.parts if checkpoint else [])), default="0")
-    )
+    def parts(self) -> list[CheckpointPart]:
+        return [part for checkpoint in self.checkpoints for part in checkpoint.parts]

@@ -2,9 +2,10 @@
 
 import xxhash
 
+from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._format import deltas, keys
 from langgraph_tigris._format.records import MAX_CHAIN, Link, Typed, Value
-from langgraph_tigris._io.context import Context, NamespaceRef
+from langgraph_tigris._io.context import Context
 
 _RADIX = 3
 # A reference to anything this small would cost as much as the value.

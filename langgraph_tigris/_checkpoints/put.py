@@ -20,7 +20,8 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
 from langgraph_tigris._checkpoints import delta_channel, pieces, sightings
-from langgraph_tigris._checkpoints.listing import find
+from langgraph_tigris._checkpoints.config import config_of, locate
+from langgraph_tigris._checkpoints.cursor import find
 from langgraph_tigris._checkpoints.reader import (
     ObjectReader,
     OpenedObject,
@@ -33,9 +34,9 @@ from langgraph_tigris._errors import ConflictError, InvalidArgumentError, Missin
 from langgraph_tigris._format import keys, limits
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._format.records import Manifest, Typed, Value, Write, Writes
-from langgraph_tigris._io.context import RUN_ID, Context, config_of, locate
+from langgraph_tigris._io.context import RUN_ID, Context
 from langgraph_tigris._io.requests import Head, Op, Put
-from langgraph_tigris._io.waves import each, one
+from langgraph_tigris._io.waves import both, each, one
 
 # How long a sighting of the parent spares a put from looking first.
 FRESH_SECONDS = 60
@@ -154,15 +155,15 @@ class CheckpointPut:
         # Erasure relies on the index, so no checkpoint may land without its entries. Run ids change at
         # every turn and only serve delete_for_runs, so theirs share the manifest's wave.
         before = [Put(name, data) for name, data in builder.large.items()]
-        beside: list[Put | Head] = []
+        beside: list[Put] = []
         for tag in new_tags:
             pair = [Put(keys.tag(namespace.thread, tag)), Put(ctx.keys.entry(namespace.thread_id, tag))]
             (beside if tag.field == RUN_ID else before).extend(pair)
         etags = yield from each(before)
         witnesses = self._witnesses(parent, manifest, {key, *builder.large}) if parent else []
         started = ctx.clock()
-        etag, *answers = yield [Put(key, body), *map(Head, witnesses), *beside]
-        if not all(answers[: len(witnesses)]):
+        (etag, *_), present = yield from both(each([Put(key, body), *beside]), each(map(Head, witnesses)))
+        if not all(present):
             return seq, False
         late = parent is not None and ctx.clock() - parent.seen.at > DEADLINE_SECONDS
         if late and (yield from find(ctx, namespace, self.parent_id)) is None:

@@ -1,22 +1,23 @@
-"""Fetching a thread's objects through the memo, and rebuilding values from their pieces."""
+"""Fetching a thread's objects through the cache, and rebuilding values from their pieces."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple, cast
 
 import xxhash
 
+from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.listing import CheckpointObjects, CheckpointPart
 from langgraph_tigris._errors import TigrisError, damaged, missing
 from langgraph_tigris._format import deltas, keys, limits, names
 from langgraph_tigris._format.records import Link, Manifest, Value, Writes
-from langgraph_tigris._io.context import Context, NamespaceRef
+from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Body, Get, Op
 from langgraph_tigris._io.waves import each
 
 
 class OpenedObject(NamedTuple):
     content: Any
-    etag: str
+    etag: str | None
     # Under the encryption key that we write with.
     current: bool
 
@@ -106,6 +107,9 @@ class ObjectReader:
     def manifest(self, checkpoint: CheckpointObjects) -> Manifest:
         return cast(Manifest, self[checkpoint.manifest.key].content)
 
+    def writes(self, part: CheckpointPart) -> Writes:
+        return cast(Writes, self[part.key].content)
+
     def decode(self, namespace: NamespaceRef, channel: str | None, value: Value) -> bytes:
         """A value's serialized bytes, checked against its digest."""
         if not value.chain:
@@ -137,7 +141,7 @@ class ObjectReader:
 
 
 def remember_decoded(ctx: Context, namespace: NamespaceRef, channel: str | None, link: Link, data: bytes) -> None:
-    # One for each channel. Keeping every step's value would push the pieces out of the memo.
+    # One for each channel. Keeping every step's value would push the pieces out of the cache.
     ctx.cache.set(_decoded_key(namespace, channel), (link, data), len(data))
 
 

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple, cast
 
+from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._format import keys
-from langgraph_tigris._io.context import Context, NamespaceRef
+from langgraph_tigris._io.context import Context
 
 
 class Sighting(NamedTuple):

@@ -42,16 +42,16 @@ def du(
 
     Example: langgraph-tigris du --limit 5
     """
-    from langgraph_tigris._threads import search
+    from langgraph_tigris._admin.usage import usage
 
     with common.opened(url) as persistence, output.progress("Objects") as advance:
         saver = common.bucket_saver(persistence)
-        areas, largest = saver._run(search.usage(saver._ctx, limit, lambda done: advance(done, None)))
+        areas, largest = saver._run(usage(saver._ctx, limit, lambda done: advance(done, None)))
     if as_json:
         return output.as_json({"areas": areas, "threads": largest})
-    output.table(("area", "bytes", "objects"), ((usage.name, usage.bytes, usage.objects) for usage in areas))
+    output.table(("area", "bytes", "objects"), ((each.name, each.bytes, each.objects) for each in areas))
     output.say("")
-    return output.table(("thread", "bytes", "objects"), ((usage.name, usage.bytes, usage.objects) for usage in largest))
+    return output.table(("thread", "bytes", "objects"), ((each.name, each.bytes, each.objects) for each in largest))
 
 
 def history(

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import typer
 
 from langgraph_tigris import _errors
-from langgraph_tigris._cli import cleanup, demo, doctor, inspect, output, store, transfer
+from langgraph_tigris._cli import cleanup, demo, doctor, inspect, output, smoke, store, transfer
 
 app = typer.Typer(
     help="See, fork, clean and move LangGraph state in a Tigris or S3 bucket.",
@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 _COMMANDS: list[Callable[..., None]] = [
-    *(demo.demo, doctor.doctor, doctor.smoke, doctor.env),
+    *(demo.demo, doctor.doctor, smoke.smoke, doctor.env),
     *(inspect.threads, inspect.history, inspect.show, inspect.diff, inspect.du),
     *(transfer.fork, transfer.snapshot, transfer.branch, transfer.copy, transfer.migrate),
     *(cleanup.prune, cleanup.sweep, cleanup.erase, cleanup.verify),

@@ -23,8 +23,9 @@ from langgraph_tigris._format.codec import Codec
 from langgraph_tigris._format.keys import Keys
 from langgraph_tigris._format.records import ForkRecord
 from langgraph_tigris._io.context import Context
+from langgraph_tigris._io.pager import Pager, delete_under, exists
 from langgraph_tigris._io.requests import Copy, CreateBucket, DeleteBucket, Get, Head, HeadBucket, List, Op, Put, Sleep
-from langgraph_tigris._io.waves import Pager, delete, delete_under, each, exists, gather, one
+from langgraph_tigris._io.waves import delete, each, gather, one
 from langgraph_tigris._reports import Snapshot
 from langgraph_tigris._threads import copy
 from langgraph_tigris._threads.listing import ThreadScan
@@ -145,7 +146,7 @@ class Forks:
 
     def _native_headers(self, name: str) -> Op[dict[str, str] | None]:
         bucket = self._bucket_name(name)
-        headers: dict[str, str] | None = yield from one(HeadBucket(bucket))
+        headers = yield from one(HeadBucket(bucket))
         if headers is not None and headers.get(SOURCE) != self.bucket:
             raise ConflictError(f"Bucket {bucket!r} is not a fork of {self.bucket!r}, so it is left alone.")
         return headers

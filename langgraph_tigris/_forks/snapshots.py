@@ -3,13 +3,13 @@
 from datetime import UTC, datetime
 from urllib.parse import quote, unquote
 
-from langgraph_tigris._admin.setup import ENABLE_SNAPSHOT
 from langgraph_tigris._errors import ConflictError, InvalidArgumentError, UnsupportedError
 from langgraph_tigris._format import limits, names
 from langgraph_tigris._io.requests import CreateBucket, HeadBucket, ListBuckets, Op
 from langgraph_tigris._io.waves import one
 from langgraph_tigris._reports import Snapshot
 
+ENABLE_SNAPSHOT = "x-tigris-enable-snapshot"
 _SNAPSHOT = "x-tigris-snapshot"
 NOT_A_SNAPSHOT_BUCKET = (
     "This needs a Tigris bucket with snapshots enabled. Create one with setup(location=...), or enable them in the "
@@ -24,8 +24,8 @@ def check_name(what: str, name: str) -> None:
 
 
 def enabled(bucket: str) -> Op[bool]:
-    headers = yield from one(HeadBucket(bucket))
-    return bool(headers) and headers.get(ENABLE_SNAPSHOT, "").lower() == "true"
+    headers = (yield from one(HeadBucket(bucket))) or {}
+    return headers.get(ENABLE_SNAPSHOT, "").lower() == "true"
 
 
 def snapshots(bucket: str) -> Op[list[Snapshot]]:

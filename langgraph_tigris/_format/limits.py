@@ -12,6 +12,8 @@ VALUE_BYTES = 256 << 20
 # Room for the fields around a value, and for what zstd adds to incompressible bytes.
 OBJECT_BYTES = VALUE_BYTES + (4 << 20)
 CHECKPOINT_BYTES = 1 << 30
+# How long hidden objects wait to be freed. It must be well above a put's DEADLINE_SECONDS.
+GRACE_SECONDS = 3600.0
 
 
 def check(what: str, size: int, limit: int, advice: str = "Use a shorter one.") -> None:

@@ -6,16 +6,16 @@ from typing import Any
 
 from langgraph_tigris._errors import DamagedObjectError, damaged
 from langgraph_tigris._format import limits
-from langgraph_tigris._io.requests import BucketRequest
+from langgraph_tigris._io.requests import Request
 
-Sender = Callable[[BucketRequest], Awaitable[Any]]
+Sender = Callable[[Request[Any]], Awaitable[Any]]
 
 
 class Bucket(ABC):
-    """Answers the requests of `_requests`, from any thread, and raises only TigrisError."""
+    """Answers the requests of requests.py, from any thread, and raises only TigrisError."""
 
     @abstractmethod
-    def perform(self, request: BucketRequest) -> Any: ...
+    def perform(self, request: Request[Any]) -> Any: ...
 
     def async_sender(self) -> Sender | None:
         """A way to perform requests on the running loop, if there is one. Otherwise threads are used."""

@@ -1,8 +1,6 @@
 """What a process remembers between operations. It changes speed only."""
 
-import secrets
 from collections import OrderedDict
-from collections.abc import Callable
 from typing import Any
 
 from langgraph_tigris._process import PerProcess
@@ -59,24 +57,3 @@ class ByteCache(PerProcess):
     def _drop(self, key: str) -> None:
         if entry := self._entries.pop(key, None):
             self.size -= entry[1]
-
-
-class Sequencer(PerProcess):
-    """Gives each object its `seq`: the time, but above any seq seen, since clocks differ between hosts."""
-
-    def __init__(self, clock: Callable[[], float], suffix: Callable[[], int] | None = None) -> None:
-        super().__init__()
-        self._clock = clock
-        self._suffix = suffix or (lambda: secrets.randbits(32))
-        self._last = 0
-
-    def next(self) -> str:
-        with self.lock:
-            self._last = max(self._last + 1, int(self._clock() * 1e6))
-            return f"{self._last:014x}{self._suffix():08x}"
-
-    def observe(self, seq: str) -> None:
-        # No clock gives a seq this high (the year 3000), and following it could overflow the 14 digits.
-        if seq < "8":
-            with self.lock:
-                self._last = max(self._last, int(seq[:14], 16))

@@ -3,12 +3,12 @@
 import asyncio
 import contextvars
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, NamedTuple, TypeVar, cast
 
 from langgraph_tigris._io.bucket import Bucket
-from langgraph_tigris._io.requests import Call, Emit, Op, Request, Sleep
+from langgraph_tigris._io.requests import Call, Emit, Op, Request, Sleep, Stream, Wave
 from langgraph_tigris._process import PerProcess
 
 T = TypeVar("T")
@@ -41,18 +41,18 @@ class Driver:
     def run(self, op: Op[T]) -> T:
         return cast(T, self._advance(op).value)
 
-    def stream(self, op: Op[None]) -> Iterator[Any]:
+    def stream(self, op: Stream[T]) -> Iterator[T]:
         while isinstance(reached := self._advance(op), Emit):
             yield reached.item
 
     async def arun(self, op: Op[T]) -> T:
         return cast(T, (await self._aadvance(op)).value)
 
-    async def astream(self, op: Op[None]) -> AsyncIterator[Any]:
+    async def astream(self, op: Stream[T]) -> AsyncIterator[T]:
         while isinstance(reached := await self._aadvance(op), Emit):
             yield reached.item
 
-    def _advance(self, op: Op[Any]) -> Any:
+    def _advance(self, op: Op[Any] | Stream[Any]) -> Any:
         """Run until the operation emits an item or ends."""
         self.bucket.check_can_block()
         outcome: Any = None
@@ -63,7 +63,7 @@ class Driver:
                 outcome = error
         return step
 
-    async def _aadvance(self, op: Op[Any]) -> Any:
+    async def _aadvance(self, op: Op[Any] | Stream[Any]) -> Any:
         outcome: Any = None
         # No one knows a value's size until it is serialized, so every step keeps off the loop.
         while not isinstance(step := await _in_thread(self.workers.steps, _step, op, outcome), Emit | _Done):
@@ -74,7 +74,7 @@ class Driver:
             outcome = next((answer for answer in answers if isinstance(answer, Exception)), answers)
         return step
 
-    def _wave(self, wave: Sequence[Request]) -> list[Any]:
+    def _wave(self, wave: Wave) -> list[Any]:
         if not wave:
             return []
         futures = [self._submit(request) for request in wave[1:]]
@@ -89,7 +89,7 @@ class Driver:
                 future.cancel()
             raise
 
-    def _submit(self, request: Request) -> "Future[Any]":
+    def _submit(self, request: Request[Any]) -> "Future[Any]":
         try:
             return self.workers.requests.submit(contextvars.copy_context().run, self._perform, request)
         except RuntimeError:
@@ -98,12 +98,12 @@ class Driver:
             future.set_result(self._perform(request))
             return future
 
-    def _perform(self, request: Request) -> Any:
+    def _perform(self, request: Request[Any]) -> Any:
         if isinstance(request, Sleep):
             return time.sleep(request.seconds)
         return request.function() if isinstance(request, Call) else self.bucket.perform(request)
 
-    async def _aanswer(self, request: Request) -> Any:
+    async def _aanswer(self, request: Request[Any]) -> Any:
         try:
             if isinstance(request, Sleep):
                 return await asyncio.sleep(request.seconds)
@@ -116,7 +116,7 @@ class Driver:
             return error
 
 
-def _step(op: Op[Any], outcome: Any) -> Any:
+def _step(op: Op[Any] | Stream[Any], outcome: Any) -> Any:
     try:
         return op.throw(outcome) if isinstance(outcome, Exception) else op.send(outcome)
     except StopIteration as stop:

@@ -2,13 +2,19 @@
 
 An operation is a generator. It yields a *wave* of requests, a driver performs them in parallel, and it
 is sent their results in the same order, or thrown the first error. It does no I/O of its own.
+
+Each request states the type of its result. A bare `yield` hands back untyped objects, so an operation that wants
+a result asks through `one`, `each` or `both` in waves.py, and mypy checks what it does with it.
 """
 
 from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 PAGE = 1000
+
+T = TypeVar("T")
+R_co = TypeVar("R_co", covariant=True)
 
 
 class ObjectMeta(NamedTuple):
@@ -36,22 +42,28 @@ class Body(NamedTuple):
     metadata: Mapping[str, str] | None = None
 
 
+class Request(Generic[R_co]):
+    """Anything that a driver can perform. The parameter is the type of its result."""
+
+    __slots__ = ()
+
+
 @dataclass(slots=True)
-class Get:
-    """Gives a Body, or None when there is no such object."""
+class Get(Request[Body | None]):
+    """Gives None when there is no such object."""
 
     key: str
 
 
 @dataclass(slots=True)
-class Head:
+class Head(Request[bool]):
     """Gives whether the object exists."""
 
     key: str
 
 
 @dataclass(slots=True)
-class Put:
+class Put(Request[str | None]):
     """Gives the ETag, or None when `if_absent` found the key taken."""
 
     key: str
@@ -60,7 +72,7 @@ class Put:
 
 
 @dataclass(slots=True)
-class Copy:
+class Copy(Request[bool]):
     """Gives whether the source existed. With `link`, a folder shares the file, and so its age."""
 
     source: str
@@ -69,7 +81,7 @@ class Copy:
 
 
 @dataclass(slots=True)
-class Delete:
+class Delete(Request[None]):
     """Up to PAGE keys. With `versions`, exactly those versions of them."""
 
     keys: Sequence[str]
@@ -77,8 +89,8 @@ class Delete:
 
 
 @dataclass(slots=True)
-class List:
-    """Gives a Page of the keys under `prefix` that sort after `after`. `name` is for another bucket."""
+class List(Request[Page]):
+    """A page of the keys under `prefix` that sort after `after`. `name` is for another bucket."""
 
     prefix: str
     after: str = ""
@@ -88,22 +100,22 @@ class List:
 
 
 @dataclass(slots=True)
-class ListVersions:
-    """Gives a Page of versions and delete markers (which have no ETag), or None where the bucket has no such notion."""
+class ListVersions(Request[Page | None]):
+    """A page of versions and delete markers (which have no ETag), or None where the bucket has no such notion."""
 
     prefix: str
     token: Any = None
 
 
 @dataclass(slots=True)
-class HeadBucket:
+class HeadBucket(Request[dict[str, str] | None]):
     """Gives the lower-cased response headers, or None when there is no such bucket."""
 
     name: str
 
 
 @dataclass(slots=True)
-class CreateBucket:
+class CreateBucket(Request[dict[str, str] | None]):
     """Gives the lower-cased response headers, or None when the caller already owns the bucket."""
 
     name: str
@@ -111,13 +123,13 @@ class CreateBucket:
 
 
 @dataclass(slots=True)
-class DeleteBucket:
+class DeleteBucket(Request[None]):
     name: str
     headers: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
-class ListBuckets:
+class ListBuckets(Request[tuple[list[str], str | None]]):
     """Gives the names, and the token of the next page."""
 
     headers: Mapping[str, str]
@@ -125,35 +137,33 @@ class ListBuckets:
 
 
 @dataclass(slots=True)
-class Describe:
+class Describe(Request[dict[str, Any] | None]):
     """Gives that part of the bucket's configuration in S3's terms, or None when the server has none."""
 
     what: Literal["lifecycle", "versioning"]
 
 
 @dataclass(slots=True)
-class Sleep:
+class Sleep(Request[None]):
     seconds: float
 
 
 @dataclass(slots=True)
-class Call:
+class Call(Request[T]):
     """Slow work of the caller's, such as embedding. The driver picks the function that suits it."""
 
-    function: Callable[[], Any]
-    afunction: Callable[[], Awaitable[Any]]
+    function: Callable[[], T]
+    afunction: Callable[[], Awaitable[T]]
 
 
 @dataclass(slots=True)
-class Emit:
+class Emit(Generic[T]):
     """Yielded in place of a wave, to hand one item to a caller who iterates."""
 
-    item: Any
+    item: T
 
 
-ObjectRequest: TypeAlias = Get | Head | Put | Copy | Delete | List | ListVersions
-BucketRequest: TypeAlias = ObjectRequest | HeadBucket | CreateBucket | DeleteBucket | ListBuckets | Describe
-Request: TypeAlias = BucketRequest | Sleep | Call
-
-T = TypeVar("T")
-Op: TypeAlias = Generator[Sequence[Request] | Emit, Any, T]
+Wave: TypeAlias = Sequence[Request[object]]
+Op: TypeAlias = Generator[Wave, Sequence[object], T]
+# An operation whose caller iterates over the items that it emits.
+Stream: TypeAlias = Generator[Wave | Emit[T], Sequence[object], None]

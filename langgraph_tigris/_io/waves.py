@@ -1,12 +1,13 @@
-"""Small operations that the others are made of."""
+"""Sending requests in waves, and running operations side by side."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
-from langgraph_tigris._io.requests import PAGE, Delete, Emit, List, ObjectMeta, Op, Page, Request
+from langgraph_tigris._io.requests import PAGE, Delete, Op, Request, Wave
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 # A wave any longer would keep other callers' requests waiting behind it.
 _WAVE = 256
@@ -19,32 +20,35 @@ def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
-def one(request: Request) -> Op[Any]:
+def one(request: Request[T]) -> Op[T]:
     (result,) = yield [request]
-    return result
+    return cast(T, result)
 
 
-def each(requests: Iterable[Request]) -> Op[list[Any]]:
-    results: list[Any] = []
+def each(requests: Iterable[Request[T]]) -> Op[list[T]]:
+    results: list[object] = []
     for wave in batches(requests, _WAVE):
         results += yield wave
-    return results
+    return cast(list[T], results)
+
+
+def both(first: Op[T], second: Op[U]) -> Op[tuple[T, U]]:
+    """Run two operations of different results side by side."""
+    ops: list[Op[object]] = [first, second]
+    return cast(tuple[T, U], tuple((yield from gather(ops))))
 
 
 def gather(ops: Iterable[Op[T]], width: int = _WIDTH) -> Op[list[T]]:
     """Run up to `width` operations side by side, by joining their waves."""
     waiting = enumerate(ops)
     results: dict[int, T] = {}
-    running: list[tuple[int, Op[T], Sequence[Request]]] = []
+    running: list[tuple[int, Op[T], Wave]] = []
 
-    def advance(number: int, op: Op[T], answers: list[Any] | None) -> None:
+    def advance(number: int, op: Op[T], answers: list[object] | None) -> None:
         try:
-            wave = op.send(answers)
+            running.append((number, op, next(op) if answers is None else op.send(answers)))
         except StopIteration as stop:
             results[number] = stop.value
-        else:
-            assert not isinstance(wave, Emit)
-            running.append((number, op, wave))
 
     while True:
         while len(running) < width and (started := next(waiting, None)):
@@ -57,51 +61,7 @@ def gather(ops: Iterable[Op[T]], width: int = _WIDTH) -> Op[list[T]]:
             advance(number, op, list(islice(answers, len(wave))))
 
 
-class Pager:
-    """A listing that is read a page at a time."""
-
-    def __init__(self, prefix: str, after: str = "", limit: int = PAGE) -> None:
-        self.request = List(prefix, after, max(1, min(limit, PAGE)))
-        self.done = False
-        self.pages = 0
-        self.now = 0.0
-
-    def accept(self, page: Page) -> list[ObjectMeta]:
-        last = self.request
-        self.request = List(last.prefix, last.after, min(last.limit * 16, PAGE), page.token)
-        self.done = page.token is None
-        self.pages += 1
-        # Ages are taken from the first page, so that a slow listing makes nothing look older.
-        self.now = self.now or page.now
-        return page.objects
-
-    def next(self) -> Op[list[ObjectMeta]]:
-        """The next objects. Empty only at the end."""
-        while not self.done:
-            if objects := self.accept((yield from one(self.request))):
-                return objects
-        return []
-
-    def rest(self) -> Op[list[ObjectMeta]]:
-        objects: list[ObjectMeta] = []
-        while page := (yield from self.next()):
-            objects += page
-        return objects
-
-
-def exists(prefix: str) -> Op[bool]:
-    return bool((yield from Pager(prefix, limit=1).next()))
-
-
 def delete(keys: Iterable[str]) -> Op[None]:
-    """Delete in the order given, as far as a crash can tell."""
+    """Delete in batches, one after another. Within a batch, the server may take any order."""
     for batch in batches(keys, PAGE):
         yield [Delete(batch)]
-
-
-def delete_under(prefix: str) -> Op[int]:
-    pager, count = Pager(prefix), 0
-    while page := (yield from pager.next()):
-        yield from delete(meta.key for meta in page)
-        count += len(page)
-    return count

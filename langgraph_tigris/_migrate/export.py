@@ -1,7 +1,9 @@
 """Reading a thread or the store whole for a migration, and putting back what `put` cannot say."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from langgraph.checkpoint.base import CheckpointTuple
 
 from langgraph_tigris._checkpoints.get import load, merge, reading
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
@@ -9,12 +11,17 @@ from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._errors import ConflictError
 from langgraph_tigris._format import keys
 from langgraph_tigris._format.keys import Tag
+from langgraph_tigris._format.records import Item
 from langgraph_tigris._io.context import RUN_ID, Context
-from langgraph_tigris._io.requests import Emit, Op, Put
-from langgraph_tigris._io.waves import Pager, batches, each, gather
+from langgraph_tigris._io.pager import Pager
+from langgraph_tigris._io.requests import Emit, Op, Put, Stream
+from langgraph_tigris._io.waves import batches, each, gather
 from langgraph_tigris._store.table import ItemTable, expiry
 from langgraph_tigris._threads.lineage import Lineage
 from langgraph_tigris._threads.listing import list_thread
+
+# By task id and channel.
+TaskPaths = dict[tuple[str, str], str]
 
 
 class Extras(NamedTuple):
@@ -24,7 +31,7 @@ class Extras(NamedTuple):
     unlisted: set[str]
 
 
-def checkpoints(ctx: Context, thread_id: str) -> Op[None]:
+def oldest_first(ctx: Context, thread_id: str) -> Stream[tuple[CheckpointTuple, TaskPaths]]:
     """Emits each checkpoint with its task paths, oldest first, a DeltaChannel's unlisted ancestors included."""
     listing = yield from list_thread(ctx, thread_id)
     checkpoints = {checkpoint for checkpoint in listing.checkpoints() if checkpoint.readable}
@@ -52,9 +59,9 @@ def checkpoints(ctx: Context, thread_id: str) -> Op[None]:
             yield Emit(read)
 
 
-def _read(reader: ObjectReader, checkpoint: CheckpointObjects) -> Op[Any]:
+def _read(reader: ObjectReader, checkpoint: CheckpointObjects) -> Op[tuple[CheckpointTuple, TaskPaths]]:
     loaded = yield from load(reader := reader.scratch(), checkpoint)
-    writes = merge(reader[part.key].content for part in checkpoint.pending)
+    writes = merge(map(reader.writes, checkpoint.pending))
     return loaded, {(call.task_id, write.channel): call.task_path for call, write in writes}
 
 
@@ -84,10 +91,10 @@ def _relative(checkpoint: CheckpointObjects) -> str:
     return keys.checkpoint(checkpoint.namespace.folder, checkpoint.checkpoint_id)[len(checkpoint.namespace.thread) :]
 
 
-def items(table: ItemTable) -> Op[None]:
+def items(table: ItemTable) -> Stream[tuple[Item, float]]:
     """Emits each live item with its expiry."""
 
-    def read(name: str) -> Op[Any]:
+    def read(name: str) -> Op[tuple[Item, float] | None]:
         item = yield from table.read(name)
         return item and (item, expiry(item, (yield from table.stamps_of(name)) if item.ttl else ()))
 

@@ -66,7 +66,7 @@ def _differing(batch: list[Memory], target: BaseStore, copied: bool) -> list[Mem
 def _read(store: BaseStore) -> Iterator[Memory]:
     if isinstance(store, Store):
         table = ItemTable(store._ctx)
-        for item, expires_at in store._connection.driver.stream(export.items(table)):
+        for item, expires_at in store._driver.stream(export.items(table)):
             yield Memory(Item(**fields_of(table, item)), item.ttl, expires_at, item.vectors)
     elif (database := Database.of(store)) is None:
         for namespace in store.list_namespaces(limit=_ALL):

@@ -9,7 +9,6 @@ from typing import Any, Unpack
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
-from langgraph_tigris._admin.setup import has_legacy_threads
 from langgraph_tigris._api.connection import ConnString
 from langgraph_tigris._api.opening import PersistenceOptions
 from langgraph_tigris._api.persistence import Bundle
@@ -27,6 +26,7 @@ from langgraph_tigris._migrate.ends import End, opaque, open_end
 from langgraph_tigris._migrate.legacy import LegacyThreads
 from langgraph_tigris._migrate.threads import BucketThreads, Threads, threads_of
 from langgraph_tigris._reports import MigrateReport
+from langgraph_tigris._threads.legacy import has_legacy_threads
 
 Endpoint = ConnString | BaseCheckpointSaver[Any] | Bundle
 

@@ -8,10 +8,10 @@ from typing import Any
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 
-from langgraph_tigris._api.savers import BucketSaver
+from langgraph_tigris._api.saver import BaseSaver
+from langgraph_tigris._checkpoints.config import config_of
 from langgraph_tigris._errors import ConflictError, UnsupportedError
 from langgraph_tigris._format.opaque import NEEDS_SERDE
-from langgraph_tigris._io.context import config_of
 from langgraph_tigris._migrate import export
 from langgraph_tigris._migrate.entries import Entry, ranked_paths
 from langgraph_tigris._migrate.sql import Database
@@ -95,21 +95,21 @@ class DatabaseThreads(Threads):
 
 
 class BucketThreads(Threads):
-    saver: BucketSaver
+    saver: BaseSaver
 
-    def __init__(self, saver: BucketSaver) -> None:
+    def __init__(self, saver: BaseSaver) -> None:
         super().__init__(copy.copy(saver))
         self.saver._connection = replace(saver._connection, ctx=replace(saver._ctx.cold(), importing=True))
 
     def thread_ids(self) -> Iterator[str]:
-        for thread in self.saver._connection.driver.stream(search.threads(self.saver._ctx, {})):
+        for thread in self.saver._driver.stream(search.threads(self.saver._ctx, {})):
             yield thread.thread_id
 
     def entries(self, thread_id: str) -> Iterator[Entry]:
         ctx = self.saver._ctx
         # Verifying must read the bucket, and not what we remember writing.
         ctx.cache.drop_under(ctx.keys.thread(thread_id))
-        for saved, task_paths in self.saver._connection.driver.stream(export.checkpoints(ctx, thread_id)):
+        for saved, task_paths in self.saver._driver.stream(export.oldest_first(ctx, thread_id)):
             yield Entry(saved, task_paths)
 
     def carry_extras(self, source: "BucketThreads", thread_id: str) -> None:
@@ -118,7 +118,7 @@ class BucketThreads(Threads):
 
 
 def threads_of(saver: BaseCheckpointSaver[Any]) -> Threads:
-    if isinstance(saver, BucketSaver):
+    if isinstance(saver, BaseSaver):
         return BucketThreads(saver)
     database = Database.of(saver)
     return DatabaseThreads(saver, database) if database else Threads(saver)

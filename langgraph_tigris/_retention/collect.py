@@ -8,9 +8,6 @@ from langgraph_tigris._io.waves import delete
 from langgraph_tigris._threads.lineage import Lineage
 from langgraph_tigris._threads.listing import ThreadListing
 
-# Well above write.DEADLINE_SECONDS.
-GRACE_SECONDS = 3600.0
-
 
 def in_grace(listing: ThreadListing, checkpoint: CheckpointObjects, grace: float) -> bool:
     """Hidden so lately that a put may still be building on it."""
@@ -22,7 +19,7 @@ def in_grace(listing: ThreadListing, checkpoint: CheckpointObjects, grace: float
 def garbage(lineage: Lineage, listing: ThreadListing, grace: float) -> Op[list[list[ObjectMeta]]]:
     """What may go, in stages. Deleting them in order, a crash never uncovers a hidden checkpoint."""
     checkpoints = list(listing.checkpoints())
-    hidden = [part for cursor in listing.cursors.values() for part in cursor.hidden]
+    hidden = [part for namespace in listing.namespaces.values() for part in namespace.hidden]
     markers = hidden + [part for checkpoint in checkpoints for part in checkpoint.markers]
     waiting = [checkpoint for checkpoint in checkpoints if in_grace(listing, checkpoint, grace)]
     roots = [checkpoint for checkpoint in checkpoints if checkpoint.readable] + waiting
@@ -57,7 +54,7 @@ def garbage(lineage: Lineage, listing: ThreadListing, grace: float) -> Op[list[l
 
 def _spent_tags(listing: ThreadListing, held: set[str], alive: bool, grace: float) -> list[ObjectMeta]:
     """A user stays in the state after their checkpoints are pruned, so one tag for them has to stay too."""
-    root = listing.cursors.get(listing.root)
+    root = listing.namespaces.get(listing.root)
     expired = max((p.seq for p in (root.hidden if root else []) if listing.older(p.meta, grace)), default="")
     covered = {tag[:2] for tag in listing.tags if str(tag) in held}
     return [

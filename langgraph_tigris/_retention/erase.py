@@ -4,19 +4,20 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from langgraph_tigris._admin import setup
+from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.get import metadata_of
 from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._errors import ConfigurationError, ConflictError, MissingObjectError
-from langgraph_tigris._forks import forks
+from langgraph_tigris._forks import forks, snapshots
 from langgraph_tigris._format import keys
 from langgraph_tigris._format.keys import Tag
-from langgraph_tigris._io.context import Context, NamespaceRef
+from langgraph_tigris._io.context import Context
+from langgraph_tigris._io.pager import Pager, delete_under, exists
 from langgraph_tigris._io.requests import PAGE, Delete, HeadBucket, ListVersions, ObjectMeta, Op, Put
-from langgraph_tigris._io.waves import Pager, batches, delete_under, exists, gather, one
+from langgraph_tigris._io.waves import batches, gather, one
 from langgraph_tigris._reports import EraseReport
 from langgraph_tigris._store.table import ItemTable
-from langgraph_tigris._threads import search
+from langgraph_tigris._threads import legacy, search
 from langgraph_tigris._threads.delete import delete_thread
 from langgraph_tigris._threads.listing import ThreadListing, ThreadScan, list_thread
 
@@ -155,8 +156,8 @@ class Erasure:
             notes.append("Any fork of this Tigris bucket that was made under another prefix or by another tool.")
         if source := headers.get(forks.SOURCE):
             notes.append(f"Bucket {source!r}, which this one was forked from.")
-        if setup.ENABLE_SNAPSHOT in headers:
+        if snapshots.ENABLE_SNAPSHOT in headers:
             notes.append("Tigris's soft delete, if the bucket has it on, which keeps erased versions for 7 to 90 days.")
-        if (yield from setup.has_legacy_threads(self.ctx)):
-            notes.append(f"What langgraph-checkpoint-tigris wrote under {setup.legacy_prefix(self.ctx)!r}.")
+        if (yield from legacy.has_legacy_threads(self.ctx)):
+            notes.append(f"What langgraph-checkpoint-tigris wrote under {legacy.legacy_prefix(self.ctx)!r}.")
         self.report.unreached += [note for note in (*notes, *extra) if note not in self.report.unreached]

@@ -132,7 +132,7 @@ class Removal:
             yield from collect.free(self.ctx, listing, stages)
         self._count([meta for stage in stages for meta in stage])
         self.report.waiting += sum(
-            len(g.parts) for g in listing.checkpoints() if collect.in_grace(listing, g, self.grace)
+            len(c.parts) for c in listing.checkpoints() if collect.in_grace(listing, c, self.grace)
         )
 
     def _newest(self, lineage: Lineage, listing: ThreadListing, count: int) -> Op[set[CheckpointObjects]]:

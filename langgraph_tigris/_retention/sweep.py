@@ -5,10 +5,11 @@ from datetime import timedelta
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._forks import forks
 from langgraph_tigris._format import keys
+from langgraph_tigris._format.limits import GRACE_SECONDS
+from langgraph_tigris._io.pager import Pager, exists
 from langgraph_tigris._io.requests import Head, ObjectMeta, Op, Put
-from langgraph_tigris._io.waves import Pager, delete, each, exists, gather, one
+from langgraph_tigris._io.waves import delete, each, gather, one
 from langgraph_tigris._reports import SweepReport
-from langgraph_tigris._retention.collect import GRACE_SECONDS
 from langgraph_tigris._retention.prune import Removal
 from langgraph_tigris._threads.delete import hide
 from langgraph_tigris._threads.listing import ThreadListing, ThreadScan, list_thread

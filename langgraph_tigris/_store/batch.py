@@ -1,7 +1,6 @@
 """A batch of store operations: everything is checked, then the reads run, then the puts."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from langgraph.store import base
 from langgraph.store.base import GetOp, ListNamespacesOp, PutOp, SearchOp
@@ -11,7 +10,7 @@ from langgraph_tigris._format import items, limits
 from langgraph_tigris._format.items import Stamp
 from langgraph_tigris._format.records import Item
 from langgraph_tigris._io.requests import Op, Put
-from langgraph_tigris._io.waves import delete, gather, one
+from langgraph_tigris._io.waves import both, delete, gather, one
 from langgraph_tigris._store import expiry, filters, search
 from langgraph_tigris._store.table import NEVER, ItemTable
 from langgraph_tigris._store.table import expiry as expiry_of
@@ -25,8 +24,8 @@ def batch(table: ItemTable, index: Index | None, ops: list[base.Op]) -> Op[list[
         _check(op)
     last = {items.name(op.namespace, str(op.key)): at for at, op in enumerate(ops) if isinstance(op, PutOp)}
     puts = {name: op for name, at in sorted(last.items(), key=lambda pair: pair[1]) if isinstance(op := ops[at], PutOp)}
-    reads: list[Op[Any]] = [_read(table, index, op) for op in ops]
-    new, *results = yield from gather([_prepare(table, index, puts), *reads], _WIDTH)
+    reads = gather((_read(table, index, op) for op in ops), _WIDTH)
+    new, results = yield from both(_prepare(table, index, puts), reads)
     yield from gather((put(table, name, new[name]) if name in new else _delete(table, name) for name in puts), _WIDTH)
     return results
 
@@ -85,9 +84,8 @@ def _distinct(lists: Iterable[list[str]]) -> list[str]:
 
 def put(table: ItemTable, name: str, item: Item) -> Op[None]:
     """The stamp lands first: a search trusts that no item is newer than its stamps, and a sweep looks for it."""
-    first: list[Op[Any]] = [_old(table, name), table.stamps_of(name)]
-    first.append(one(Put(table.stamp_key(Stamp(name, item.seq, expiry_of(item))))))
-    old, stamps, _ = yield from gather(first)
+    stamping = one(Put(table.stamp_key(Stamp(name, item.seq, expiry_of(item)))))
+    (old, stamps), _ = yield from both(both(_old(table, name), table.stamps_of(name)), stamping)
     expiring = old is not None and old.ttl is not None
     # One sweep may have taken the item while another is about to, so the stamps count even with no item.
     if expiring or any(each.stamp.seq != item.seq and each.stamp.expiry != NEVER for each in stamps):

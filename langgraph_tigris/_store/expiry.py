@@ -9,10 +9,11 @@ claim. At least one of them sees the other: the sweep gives up, or the put waits
 
 from langgraph_tigris._format import keys
 from langgraph_tigris._format.items import Stamp
+from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._format.records import Item
+from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Op, Put, Sleep
-from langgraph_tigris._io.waves import Pager, delete, gather
-from langgraph_tigris._retention.collect import GRACE_SECONDS
+from langgraph_tigris._io.waves import delete, gather
 from langgraph_tigris._store.table import ItemTable, Stamped, expiry
 
 # A sweep gives up a claim that it has not acted on in the first span, and a put ignores it after the second.

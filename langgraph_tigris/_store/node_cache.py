@@ -6,8 +6,9 @@ from typing import Any
 from langgraph.cache.base import FullKey, Namespace
 
 from langgraph_tigris._format import items, limits
+from langgraph_tigris._io.pager import Pager, delete_under
 from langgraph_tigris._io.requests import Op
-from langgraph_tigris._io.waves import Pager, batches, delete, delete_under, gather
+from langgraph_tigris._io.waves import batches, delete, gather
 from langgraph_tigris._store.expiry import sweep_temporary
 from langgraph_tigris._store.table import ItemTable, expiry
 

@@ -10,7 +10,7 @@ from langgraph.store.base import ListNamespacesOp, MatchCondition, SearchItem, S
 from langgraph_tigris._format import items, keys, names
 from langgraph_tigris._format.records import Item
 from langgraph_tigris._io.requests import Op
-from langgraph_tigris._io.waves import gather
+from langgraph_tigris._io.waves import both, gather
 from langgraph_tigris._store import expiry, filters
 from langgraph_tigris._store.table import Contents, ItemTable, namespace_of
 from langgraph_tigris._store.table import expiry as expiry_of
@@ -31,8 +31,8 @@ def fields_of(table: ItemTable, item: Item) -> dict[str, Any]:
 def search(table: ItemTable, index: Index | None, op: SearchOp) -> Op[list[SearchItem]]:
     prefix = tuple(op.namespace_prefix)
     start, exact = items.under(prefix)
-    first: list[Op[Any]] = [table.contents(start), *([index.embed_query(op.query)] if index and op.query else [])]
-    contents, *query = yield from gather(first)
+    embedding = gather([index.embed_query(op.query)] if index and op.query else [])
+    contents, query = yield from both(table.contents(start), embedding)
     now = table.ctx.clock()
 
     def wanted(name: str, item: Item) -> bool:

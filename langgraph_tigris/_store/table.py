@@ -10,8 +10,9 @@ from langgraph_tigris._format import items, names
 from langgraph_tigris._format.items import Stamp
 from langgraph_tigris._format.records import Item
 from langgraph_tigris._io.context import Context
+from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Body, Get, ObjectMeta, Op, Put
-from langgraph_tigris._io.waves import Pager, each, gather, one
+from langgraph_tigris._io.waves import both, each, one
 
 NEVER = float("inf")
 
@@ -101,7 +102,7 @@ class ItemTable:
         self._remember(name, body.etag, item, size)
         return item
 
-    def _remember(self, name: str, etag: str, item: Item, size: int) -> None:
+    def _remember(self, name: str, etag: str | None, item: Item, size: int) -> None:
         self.ctx.sequencer.observe(item.seq)
         if self.area == items.STORE:
             self.ctx.cache.set(self.key(name), (etag, item), size + 700)
@@ -118,6 +119,5 @@ class ItemTable:
         return (yield from self.stamps(f"{name}."))[name]
 
     def contents(self, start: str) -> Op[Contents]:
-        pagers: list[Op[Any]] = [Pager(self.root + start).rest(), self.stamps(start)]
-        objects, stamps = yield from gather(pagers)
+        objects, stamps = yield from both(Pager(self.root + start).rest(), self.stamps(start))
         return Contents({name: meta for meta in objects if (name := self.name(meta.key))}, stamps)

@@ -5,11 +5,12 @@ from typing import Any
 
 from langgraph.checkpoint.serde.types import INTERRUPT
 
+from langgraph_tigris._checkpoints.config import locate
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._format import keys
-from langgraph_tigris._io.context import RUN_ID, Context, locate
+from langgraph_tigris._io.context import RUN_ID, Context
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.waves import gather
 from langgraph_tigris._threads.copy import Plan, copy
@@ -48,7 +49,7 @@ def _plan(lineage: Lineage, listing: ThreadListing, start: CheckpointObjects, is
         writes = [part for checkpoint in running for part in checkpoint.writes]
         yield from lineage.reader.fetch(writes)
         for part in writes:
-            if any(write.channel != INTERRUPT for write in lineage.reader[part.key].content.writes):
+            if any(write.channel != INTERRUPT for write in lineage.reader.writes(part).writes):
                 copies.remove(part.key)
     markers = []
     for checkpoint in listing.checkpoints():
@@ -63,7 +64,7 @@ def _plan(lineage: Lineage, listing: ThreadListing, start: CheckpointObjects, is
 def _is_paused(reader: ObjectReader, checkpoint: CheckpointObjects) -> Op[bool]:
     """Whether a task was interrupted and never finished."""
     yield from reader.fetch(checkpoint.pending)
-    calls = [reader[part.key].content for part in checkpoint.pending]
+    calls = [reader.writes(part) for part in checkpoint.pending]
     finished = {call.task_id for call in calls for write in call.writes if write.idx >= 0}
     return any(write.channel == INTERRUPT for call in calls if call.task_id not in finished for write in call.writes)
 

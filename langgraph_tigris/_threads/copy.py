@@ -35,10 +35,12 @@ class Plan:
 def whole(listing: ThreadListing) -> Op[Plan]:
     """Every namespace that has a checkpoint, with the hidden objects that may be its bases."""
     listed = listing.listed()
-    cursors = [listing.cursors[folder] for folder in listed]
-    checkpoints = [checkpoint for cursor in cursors for checkpoint in cursor.checkpoints]
+    namespaces = [listing.namespaces[folder] for folder in listed]
+    checkpoints = [checkpoint for namespace in namespaces for checkpoint in namespace.checkpoints]
     copies = {part.key for checkpoint in checkpoints for part in checkpoint.manifests + checkpoint.writes}
-    markers = [part.key for each in cursors for part in each.hidden] + [p.key for g in checkpoints for p in g.markers]
+    markers = [part.key for each in namespaces for part in each.hidden] + [
+        p.key for c in checkpoints for p in c.markers
+    ]
     copies.update(meta.key for meta in listing.values)
     yield from ()
     return Plan(
@@ -91,15 +93,15 @@ def copy(
 
 def _is_done(plan: Plan, target: ThreadListing, started: bool) -> bool:
     """Whether an earlier call finished. Refuses to mix two histories."""
-    there = {g.manifest.key[len(target.thread) :] for checkpoints in target.listed().values() for g in checkpoints}
+    there = {c.manifest.key[len(target.thread) :] for checkpoints in target.listed().values() for c in checkpoints}
     wanted = {checkpoint.manifest.key[len(plan.source.thread) :] for checkpoint in plan.listed}
-    if started and there <= wanted and any(not cursor.hidden for cursor in target.cursors.values()):
+    if started and there <= wanted and any(not namespace.hidden for namespace in target.namespaces.values()):
         # Ours, laid bare by a sweep that took the guards of a stalled attempt.
         return False
     if there == wanted:
         return True
     # The root appears last, so hidden objects there are a copy that was cut short.
-    cut_short = target.root not in target.listed() and any(cursor.hidden for cursor in target.cursors.values())
+    cut_short = target.root not in target.listed() and any(namespace.hidden for namespace in target.namespaces.values())
     if there and not cut_short:
         raise ConflictError(f"Thread {target.thread_id!r} already exists. Delete it first, or choose another id.")
     return False
@@ -113,7 +115,7 @@ def _transfer(ctx: Context, plan: Plan, target_ctx: Context, target: ThreadListi
 
     guards = []
     for folder in dict.fromkeys(checkpoint.namespace.folder for checkpoint in plan.listed):
-        highest = max(part.seq for checkpoint in source.cursors[folder].checkpoints for part in checkpoint.parts)
+        highest = max(part.seq for part in source.namespaces[folder].parts)
         guards += moved([keys.hidden(folder, highest)])
     index = [(keys.tag(target.thread, tag), target_ctx.keys.entry(target.thread_id, tag)) for tag in plan.tags]
     yield from each(map(Put, [*guards, *moved(plan.markers), *(tag for tag, _ in index)]))
@@ -146,10 +148,12 @@ def _transfer(ctx: Context, plan: Plan, target_ctx: Context, target: ThreadListi
 def _still_stands(plan: Plan, after: ThreadListing) -> bool:
     before, present = plan.source, {meta.key for meta in after.objects}
     known = {meta.key for meta in before.objects}
-    if any(part.key not in known for cursor in after.cursors.values() for part in cursor.hidden):
+    if any(part.key not in known for namespace in after.namespaces.values() for part in namespace.hidden):
         return False
     # A listing can miss a new checkpoint and then meet the marker that a prune put on the one before.
     passed_over = after.listed().keys() - before.listed().keys()
-    if any(g.manifests for folder in passed_over & before.cursors.keys() for g in before.cursors[folder].checkpoints):
+    if any(
+        c.manifests for folder in passed_over & before.namespaces.keys() for c in before.namespaces[folder].checkpoints
+    ):
         return False
     return all(checkpoint.manifest.key in present for checkpoint in plan.listed)

@@ -13,9 +13,9 @@ _ROUNDS = 50
 def hide(listing: ThreadListing) -> Op[list[str]]:
     """Hide all that the survey saw, the root first: from then on the thread reads as absent."""
     markers = [
-        keys.hidden(folder, max(part.seq for checkpoint in cursor.checkpoints for part in checkpoint.parts))
-        for folder, cursor in listing.cursors.items()
-        if any(checkpoint.readable for checkpoint in cursor.checkpoints)
+        keys.hidden(folder, max(part.seq for part in namespace.parts))
+        for folder, namespace in listing.namespaces.items()
+        if any(checkpoint.readable for checkpoint in namespace.checkpoints)
     ]
     for wave in (markers[:1], markers[1:]):
         yield from each(map(Put, wave))
@@ -35,10 +35,10 @@ def delete_thread(ctx: Context, thread_id: str) -> Op[int]:
         # Large values, then manifests, each oldest first: a put's witnesses rely on this order.
         values = [meta.key for meta in listing.values]
         manifests = [
-            p.key for checkpoint in sorted(checkpoints, key=lambda g: g.checkpoint_id) for p in checkpoint.manifests
+            p.key for checkpoint in sorted(checkpoints, key=lambda c: c.checkpoint_id) for p in checkpoint.manifests
         ]
         markers += [p.key for checkpoint in checkpoints for p in checkpoint.markers]
-        markers += [p.key for cursor in listing.cursors.values() for p in cursor.hidden]
+        markers += [p.key for namespace in listing.namespaces.values() for p in namespace.hidden]
         # A tag is the only way to its entry, and a marker must outlast what it hides.
         last = [meta.key for meta in listing.tags.values()] + markers
         rest = {meta.key for meta in listing.objects}.difference(values, manifests, last)

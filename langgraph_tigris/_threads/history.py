@@ -5,14 +5,18 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from langgraph.checkpoint.base import CheckpointTuple
+
+from langgraph_tigris._checkpoints.config import NamespaceRef, locate
+from langgraph_tigris._checkpoints.cursor import Cursor
 from langgraph_tigris._checkpoints.get import load, metadata_of, reading
-from langgraph_tigris._checkpoints.listing import CheckpointObjects, Cursor
+from langgraph_tigris._checkpoints.listing import CheckpointObjects, NamespaceListing
 from langgraph_tigris._checkpoints.reader import ObjectReader, link_key, values_of
 from langgraph_tigris._errors import MissingObjectError, TigrisError
 from langgraph_tigris._format import keys, names
-from langgraph_tigris._io.context import Context, NamespaceRef, locate
-from langgraph_tigris._io.requests import PAGE, Emit, Op
-from langgraph_tigris._io.waves import Pager
+from langgraph_tigris._io.context import Context
+from langgraph_tigris._io.pager import Pager
+from langgraph_tigris._io.requests import PAGE, Emit, Op, Stream
 from langgraph_tigris._threads.listing import ThreadScan
 
 _BATCH = 32
@@ -37,43 +41,45 @@ class History:
         # A checkpoint is a manifest and about one writes object.
         self.page = PAGE if self.filter else int(min(3 * self.left + 8, PAGE))
 
-    def run(self) -> Op[None]:
+    def run(self) -> Stream[CheckpointTuple]:
         if self.left <= 0:
             return
         if self.thread_id is None:
             scan = ThreadScan(self.ctx)
             while self.left > 0 and (listing := (yield from scan.next())):
                 named = self.checkpoint_ns is not None and keys.namespace(listing.thread, self.checkpoint_ns)
-                yield from self._emit([c for folder, c in listing.cursors.items() if named in (False, folder)])
+                yield from self._emit(
+                    [Cursor(each) for folder, each in listing.namespaces.items() if named in (False, folder)]
+                )
             return
         namespace = locate(self.ctx, self.config)[0]
         if self.checkpoint_ns is None:
             yield from self._emit((yield from self._namespaces(namespace)))
         else:
             after = keys.checkpoint(namespace.folder, self.before) + keys.END if self.before else ""
-            yield from self._emit([Cursor(namespace, self.page, "" if self.only else after, self.only)])
+            yield from self._emit([Cursor.open(namespace, self.page, "" if self.only else after, self.only)])
 
     def _namespaces(self, root: NamespaceRef) -> Op[list[Cursor]]:
         """A cursor on each namespace of the thread. A long namespace is skipped over, not read to its end."""
-        cursors: dict[str, Cursor] = {}
+        listings: dict[str, NamespaceListing] = {}
+        unfinished: dict[str, Pager] = {}
         pager = Pager(root.thread, limit=self.page)
         while objects := (yield from pager.next()):
             for meta in objects:
                 if (folder := keys.namespace_of(root.thread, meta.key)) is None:
                     continue
-                if folder not in cursors:
-                    cursors[folder] = Cursor(NamespaceRef(root.thread_id, root.thread, folder))
-                    cursors[folder].pager.done = True
-                cursors[folder].feed([meta])
+                if folder not in listings:
+                    listings[folder] = NamespaceListing(NamespaceRef(root.thread_id, root.thread, folder))
+                listings[folder].add([meta])
             last = objects[-1].key
             if pager.done or last > root.thread + keys.TAGS:
                 break
             if folder := keys.namespace_of(root.thread, last):
-                cursors[folder].pager = Pager(folder, last)
+                unfinished[folder] = Pager(folder, last)
                 pager = Pager(root.thread, folder + keys.END)
-        return list(cursors.values())
+        return [Cursor(listing, unfinished.get(folder)) for folder, listing in listings.items()]
 
-    def _emit(self, cursors: list[Cursor]) -> Op[None]:
+    def _emit(self, cursors: list[Cursor]) -> Stream[CheckpointTuple]:
         heads: list[tuple[str, int, CheckpointObjects]] = []
         behind = list(range(len(cursors)))
         while self.left > 0:
@@ -99,7 +105,7 @@ class History:
             return False
         return checkpoint.listed if self.only is None else checkpoint.checkpoint_id == self.only and checkpoint.readable
 
-    def _emit_batch(self, batch: list[CheckpointObjects]) -> Op[None]:
+    def _emit_batch(self, batch: list[CheckpointObjects]) -> Stream[CheckpointTuple]:
         reader = ObjectReader(self.ctx, batch[0].namespace.thread)
         if self.filter:
             yield from reader.fetch(checkpoint.manifest for checkpoint in batch)

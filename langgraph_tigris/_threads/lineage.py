@@ -12,7 +12,7 @@ from langgraph_tigris._threads.listing import ThreadListing
 class Lineage:
     def __init__(self, reader: ObjectReader, listing: ThreadListing) -> None:
         self.reader = reader
-        self._checkpoints = {(g.namespace.folder, g.checkpoint_id): g for g in listing.checkpoints() if g.manifests}
+        self._checkpoints = {(c.namespace.folder, c.checkpoint_id): c for c in listing.checkpoints() if c.manifests}
 
     def checkpoint(self, folder: str, checkpoint_id: str | None) -> CheckpointObjects | None:
         return self._checkpoints.get((folder, checkpoint_id or ""))

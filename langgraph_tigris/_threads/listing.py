@@ -3,12 +3,13 @@
 from collections import deque
 from collections.abc import Iterator
 
-from langgraph_tigris._checkpoints.listing import CheckpointObjects, Cursor
+from langgraph_tigris._checkpoints.config import NamespaceRef
+from langgraph_tigris._checkpoints.listing import CheckpointObjects, NamespaceListing
 from langgraph_tigris._format import keys
 from langgraph_tigris._format.keys import Tag
-from langgraph_tigris._io.context import Context, NamespaceRef
+from langgraph_tigris._io.context import Context
+from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import ObjectMeta, Op
-from langgraph_tigris._io.waves import Pager
 
 
 class ThreadListing:
@@ -17,16 +18,15 @@ class ThreadListing:
         self.thread = ctx.keys.thread(thread_id)
         self.objects = objects
         self.now = now
-        self.cursors: dict[str, Cursor] = {}
+        self.namespaces: dict[str, NamespaceListing] = {}
         self.values: list[ObjectMeta] = []
         self.tags: dict[Tag, ObjectMeta] = {}
         for meta in objects:
             name = meta.key[len(self.thread) :]
             if folder := keys.namespace_of(self.thread, meta.key):
-                if folder not in self.cursors:
-                    self.cursors[folder] = Cursor(NamespaceRef(thread_id, self.thread, folder))
-                    self.cursors[folder].pager.done = True
-                self.cursors[folder].feed([meta])
+                if folder not in self.namespaces:
+                    self.namespaces[folder] = NamespaceListing(NamespaceRef(thread_id, self.thread, folder))
+                self.namespaces[folder].add([meta])
             elif name.startswith(keys.VALUES) and not keys.is_temporary(name):
                 self.values.append(meta)
             elif name.startswith(keys.TAGS) and (tag := Tag.parse(name[len(keys.TAGS) :])):
@@ -37,12 +37,14 @@ class ThreadListing:
         return keys.namespace(self.thread, "")
 
     def checkpoints(self) -> Iterator[CheckpointObjects]:
-        for cursor in self.cursors.values():
-            yield from cursor.checkpoints
+        for namespace in self.namespaces.values():
+            yield from namespace.checkpoints
 
     def listed(self) -> dict[str, list[CheckpointObjects]]:
         """The checkpoints of each namespace that has any, newest first. The root comes first."""
-        by_folder = {folder: [g for g in cursor.checkpoints if g.listed] for folder, cursor in self.cursors.items()}
+        by_folder = {
+            folder: [c for c in namespace.checkpoints if c.listed] for folder, namespace in self.namespaces.items()
+        }
         return {folder: checkpoints for folder, checkpoints in by_folder.items() if checkpoints}
 
     @property
@@ -86,6 +88,6 @@ class ThreadScan:
 
     def batch(self, size: int = 16) -> Op[list[ThreadListing]]:
         listings: list[ThreadListing] = []
-        while len(listings) < size and (one := (yield from self.next())):
-            listings.append(one)
+        while len(listings) < size and (listing := (yield from self.next())):
+            listings.append(listing)
         return listings

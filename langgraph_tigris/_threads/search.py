@@ -1,15 +1,14 @@
 """Finding threads: all of them, or those with some value of an indexed field."""
 
-import heapq
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._io.context import Context
-from langgraph_tigris._io.requests import Emit, ObjectMeta, Op
-from langgraph_tigris._io.waves import Pager, batches, gather
+from langgraph_tigris._io.pager import Pager
+from langgraph_tigris._io.requests import Emit, ObjectMeta, Op, Stream
+from langgraph_tigris._io.waves import batches, gather
 from langgraph_tigris._reports import ThreadInfo
 from langgraph_tigris._threads.listing import ThreadListing, ThreadScan, list_thread
 
@@ -33,7 +32,7 @@ def indexed_threads(ctx: Context, tag: Tag) -> Op[set[str]]:
     return threads_of(ctx, (yield from Pager(ctx.keys.entries(tag)).rest()))
 
 
-def threads(ctx: Context, where: Mapping[str, object]) -> Op[None]:
+def threads(ctx: Context, where: Mapping[str, object]) -> Stream[ThreadInfo]:
     if not where:
         scan = ThreadScan(ctx)
         while listing := (yield from scan.next()):
@@ -45,7 +44,7 @@ def threads(ctx: Context, where: Mapping[str, object]) -> Op[None]:
             yield from _emit(ctx, listing)
 
 
-def _emit(ctx: Context, listing: ThreadListing) -> Op[None]:
+def _emit(ctx: Context, listing: ThreadListing) -> Stream[ThreadInfo]:
     if not listing.listed() and any(checkpoint.markers for checkpoint in listing.checkpoints()):
         # The listing may have missed the checkpoint that a prune kept.
         listing = yield from list_thread(ctx, listing.thread_id)
@@ -59,32 +58,3 @@ def _emit(ctx: Context, listing: ThreadListing) -> Op[None]:
                 sum(meta.size for meta in listing.objects),
             )
         )
-
-
-@dataclass
-class Usage:
-    name: str
-    bytes: int = 0
-    objects: int = 0
-
-
-def usage(ctx: Context, count: int, advance: Callable[[int], None]) -> Op[tuple[list[Usage], list[Usage]]]:
-    """What each area under the prefix takes up, and the `count` largest threads, hidden ones included."""
-    areas: dict[str, Usage] = {}
-    largest: list[Usage] = []
-    pager, thread = Pager(ctx.keys.prefix), None
-    while page := (yield from pager.next()):
-        for meta in page:
-            area = meta.key[len(ctx.keys.prefix) :].partition("/")[0]
-            totals = [areas.setdefault(area, Usage(area))]
-            if area == "threads" and (thread_id := ctx.keys.thread_id(meta.key)) is not None:
-                if thread is None or thread.name != thread_id:
-                    largest.append(thread := Usage(thread_id))
-                totals.append(thread)
-            for total in totals:
-                total.bytes += meta.size
-                total.objects += 1
-        # The last thread may go on in the next page.
-        largest = heapq.nlargest(count, largest[:-1], key=lambda each: each.bytes) + largest[-1:]
-        advance(sum(total.objects for total in areas.values()))
-    return list(areas.values()), heapq.nlargest(count, largest, key=lambda each: each.bytes)

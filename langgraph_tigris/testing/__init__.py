@@ -12,7 +12,7 @@ import pytest
 from moto.moto_server.werkzeug_app import create_backend_app
 from werkzeug.serving import WSGIRequestHandler, make_server
 
-from langgraph_tigris._api.savers import TigrisSaver
+from langgraph_tigris._api.saver import TigrisSaver
 from langgraph_tigris.testing._protocol import TigrisProtocol
 
 __all__ = ["TigrisEmulator", "tigris_bucket", "tigris_emulator", "tigris_saver"]

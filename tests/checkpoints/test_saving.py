@@ -13,7 +13,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.types import INTERRUPT
 
 from langgraph_tigris import ConflictError, DamagedObjectError, TigrisSaver
-from langgraph_tigris._io.byte_cache import Sequencer
+from langgraph_tigris._io.sequencer import Sequencer
 from langgraph_tigris.aio import AsyncTigrisSaver
 from tests.support.graphs import (
     Log,

@@ -9,7 +9,7 @@ from langgraph.types import Command
 
 from langgraph_tigris import ConflictError, InvalidArgumentError, TigrisSaver, UnavailableError, migrate
 from langgraph_tigris._checkpoints import pieces
-from langgraph_tigris._retention.collect import GRACE_SECONDS
+from langgraph_tigris._format.limits import GRACE_SECONDS
 from tests.support.backends import every_version, versioned
 from tests.support.graphs import counter, nested, on, prose, put, talk, values
 from tests.support.simulation import LONG, Killed, Stepping, World, driven, stops

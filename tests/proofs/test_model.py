@@ -12,7 +12,7 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP, empty_checkpoint
 from langgraph.checkpoint.serde.types import ERROR, _DeltaSnapshot
 
 from langgraph_tigris import ConflictError, TigrisSaver
-from langgraph_tigris._retention.collect import GRACE_SECONDS
+from langgraph_tigris._format.limits import GRACE_SECONDS
 from tests.support.graphs import encrypted, on, prose
 from tests.support.simulation import LONG, World
 

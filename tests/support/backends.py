@@ -11,6 +11,7 @@ from langgraph_tigris import TigrisSaver
 from langgraph_tigris._api.connection import connect
 from langgraph_tigris._io import waves
 from langgraph_tigris._io.driver import Driver
+from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Get, List, Put
 
 # For pass_time(). The hour is a little long, so that it outlasts the grace period.
@@ -63,7 +64,7 @@ class Backend:
         return self.client()
 
     def objects(self, under=""):
-        return self.run(waves.Pager(self.prefix + under).rest())
+        return self.run(Pager(self.prefix + under).rest())
 
     def keys(self, under=""):
         return [stored.key for stored in self.objects(under)]

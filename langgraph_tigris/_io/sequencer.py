@@ -1,0 +1,27 @@
+"""The `seq` that orders objects."""
+
+import secrets
+from collections.abc import Callable
+
+from langgraph_tigris._process import PerProcess
+
+
+class Sequencer(PerProcess):
+    """Gives each object its `seq`: the time, but above any seq seen, since clocks differ between hosts."""
+
+    def __init__(self, clock: Callable[[], float], suffix: Callable[[], int] | None = None) -> None:
+        super().__init__()
+        self._clock = clock
+        self._suffix = suffix or (lambda: secrets.randbits(32))
+        self._last = 0
+
+    def next(self) -> str:
+        with self.lock:
+            self._last = max(self._last + 1, int(self._clock() * 1e6))
+            return f"{self._last:014x}{self._suffix():08x}"
+
+    def observe(self, seq: str) -> None:
+        # No clock gives a seq this high (the year 3000), and following it could overflow the 14 digits.
+        if seq < "8":
+            with self.lock:
+                self._last = max(self._last, int(seq[:14], 16))
