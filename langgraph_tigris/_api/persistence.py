@@ -13,7 +13,8 @@ from langgraph_tigris._api.methods import awaited, blocking
 from langgraph_tigris._api.saver import BaseSaver
 from langgraph_tigris._api.stores import Store
 from langgraph_tigris._errors import InvalidArgumentError, TigrisError, UnsupportedError
-from langgraph_tigris._forks.forks import Mode, Progress
+from langgraph_tigris._forks.copies import Progress
+from langgraph_tigris._forks.forks import Mode
 from langgraph_tigris._format import items
 from langgraph_tigris._io.context import USER_ID
 from langgraph_tigris._io.driver import Driver

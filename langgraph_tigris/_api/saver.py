@@ -29,7 +29,9 @@ from langgraph_tigris._api.sweeper import check_ttl
 from langgraph_tigris._checkpoints import delta_channel, get, put
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._forks import snapshots
-from langgraph_tigris._forks.forks import Fork, Forks, Mode, Progress
+from langgraph_tigris._forks.copies import Progress
+from langgraph_tigris._forks.forks import Forks, Mode
+from langgraph_tigris._forks.records import Fork, ForkRecords
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._io.context import USER_ID, Context, many
 from langgraph_tigris._io.requests import Op, Stream
@@ -210,7 +212,7 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
 
     def _forking(self) -> Forks:
         address = self._connection.address
-        return Forks(self._ctx, address.name, address.scheme == "file")
+        return Forks(ForkRecords(self._ctx, address.name), address.scheme == "file")
 
     def _on(self, fork: Fork) -> Self:
         address = replace(self._connection.address, name=fork.bucket, prefix=fork.prefix)
@@ -242,7 +244,7 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
 
     def _forks(self) -> Op[builtins.list[str]]:
         """The names of this saver's forks."""
-        return self._forking().names()
+        return self._forking().records.names()
 
     def _snapshot(self, name: str) -> Op[Snapshot]:
         """Take a snapshot of the whole Tigris bucket, for forks to start from."""

@@ -8,7 +8,8 @@ from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.get import metadata_of
 from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._errors import ConfigurationError, ConflictError, MissingObjectError
-from langgraph_tigris._forks import forks, snapshots
+from langgraph_tigris._forks import snapshots, tigris
+from langgraph_tigris._forks.records import ForkRecords
 from langgraph_tigris._format import keys
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._io.context import Context
@@ -72,7 +73,8 @@ class Erasure:
             count = len((yield from list_thread(ctx, thread_id)).objects)
             self.report.objects += count
             return
-        # An entry with no tag outlives delete_thread, and leads a second call back here after a crash.
+        # If we crash once the thread is deleted, its old versions remain, and the next erase must find it again.
+        # So we add an index entry without a tag, which delete_thread leaves alone, and delete it last.
         entries = ctx.keys.entry(thread_id, tag._replace(seq=""))
         yield [Put(entries + ctx.sequencer.next())]
 
@@ -118,7 +120,7 @@ class Erasure:
                 return
             if first:
                 yield from first(versions)
-            # What a run has stored since has no delete marker, and waits for the next round.
+            # A key without a delete marker was stored by a run just now. The next round takes it.
             marked = {meta.key for meta in versions if not meta.etag}
             # Without its delete marker, a version would be current again.
             for stage in ([s for s in versions if s.etag and s.key in marked], [s for s in versions if not s.etag]):
@@ -147,14 +149,14 @@ class Erasure:
         return versions
 
     def note_unreached(self, bucket: str, extra: Sequence[str] = ()) -> Op[None]:
-        names = yield from forks.Forks(self.ctx, bucket).names()
+        names = yield from ForkRecords(self.ctx, bucket).names()
         notes = [f"Fork {name!r}. Erase there too, or drop it." for name in names]
         headers: dict[str, str] = {}
         with suppress(ConfigurationError):
             headers = (yield from one(HeadBucket(bucket))) or {}
-        if headers.get(forks.IS_PARENT) == "true":
+        if headers.get(tigris.IS_PARENT) == "true":
             notes.append("Any fork of this Tigris bucket that was made under another prefix or by another tool.")
-        if source := headers.get(forks.SOURCE):
+        if source := headers.get(tigris.SOURCE):
             notes.append(f"Bucket {source!r}, which this one was forked from.")
         if snapshots.ENABLE_SNAPSHOT in headers:
             notes.append("Tigris's soft delete, if the bucket has it on, which keeps erased versions for 7 to 90 days.")

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from langgraph_tigris._errors import InvalidArgumentError
-from langgraph_tigris._forks import forks
+from langgraph_tigris._forks import copies
 from langgraph_tigris._format import keys
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._io.pager import Pager, exists
@@ -29,7 +29,7 @@ def sweep(removal: Removal, older_than: timedelta | float | None) -> Op[SweepRep
     while page := (yield from entries.next()):
         old = [meta for meta in page if removal.grace <= 0 or entries.now - meta.modified >= removal.grace]
         yield from gather(_sweep_entry(removal, meta, tagged) for meta in old)
-    removal.report.objects += yield from forks.sweep(ctx, removal.grace, removal.dry_run)
+    removal.report.objects += yield from copies.sweep(ctx, removal.grace, removal.dry_run)
     return removal.report
 
 

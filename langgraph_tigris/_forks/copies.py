@@ -1,0 +1,99 @@
+"""Forks that live under the prefix, as server-side copies or, in a folder, as hard links."""
+
+import re
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+
+from langgraph_tigris._errors import (
+    ConflictError,
+    TigrisError,
+    UnavailableError,
+    UnsupportedError,
+)
+from langgraph_tigris._forks.records import Fork, ForkRecords
+from langgraph_tigris._format import items, keys, limits, names
+from langgraph_tigris._format.keys import Keys
+from langgraph_tigris._io.context import Context
+from langgraph_tigris._io.pager import Pager, delete_under
+from langgraph_tigris._io.requests import Copy, Head, Op, Put
+from langgraph_tigris._io.waves import each, gather, one
+from langgraph_tigris._threads import copy
+from langgraph_tigris._threads.listing import ThreadScan
+
+Progress = Callable[[int, int], None]
+
+COPY_LIMIT = 10_000
+# Stamps come after items, since an item's newest stamp must not be older than the item.
+_FLAT = (items.STORE, items.STAMPS, items.CACHE)
+# Sorts first in a copied fork, so whoever clears the fork away deletes it first.
+_STARTED = "!started"
+
+
+def create(records: ForkRecords, name: str, link: bool, asked_to_copy: bool, progress: Progress) -> Op[Fork]:
+    record = records.new("link" if link else "copy", name)
+    fork = records.fork(record)
+    limits.check("The fork's prefix", len(names.to_bytes(fork.prefix)), limits.PREFIX_BYTES, "Use shorter names.")
+    total = yield from _count(records.ctx, None if link or asked_to_copy else COPY_LIMIT)
+    if not (link or asked_to_copy):
+        message = f"This bucket cannot fork natively, so fork {name!r} copies {total:,} objects."
+        warnings.warn(f"{message} Pass mode='copy' to accept that.", stacklevel=1)
+    try:
+        yield [Put(fork.prefix + _STARTED)]
+        yield from _copy_objects(records.ctx, fork, lambda done: progress(min(done, total), total))
+        yield from records.claim(record)
+    except TigrisError as error:
+        # While the bucket does not answer, the record may have landed. A sweep settles that later.
+        if not isinstance(error, UnavailableError):
+            yield from delete_under(fork.prefix)
+        raise
+    if not (yield from one(Head(fork.prefix + _STARTED))):
+        yield from records.delete(name)
+        raise ConflictError(f"Fork {name!r} was dropped or swept while it was being copied. Fork again.")
+    progress(total, total)
+    return fork
+
+
+def _count(ctx: Context, limit: int | None) -> Op[int]:
+    total = 0
+    for area in ("threads/", *_FLAT):
+        pager = Pager(ctx.keys.prefix + area)
+        while page := (yield from pager.next()):
+            total += len(page)
+            if limit is not None and total > limit:
+                raise UnsupportedError(
+                    f"This bucket cannot fork natively, and holds more than {limit:,} objects. Pass mode='copy' "
+                    "to copy them all, or use branch() for a single thread."
+                )
+    return total
+
+
+def _copy_objects(ctx: Context, fork: Fork, advance: Callable[[int], None]) -> Op[None]:
+    link, done = fork.kind == "link", 0
+    target, scan = replace(ctx.cold(), keys=Keys(fork.prefix)), ThreadScan(ctx)
+    while batch := (yield from scan.batch()):
+        yield from gather(copy.copy(ctx, s.thread_id, target, s.thread_id, copy.whole, link) for s in batch)
+        advance(done := done + sum(len(listing.objects) for listing in batch))
+    for area in _FLAT:
+        pager = Pager(ctx.keys.prefix + area)
+        while page := (yield from pager.next()):
+            sources = [meta.key for meta in page if not keys.is_temporary(meta.key)]
+            yield from each(Copy(key, fork.prefix + key[len(ctx.keys.prefix) :], link) for key in sources)
+            advance(done := done + len(page))
+
+
+def sweep(ctx: Context, grace: float, dry_run: bool) -> Op[int]:
+    """Delete the copies that no record names: forks that were cut short, or half dropped."""
+    records, count, after = ForkRecords(ctx, ""), 0, ""
+    while first := (yield from (pager := Pager(records.copies, after, 1)).next()):
+        segment = first[0].key[len(records.copies) :].partition("/")[0]
+        prefix, (label, _, token) = f"{records.copies}{segment}/", segment.partition(".")
+        after = prefix + keys.END
+        if first[0].key == prefix + _STARTED and grace > 0 and pager.now - first[0].modified < grace:
+            continue
+        if not re.fullmatch("[0-9a-f]{8}", token):
+            continue
+        record = yield from records.read(records.root + label)
+        if record is None or record.seq[-8:] != token:
+            count += len((yield from Pager(prefix).rest())) if dry_run else (yield from delete_under(prefix))
+    return count
