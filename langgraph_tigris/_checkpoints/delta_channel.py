@@ -103,7 +103,8 @@ def _cursor(ctx: Context, namespace: NamespaceRef, checkpoint_id: str) -> Cursor
         opened := ctx.cache.get(keys.part(namespace.folder, checkpoint_id, keys.MANIFEST, seen.seq))
     ):
         log = opened.content.log
-        # A line of the log stands for a manifest and its writes, and neither takes under 64 bytes of it.
+        # The log has a line for each ancestor, with 64 bytes or more for each of the ancestor's objects. So its
+        # size bounds the number of keys between here and the anchor.
         limit = 16 + (log.chain[-1].size if log and log.chain else 256) // 64
     return Cursor.open(namespace, limit, keys.checkpoint(namespace.folder, checkpoint_id))
 

@@ -44,9 +44,11 @@ def get_tuple(ctx: Context, config: Any) -> Op[CheckpointTuple | None]:
 
 
 def _refuse_a_gap(ctx: Context, namespace: NamespaceRef, child_id: str, parent_id: str) -> Op[None]:
-    # The child last: if it can still be read, it could when the parent could not.
+    """Raise if the parent is gone although its child, which replays it, can still be read."""
+    # The child is checked after the parent. A prune that takes both is then not mistaken for a gap.
     parent = yield from Cursor.open(namespace, only=parent_id).pop()
-    # Twice, since one look can catch a manifest before a removal takes it, and the markers after.
+    # One look is two listings. A removal that runs between them can show us the child's manifest without the
+    # marker that hid it, so the child must show twice.
     for _ in range(2):
         if (parent and parent.readable) or (yield from find(ctx, namespace, child_id)) is None:
             return

@@ -137,7 +137,8 @@ class CheckpointPut:
         key = keys.part(namespace.folder, parent_id, keys.MANIFEST, seen.seq)
         yield from self.reader.fetch([key])
         opened = self.reader[key]
-        # A copied checkpoint comes without the counters, so what the parent knew is handed down.
+        # LangGraph names the DeltaChannels in the metadata, except in a checkpoint that update_state copies.
+        # So a child also takes them from its parent.
         self.delta_channels |= set(opened.content.delta_channels) & set(self.empty)
         return _Parent(opened.content, seen, opened.current)
 
@@ -182,10 +183,11 @@ class CheckpointPut:
         return seq, True
 
     def _witnesses(self, parent: _Parent, manifest: Manifest, own: set[str]) -> list[str]:
-        """Objects whose presence shows that no delete_thread has touched what the manifest needs.
+        """The objects to HEAD beside the PUT. If they are there, no delete_thread has taken what the manifest needs.
 
-        It deletes large values and then manifests, each from the oldest up, so the oldest of each will do.
-        The parent's own large values landed in no order, and it may have taken any of those.
+        delete_thread takes large values and then manifests, each from the oldest up, so the oldest of each will do.
+        The exception is the large values that the parent stored. They were uploaded side by side, so a delete that
+        listed meanwhile may have seen, and taken, a later one and not an earlier one. Each of those is checked.
         """
         if self.ctx.importing:
             return []
@@ -196,7 +198,7 @@ class CheckpointPut:
         seqs = sorted({link.seq for link in links if link.checkpoint_id is None})
         large = seqs[:1] + [each for each in seqs[1:] if each > parent.seen.seq]
         witnesses = [keys.value(self.namespace.thread, each) for each in large]
-        # A delete that listed any of the manifests also listed a value that is older than all of them.
+        # This value was there before any of the manifests. A delete that takes one of them takes it first.
         if large and large[0] < seq:
             return witnesses
         return [keys.part(self.namespace.folder, checkpoint_id, keys.MANIFEST, seq), *witnesses]
@@ -205,7 +207,8 @@ class CheckpointPut:
         """The checkpoint's tags, and those of them that are not in the bucket yet."""
         known: dict[tuple[str, str], Tag] = {}
         for tag in map(Tag.parse, parent.manifest.tags if parent else ()):
-            # Another process may have crashed between its manifest and its run's entry.
+            # A run's entry is sent beside the manifest. If another process saved the parent and crashed, the
+            # entry may be missing, so we write our own.
             if tag and parent and (parent.seen.own or tag.field != RUN_ID):
                 known[tag[:2]] = tag
         tags = []

@@ -18,7 +18,11 @@ R = TypeVar("R")
 
 
 class Codec:
-    """Each method takes an object's `key` and the `root` that its body is bound to it relative to."""
+    """A body carries a hash of its own key, so an object that is moved or swapped is refused.
+
+    The hash leaves out the start of the key, which each method is given as `root`. That is the thread's prefix for
+    a thread's objects, so that the server can copy them to another thread.
+    """
 
     def __init__(self, serde: SerializerProtocol, allow_unencrypted: bool = False) -> None:
         self.serde = self._plain = serde

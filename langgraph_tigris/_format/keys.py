@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from langgraph_tigris._format import names
 
-# The digits fix the order within a checkpoint. A listing that is read across pages must meet the markers
-# first, and the manifest last: it is deleted before the writes, so seeing it vouches for them.
+# The digits fix the order within a checkpoint: markers, writes, manifest. A removal deletes the manifest first and
+# the markers last. So a listing that still meets the manifest has missed none of the writes or markers before it.
 RETIRED = "0-retired"
 UNLISTED = "0-unlisted"
 WRITES = "1-writes"

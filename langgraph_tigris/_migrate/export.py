@@ -36,7 +36,7 @@ def oldest_first(ctx: Context, thread_id: str) -> Stream[tuple[CheckpointTuple, 
     listing = yield from list_thread(ctx, thread_id)
     checkpoints = {checkpoint for checkpoint in listing.checkpoints() if checkpoint.readable}
     if any(checkpoint.manifests and not checkpoint.readable for checkpoint in listing.checkpoints()):
-        # A run may have gone on from a checkpoint as it was hidden.
+        # A run may have built on a checkpoint just as a prune hid it. Its DeltaChannel still replays that one.
         lineage = Lineage(ObjectReader(ctx, listing.thread), listing)
         checkpoints |= yield from lineage.ancestors(checkpoint for checkpoint in checkpoints if checkpoint.listed)
     for batch in batches(

@@ -67,7 +67,7 @@ def _spent_tags(listing: ThreadListing, held: set[str], alive: bool, grace: floa
 def free(ctx: Context, listing: ThreadListing, stages: list[list[ObjectMeta]]) -> Op[None]:
     tags = {meta.key: tag for tag, meta in listing.tags.items()}
     for stage in stages:
-        # A tag is the only way to its entry.
+        # Entries first: after a crash, the next sweep can find an entry only through its tag.
         yield from delete(ctx.keys.entry(listing.thread_id, tags[meta.key]) for meta in stage if meta.key in tags)
         yield from delete(meta.key for meta in stage)
         for meta in stage:

@@ -100,7 +100,8 @@ class Removal:
         for checkpoint in listing.checkpoints():
             if checkpoint in wanted or not checkpoint.readable or (checkpoint in ancestors and not checkpoint.listed):
                 continue
-            # With nothing listed, the listing may have just missed the checkpoint that replays this one.
+            # This namespace shows only unlisted ancestors. The listing may have missed a checkpoint that was saved
+            # a moment ago and replays them, so they stay until their markers are old.
             if checkpoint.namespace.folder not in listed and not listing.older(checkpoint.covers[-1].meta, self.grace):
                 continue
             self.report.checkpoints += checkpoint.listed
@@ -144,7 +145,8 @@ class Removal:
         def outlived(checkpoint: CheckpointObjects, folder: str, parent_id: str) -> bool:
             if parent := lineage.checkpoint(folder, parent_id):
                 return parent not in wanted
-            # A subgraph may save before its parent does, so a parent that is not there must be long overtaken.
+            # The calling checkpoint is absent: it was freed, or its PUT is still under way, since a subgraph can
+            # save first. Only when a later one exists, and the call is old, is it surely the former.
             overtaken = folder in listed and listed[folder][0].checkpoint_id > parent_id
             return overtaken and listing.older(listed[checkpoint.namespace.folder][0].manifest.meta, self.grace)
 
@@ -170,7 +172,8 @@ def _other_runs(lineage: Lineage, listing: ThreadListing, runs: set[tuple[str, s
         return {parent for at in _callers(listing, manifests[checkpoint]) if (parent := lineage.checkpoint(*at))}
 
     newest = {checkpoints[0] for checkpoints in listed.values()}
-    # A later run resumed one of its subgraphs, and the step is still open.
+    # Say that run 1 paused in a subgraph, and run 2 resumed it and paused again. The root's checkpoint is run 1's,
+    # but run 2 cannot go on without it. Such a checkpoint stays, with the other subgraphs that it is paused in.
     open_steps = {
         parent for checkpoint in newest - doomed if callers(checkpoint) <= newest for parent in callers(checkpoint)
     }

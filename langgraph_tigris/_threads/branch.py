@@ -57,7 +57,7 @@ def _plan(lineage: Lineage, listing: ThreadListing, start: CheckpointObjects, is
             kind = keys.UNLISTED if checkpoint in ancestors else keys.RETIRED
             markers.append(keys.part(checkpoint.namespace.folder, checkpoint.checkpoint_id, kind, seqs[-1]))
     held = {tag for manifest in (yield from lineage.manifests(listed)).values() for tag in manifest.tags}
-    # Whoever was ever in the thread is in its state, so erasure must find the branch for them too.
+    # A user who spoke in an earlier turn is still in the state, so erasing them must find the branch too.
     return Plan(listing, listed, copies, markers, [t for t in listing.tags if t.field != RUN_ID or str(t) in held])
 
 

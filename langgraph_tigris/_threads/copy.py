@@ -96,11 +96,12 @@ def _is_done(plan: Plan, target: ThreadListing, started: bool) -> bool:
     there = {c.manifest.key[len(target.thread) :] for checkpoints in target.listed().values() for c in checkpoints}
     wanted = {checkpoint.manifest.key[len(plan.source.thread) :] for checkpoint in plan.listed}
     if started and there <= wanted and any(not namespace.hidden for namespace in target.namespaces.values()):
-        # Ours, laid bare by a sweep that took the guards of a stalled attempt.
+        # Our last attempt stalled for an hour. A sweep took it for a crash and deleted its hiding markers, and
+        # perhaps some of its objects. The target now looks finished, but may have holes.
         return False
     if there == wanted:
         return True
-    # The root appears last, so hidden objects there are a copy that was cut short.
+    # A copy uncovers the root last. So a target whose root is still hidden is a copy that crashed, not a thread.
     cut_short = target.root not in target.listed() and any(namespace.hidden for namespace in target.namespaces.values())
     if there and not cut_short:
         raise ConflictError(f"Thread {target.thread_id!r} already exists. Delete it first, or choose another id.")
@@ -127,12 +128,12 @@ def _transfer(ctx: Context, plan: Plan, target_ctx: Context, target: ThreadListi
     after, arrived = yield from gather([list_thread(ctx, source.thread_id), list_thread(target_ctx, target.thread_id)])
     if not _still_stands(plan, after):
         return False
-    # To a sweep, a copy that stalls for the grace period looks like one that crashed.
+    # If we stalled for an hour, a sweep may have taken this copy for a crashed one and deleted parts of it.
     present = {meta.key for meta in arrived.objects}
     if not present.issuperset([*guards, *moved(key for key, ok in zip(copies, landed, strict=True) if ok)]):
         return False
     if lost := {key for key, ok in zip(copies, landed, strict=True) if not ok}:
-        # Garbage that a prune freed meanwhile is no loss.
+        # A prune freed these while we copied. That matters only if a copied checkpoint needs one.
         lineage = Lineage(ObjectReader(ctx, source.thread), source)
         try:
             needed = yield from lineage.keys([*plan.listed, *(yield from lineage.ancestors(plan.listed))])
@@ -150,7 +151,8 @@ def _still_stands(plan: Plan, after: ThreadListing) -> bool:
     known = {meta.key for meta in before.objects}
     if any(part.key not in known for namespace in after.namespaces.values() for part in namespace.hidden):
         return False
-    # A listing can miss a new checkpoint and then meet the marker that a prune put on the one before.
+    # While we listed the source, a run may have saved a checkpoint behind the listing's back, and a prune hidden
+    # the one before. The namespace then looked empty, and the plan left it out.
     passed_over = after.listed().keys() - before.listed().keys()
     if any(
         c.manifests for folder in passed_over & before.namespaces.keys() for c in before.namespaces[folder].checkpoints

@@ -11,7 +11,7 @@ _ROUNDS = 50
 
 
 def hide(listing: ThreadListing) -> Op[list[str]]:
-    """Hide all that the survey saw, the root first: from then on the thread reads as absent."""
+    """Hide all that the listing shows, the root first: from then on the thread reads as absent."""
     markers = [
         keys.hidden(folder, max(part.seq for part in namespace.parts))
         for folder, namespace in listing.namespaces.items()
@@ -32,14 +32,15 @@ def delete_thread(ctx: Context, thread_id: str) -> Op[int]:
             return count
         markers = yield from hide(listing)
         checkpoints = list(listing.checkpoints())
-        # Large values, then manifests, each oldest first: a put's witnesses rely on this order.
+        # A put checks only the oldest value and manifest that it needs, so those must be the first to go.
         values = [meta.key for meta in listing.values]
         manifests = [
             p.key for checkpoint in sorted(checkpoints, key=lambda c: c.checkpoint_id) for p in checkpoint.manifests
         ]
         markers += [p.key for checkpoint in checkpoints for p in checkpoint.markers]
         markers += [p.key for namespace in listing.namespaces.values() for p in namespace.hidden]
-        # A tag is the only way to its entry, and a marker must outlast what it hides.
+        # Should we crash, the next call finds the index entries through the tags, and the markers must still
+        # hide what is left. So both go last.
         last = [meta.key for meta in listing.tags.values()] + markers
         rest = {meta.key for meta in listing.objects}.difference(values, manifests, last)
         entries = [ctx.keys.entry(thread_id, tag) for tag in listing.tags]

@@ -46,7 +46,7 @@ def threads(ctx: Context, where: Mapping[str, object]) -> Stream[ThreadInfo]:
 
 def _emit(ctx: Context, listing: ThreadListing) -> Stream[ThreadInfo]:
     if not listing.listed() and any(checkpoint.markers for checkpoint in listing.checkpoints()):
-        # The listing may have missed the checkpoint that a prune kept.
+        # A run may have saved a checkpoint behind the listing's back, while a prune hid all the older ones.
         listing = yield from list_thread(ctx, listing.thread_id)
     if listed := listing.listed():
         yield Emit(
