@@ -45,6 +45,7 @@ format: $(READY)
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-logo
 
 type: $(READY)
 	$(BIN)/mypy
