@@ -9,7 +9,7 @@ import pytest
 from langgraph.types import Command
 
 from langgraph_tigris import ConflictError, InvalidArgumentError, TigrisSaver, UnsupportedError
-from langgraph_tigris._forks import forks, snapshots
+from langgraph_tigris._forks import copies, snapshots
 from langgraph_tigris._io.requests import DeleteBucket
 from langgraph_tigris._io.waves import one
 from langgraph_tigris.aio import AsyncTigrisSaver
@@ -181,7 +181,7 @@ def test_a_server_that_ignores_the_headers_never_passes_for_a_fork(minio, monkey
         return True
 
     monkeypatch.setattr(snapshots, "enabled", claims_snapshots)
-    monkeypatch.setattr(forks, "_WAIT_SECONDS", 0)
+    monkeypatch.setattr("langgraph_tigris._forks.tigris._WAIT_SECONDS", 0)
     with pytest.raises(UnsupportedError, match="empty bucket"):
         saver.fork("exp")
     assert (minio.s3.list_buckets()["Buckets"], minio.keys()) == (buckets, [])
@@ -235,7 +235,7 @@ def test_a_copy_warns_reports_progress_and_has_a_limit(minio, monkeypatch):
     with pytest.warns(UserWarning, match="copies 20 objects"):
         saver.fork("small", progress=lambda *call: calls.append(call))
     assert calls == [(16, 20), (20, 20), (20, 20)]
-    monkeypatch.setattr(forks, "COPY_LIMIT", 19)
+    monkeypatch.setattr(copies, "COPY_LIMIT", 19)
     with pytest.raises(UnsupportedError, match="mode='copy'"):
         saver.fork("large")
     assert len(list(saver.fork("large", mode="copy").threads())) == 20

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from langgraph.types import Command
 
-from langgraph_tigris._forks.forks import Forks
+from langgraph_tigris._forks.records import ForkRecords
 from tests.fixtures import make_frozen as frozen
 from tests.support.graphs import counter, on, values
 
@@ -70,4 +70,4 @@ def test_version_1_carries_on(opened):
 
 
 def test_a_native_fork_keeps_the_name_of_its_bucket(memory):
-    assert Forks(memory.saver(prefix="app")._ctx, "prod")._bucket_name("Exp 1") == "prod-exp-1-986f8839e0"
+    assert ForkRecords(memory.saver(prefix="app")._ctx, "prod").bucket_name("Exp 1") == "prod-exp-1-986f8839e0"
