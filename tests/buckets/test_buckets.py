@@ -11,8 +11,9 @@ import pytest
 from langgraph_tigris._buckets.folder import FolderBucket
 from langgraph_tigris._format import limits
 from langgraph_tigris._format.keys import MANIFEST, Keys, Tag, namespace, part
+from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import PAGE, Body, Copy, Delete, Get, Head, List, Put
-from langgraph_tigris._io.waves import Pager, delete, each, one
+from langgraph_tigris._io.waves import delete, each, one
 from langgraph_tigris.aio import AsyncTigrisSaver
 
 

@@ -7,9 +7,9 @@ from langgraph.checkpoint.base import empty_checkpoint
 
 from langgraph_tigris import ConflictError, DamagedObjectError, TigrisSaver
 from langgraph_tigris._checkpoints import pieces
+from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._io.requests import List, Put
 from langgraph_tigris._retention import sweep
-from langgraph_tigris._retention.collect import GRACE_SECONDS
 from langgraph_tigris._threads import delete
 from tests.proofs.thread_race import IDLE_SECONDS, OWN_OBJECTS, ROOT
 from tests.support.graphs import on, prose, put, said, script, talk, values

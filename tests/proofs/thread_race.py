@@ -12,7 +12,7 @@ from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
 from langgraph_tigris import ConflictError, DamagedObjectError, UnavailableError
-from langgraph_tigris._retention.collect import GRACE_SECONDS
+from langgraph_tigris._format.limits import GRACE_SECONDS
 from tests.proofs import delete_window
 from tests.support.graphs import on, prose
 from tests.support.simulation import World, sleep

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from langgraph_tigris import UnavailableError
 from langgraph_tigris._buckets.memory import MemoryBucket
 from langgraph_tigris._io import driver
-from langgraph_tigris._io.byte_cache import Sequencer
 from langgraph_tigris._io.requests import Delete, Emit, Get, List, Page, Sleep
+from langgraph_tigris._io.sequencer import Sequencer
 from langgraph_tigris.aio import AsyncTigrisSaver
 
 LONG = bool(os.environ.get("TEST_LONG"))
