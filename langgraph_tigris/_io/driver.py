@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from langgraph_tigris._io.bucket import Bucket
 from langgraph_tigris._io.requests import Call, Emit, Op, Request, Sleep, Stream, Wave
+from langgraph_tigris._io.waves import Joined, outcome_of
 from langgraph_tigris._process import PerProcess
 
 T = TypeVar("T")
@@ -71,15 +72,16 @@ class Driver:
                 answers = [await self._aanswer(step[0])]
             else:
                 answers = await asyncio.gather(*map(self._aanswer, step))
-            outcome = next((answer for answer in answers if isinstance(answer, Exception)), answers)
+            outcome = outcome_of(step, answers)
         return step
 
     def _wave(self, wave: Wave) -> list[Any]:
         if not wave:
             return []
-        futures = [self._submit(request) for request in wave[1:]]
+        perform = self._answer if isinstance(wave, Joined) else self._perform
+        futures = [self._submit(perform, request) for request in wave[1:]]
         try:
-            return [self._perform(wave[0]), *(future.result() for future in futures)]
+            return [perform(wave[0]), *(future.result() for future in futures)]
         except Exception:
             # A request must not land after its operation has reported failure and the caller has moved on.
             wait([future for future in futures if not future.cancel()])
@@ -89,14 +91,20 @@ class Driver:
                 future.cancel()
             raise
 
-    def _submit(self, request: Request[Any]) -> "Future[Any]":
+    def _submit(self, perform: Callable[[Request[Any]], Any], request: Request[Any]) -> "Future[Any]":
         try:
-            return self.workers.requests.submit(contextvars.copy_context().run, self._perform, request)
+            return self.workers.requests.submit(contextvars.copy_context().run, perform, request)
         except RuntimeError:
             # Executors refuse work once the interpreter is exiting, but a last checkpoint must still be saved.
             future: Future[Any] = Future()
-            future.set_result(self._perform(request))
+            future.set_result(perform(request))
             return future
+
+    def _answer(self, request: Request[Any]) -> Any:
+        try:
+            return self._perform(request)
+        except Exception as error:
+            return error
 
     def _perform(self, request: Request[Any]) -> Any:
         if isinstance(request, Sleep):

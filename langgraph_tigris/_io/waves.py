@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from langgraph_tigris._io.requests import PAGE, Delete, Op, Request, Wave
 
@@ -12,6 +12,16 @@ U = TypeVar("U")
 # A wave any longer would keep other callers' requests waiting behind it.
 _WAVE = 256
 _WIDTH = 16
+
+
+class Joined(list[Request[object]]):
+    """The waves of several operations as one. A failed request is answered with its error, which is not thrown."""
+
+
+def outcome_of(wave: Wave, answers: list[object]) -> list[object] | Exception:
+    """What the operation that yielded the wave gets back: its answers, or the first error among them."""
+    errors = (answer for answer in answers if isinstance(answer, Exception))
+    return answers if isinstance(wave, Joined) else next(errors, answers)
 
 
 def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -39,14 +49,14 @@ def both(first: Op[T], second: Op[U]) -> Op[tuple[T, U]]:
 
 
 def gather(ops: Iterable[Op[T]], width: int = _WIDTH) -> Op[list[T]]:
-    """Run up to `width` operations side by side, by joining their waves."""
+    """Run up to `width` operations side by side, by joining their waves. Each gets its own errors."""
     waiting = enumerate(ops)
     results: dict[int, T] = {}
     running: list[tuple[int, Op[T], Wave]] = []
 
-    def advance(number: int, op: Op[T], answers: list[object] | None) -> None:
+    def advance(number: int, op: Op[T], outcome: Any) -> None:
         try:
-            running.append((number, op, next(op) if answers is None else op.send(answers)))
+            running.append((number, op, op.throw(outcome) if isinstance(outcome, Exception) else op.send(outcome)))
         except StopIteration as stop:
             results[number] = stop.value
 
@@ -55,10 +65,10 @@ def gather(ops: Iterable[Op[T]], width: int = _WIDTH) -> Op[list[T]]:
             advance(*started, None)
         if not running:
             return [results[number] for number in range(len(results))]
-        answers = iter((yield [request for _, _, wave in running for request in wave]))
+        answers = iter((yield Joined(request for _, _, wave in running for request in wave)))
         joined, running[:] = running[:], []
         for number, op, wave in joined:
-            advance(number, op, list(islice(answers, len(wave))))
+            advance(number, op, outcome_of(wave, list(islice(answers, len(wave)))))
 
 
 def delete(keys: Iterable[str]) -> Op[None]:
