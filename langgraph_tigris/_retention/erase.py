@@ -14,9 +14,10 @@ from langgraph_tigris._format import keys
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager, delete_under, exists
-from langgraph_tigris._io.requests import PAGE, Delete, HeadBucket, ListVersions, ObjectMeta, Op, Put
+from langgraph_tigris._io.requests import HeadBucket, ObjectMeta, Op, Put
 from langgraph_tigris._io.waves import batches, gather, one
 from langgraph_tigris._reports import EraseReport
+from langgraph_tigris._retention.versions import list_versions, purge
 from langgraph_tigris._store.table import ItemTable
 from langgraph_tigris._threads import legacy, search
 from langgraph_tigris._threads.delete import delete_thread
@@ -121,32 +122,20 @@ class Erasure:
             if first:
                 yield from first(versions)
             # A key without a delete marker was stored by a run just now. The next round takes it.
-            marked = {meta.key for meta in versions if not meta.etag}
-            # Without its delete marker, a version would be current again.
-            for stage in ([s for s in versions if s.etag and s.key in marked], [s for s in versions if not s.etag]):
-                for batch in batches(stage, PAGE):
-                    yield [Delete([meta.key for meta in batch], [meta.version for meta in batch])]
-            self.report.versions += sum(bool(meta.etag) and meta.key in marked for meta in versions)
+            purged = yield from purge(versions)
+            self.report.versions += purged
         raise ConflictError(f"Objects under {prefix!r} keep coming back. Stop what writes them, and erase again.")
 
     def _versions(self, prefix: str) -> Op[list[ObjectMeta]]:
-        versions: list[ObjectMeta] = []
-        token = None
-        while self.sees_versions:
-            try:
-                page = yield from one(ListVersions(prefix, token))
-            except ConfigurationError as error:
-                # The current objects can still go, and if the whole bucket is out of reach they will say so.
-                if self.sees_versions:
-                    self.report.unreached.append(f"Old versions, if the bucket keeps any. {error}")
-                page = None
-            if page is None:
-                self.sees_versions = False
-                break
-            versions += page.objects
-            if (token := page.token) is None:
-                break
-        return versions
+        try:
+            if self.sees_versions and (versions := (yield from list_versions(prefix))) is not None:
+                return versions
+        except ConfigurationError as error:
+            # The current objects can still go, and if the whole bucket is out of reach they will say so.
+            if self.sees_versions:
+                self.report.unreached.append(f"Old versions, if the bucket keeps any. {error}")
+        self.sees_versions = False
+        return []
 
     def note_unreached(self, bucket: str, extra: Sequence[str] = ()) -> Op[None]:
         names = yield from ForkRecords(self.ctx, bucket).names()
