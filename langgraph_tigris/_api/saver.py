@@ -25,9 +25,8 @@ from langgraph_tigris._api.connected import Connected
 from langgraph_tigris._api.connection import Connection, ConnString, Options, connect
 from langgraph_tigris._api.methods import aiterated, awaited, blocking, iterated
 from langgraph_tigris._api.stores import AsyncTigrisStore, TigrisCache, TigrisStore
-from langgraph_tigris._api.sweeper import check_ttl
+from langgraph_tigris._api.ttl import thread_ttl
 from langgraph_tigris._checkpoints import delta_channel, get, put
-from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._forks import snapshots
 from langgraph_tigris._forks.copies import Progress
 from langgraph_tigris._forks.forks import Forks, Mode
@@ -53,9 +52,7 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
 
     def __init__(self, conn_string: ConnString | Connection, **options: Unpack[SaverOptions]) -> None:
         fields = many("index_fields", options.pop("index_fields", ()))
-        self.ttl_config = check_ttl(options.pop("ttl", None))
-        if self.ttl_config and self.ttl_config.get("refresh_on_read"):
-            raise InvalidArgumentError("Reading a thread cannot refresh its TTL. Leave refresh_on_read out.")
+        self.ttl_config = thread_ttl(options.pop("ttl", None))
         connection = connect(conn_string, options)
         fields = many("index_fields", [*connection.ctx.index_fields, *fields])
         self._connection = replace(connection, ctx=replace(connection.ctx, index_fields=tuple(fields)))

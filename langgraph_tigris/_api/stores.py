@@ -12,7 +12,7 @@ from langgraph.store.base import BaseStore, IndexConfig, TTLConfig
 from langgraph_tigris._api.connected import Connected
 from langgraph_tigris._api.connection import Connection, ConnString, Options, connect
 from langgraph_tigris._api.methods import awaited, blocking
-from langgraph_tigris._api.sweeper import check_ttl
+from langgraph_tigris._api.ttl import store_ttl
 from langgraph_tigris._format import items
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._store import batch, expiry, node_cache
@@ -30,7 +30,7 @@ class Store(Connected, BaseStore):
 
     def __init__(self, conn_string: ConnString | Connection, **options: Unpack[StoreOptions]) -> None:
         self.index_config = options.pop("index", None)
-        self.ttl_config = check_ttl(options.pop("ttl", None))
+        self.ttl_config = store_ttl(options.pop("ttl", None))
         self._index = Index(self.index_config) if self.index_config else None
         self._connection = connect(conn_string, options)
 

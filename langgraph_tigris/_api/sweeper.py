@@ -6,25 +6,12 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from langgraph.store.base import TTLConfig
-
-from langgraph_tigris._errors import InvalidArgumentError, TigrisError
-from langgraph_tigris._format.limits import check_minutes
+from langgraph_tigris._errors import TigrisError
 from langgraph_tigris._io.driver import Driver
 from langgraph_tigris._io.requests import Op
 
 logger = logging.getLogger("langgraph_tigris")
 _DEFAULT_MINUTES = 5
-
-
-def check_ttl(ttl: TTLConfig | None) -> TTLConfig | None:
-    if ttl is None:
-        return None
-    if not isinstance(ttl, dict) or ttl.keys() - TTLConfig.__annotations__.keys():
-        raise InvalidArgumentError(f"ttl must be a dict with any of: {', '.join(TTLConfig.__annotations__)}.")
-    check_minutes("default_ttl", ttl.get("default_ttl"))
-    check_minutes("sweep_interval_minutes", ttl.get("sweep_interval_minutes"))
-    return ttl.copy()
 
 
 class Sweeper:
