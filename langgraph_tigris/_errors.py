@@ -59,8 +59,7 @@ def damaged(object_key: str, why: str) -> DamagedObjectError:
 
 def missing(object_key: str) -> MissingObjectError:
     return MissingObjectError(
-        f"Object {object_key!r} is missing, and a checkpoint needs it. If the thread was deleted while a run "
-        "was saving, delete it again. Otherwise restore the object, check the bucket's lifecycle rules, and "
-        "run `langgraph-tigris verify`.",
+        f"Object {object_key!r} is missing, and a checkpoint needs it. Restore it, check the bucket's lifecycle rules, "
+        "and run `langgraph-tigris verify`.",
         object_key,
     )

@@ -49,7 +49,7 @@ class EraseReport:
 
 @dataclass(frozen=True)
 class Problem:
-    kind: Literal["missing", "damaged", "orphaned"]
+    kind: Literal["missing", "damaged", "unreadable", "orphaned"]
     object_key: str
     thread_id: str | None
     detail: str

@@ -6,8 +6,8 @@ from functools import partial
 
 from langgraph_tigris._checkpoints.cursor import Cursor
 from langgraph_tigris._checkpoints.delta_channel import Walk
-from langgraph_tigris._checkpoints.get import fetch_whole, reading
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
+from langgraph_tigris._checkpoints.load import fetch_whole, reading
 from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._errors import DamagedObjectError, MissingObjectError
 from langgraph_tigris._format import items, keys, limits
@@ -15,6 +15,7 @@ from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._io.context import RUN_ID, Context
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Head, Op, Put
+from langgraph_tigris._io.skips import Skips
 from langgraph_tigris._io.waves import batches, each, gather
 from langgraph_tigris._reports import Problem, VerifyReport
 from langgraph_tigris._retention import collect
@@ -32,28 +33,42 @@ class Verification:
     def __post_init__(self) -> None:
         # What we remember says nothing of what the bucket holds.
         self.ctx = self.ctx.cold()
+        self._skips = Skips()
 
     def threads(self, thread_id: str | None) -> Op[None]:
         if thread_id is not None:
-            yield from self._thread((yield from list_thread(self.ctx, thread_id)))
+            yield from self._attempt((yield from list_thread(self.ctx, thread_id)))
             return
         scan = ThreadScan(self.ctx)
         while batch := (yield from scan.batch(4)):
-            yield from gather(map(self._thread, batch))
+            yield from gather(map(self._attempt, batch))
 
     def items(self) -> Op[None]:
         for table in (ItemTable(self.ctx), ItemTable(self.ctx, items.CACHE)):
             pager = Pager(table.root)
             while page := (yield from pager.next()):
-                yield from gather((self._item(table, name) for meta in page if (name := table.name(meta.key))), 64)
+                yield from gather((self._skips.attempt(meta.key, self._item(table, meta.key)) for meta in page), 64)
 
-    def _item(self, table: ItemTable, name: str) -> Op[None]:
+    def finish(self) -> VerifyReport:
+        self._skips.finish()
+        # Another key or a later release may open these, so a repair leaves them alone.
+        for key, why in self._skips.reasons.items():
+            thread_id = self.ctx.keys.thread_id(key) if key.startswith(self.ctx.keys.threads) else None
+            self.report.problems.append(Problem("unreadable", key, thread_id, why))
+        return self.report
+
+    def _attempt(self, listing: ThreadListing) -> Op[None]:
+        return self._skips.attempt(listing.thread, self._thread(listing))
+
+    def _item(self, table: ItemTable, key: str) -> Op[None]:
+        if (name := table.name(key)) is None:
+            return
         self.report.items += 1
         try:
             yield from table.read(name)
         except DamagedObjectError:
             detail = "The item cannot be read. Restore it, put it again or delete it."
-            self.report.problems.append(Problem("damaged", table.key(name), None, detail))
+            self.report.problems.append(Problem("damaged", key, None, detail))
 
     def _thread(self, listing: ThreadListing) -> Op[None]:
         listed = [checkpoint for checkpoints in listing.listed().values() for checkpoint in checkpoints]

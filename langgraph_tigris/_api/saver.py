@@ -303,7 +303,7 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         yield from verification.threads(None if thread_id is None else str(thread_id))
         if thread_id is None:
             yield from verification.items()
-        return verification.report
+        return verification.finish()
 
 
 class TigrisSaver(BaseSaver):

@@ -15,6 +15,7 @@ from langgraph_tigris._api.methods import awaited, blocking
 from langgraph_tigris._api.ttl import store_ttl
 from langgraph_tigris._format import items
 from langgraph_tigris._io.requests import Op
+from langgraph_tigris._io.skips import Skips, logging_skips
 from langgraph_tigris._store import batch, expiry, node_cache
 from langgraph_tigris._store.table import ItemTable
 from langgraph_tigris._store.vectors import Index
@@ -48,7 +49,10 @@ class Store(Connected, BaseStore):
 
     def _sweep_ttl(self) -> Op[int]:
         """Delete the expired items, which are invisible already, and give their number."""
-        return expiry.sweep(ItemTable(self._ctx))
+        return logging_skips(self._sweep_items)
+
+    def _sweep_items(self, skips: Skips) -> Op[int]:
+        return expiry.sweep(ItemTable(self._ctx), skips)
 
 
 class TigrisStore(Store):
@@ -105,7 +109,10 @@ class TigrisCache(Connected, BaseCache[Any]):
 
     def _sweep_ttl(self) -> Op[int]:
         """Delete the expired entries, and give their number. It reads every entry."""
-        return node_cache.sweep(self._table)
+        return logging_skips(self._sweep_items)
+
+    def _sweep_items(self, skips: Skips) -> Op[int]:
+        return node_cache.sweep(self._table, skips)
 
     setup = blocking(Connected._setup)
     sweep_ttl = blocking(_sweep_ttl)

@@ -1,5 +1,6 @@
 """Walking a namespace from its newest checkpoint down, and listing no further than the walk goes."""
 
+from collections.abc import Container
 from typing import Self
 
 from langgraph_tigris._checkpoints.config import NamespaceRef
@@ -57,17 +58,19 @@ class Cursor:
         return pagers if self._markers in pagers or len(self.ahead(2)) < 2 else []
 
 
-def find(ctx: Context, namespace: NamespaceRef, checkpoint_id: str | None) -> Op[CheckpointObjects | None]:
-    """The checkpoint of that id, or the latest, if it may be read."""
+def find(
+    ctx: Context, namespace: NamespaceRef, checkpoint_id: str | None, skip: Container[str] = ()
+) -> Op[CheckpointObjects | None]:
+    """The checkpoint of that id, or the latest, if it may be read. `skip` has manifests that count as hidden."""
     if checkpoint_id is not None:
         cursor = Cursor.open(namespace, only=checkpoint_id)
         checkpoint = yield from cursor.pop()
         _observe(ctx, cursor, checkpoint)
-        return checkpoint if checkpoint and checkpoint.readable else None
+        return checkpoint if checkpoint and checkpoint.readable and checkpoint.manifest.key not in skip else None
     earlier: object = None
     while True:
         cursor, passed = Cursor.open(namespace, _FIRST_PAGE), []
-        while (checkpoint := (yield from cursor.pop())) and not checkpoint.listed:
+        while (checkpoint := (yield from cursor.pop())) and (not checkpoint.listed or checkpoint.manifest.key in skip):
             passed.append(checkpoint.checkpoint_id if checkpoint.manifests else None)
         _observe(ctx, cursor, checkpoint)
         # A listing is no snapshot. Say that it has passed the top when a run saves checkpoint 5, and a prune then
@@ -77,6 +80,19 @@ def find(ctx: Context, namespace: NamespaceRef, checkpoint_id: str | None) -> Op
         if outcome == earlier or not (any(passed) or (checkpoint is None and cursor.pages > 1)):
             return checkpoint
         earlier = outcome
+
+
+def find_parent(ctx: Context, namespace: NamespaceRef, parent_id: str) -> Op[CheckpointObjects | None]:
+    """As `find`, for a put to build on. It is most often the latest, so one listing from the top finds it.
+
+    `find` lists the markers and the checkpoint side by side. As a sweep frees an expired thread, one of those can
+    show the manifest just before it goes, and the other no marker just after.
+    """
+    cursor = Cursor.open(namespace, 8 * _FIRST_PAGE)
+    while (checkpoint := (yield from cursor.pop())) and checkpoint.checkpoint_id > parent_id:
+        pass
+    _observe(ctx, cursor, checkpoint)
+    return checkpoint if checkpoint and checkpoint.checkpoint_id == parent_id and checkpoint.readable else None
 
 
 def _observe(ctx: Context, cursor: Cursor, checkpoint: CheckpointObjects | None) -> None:

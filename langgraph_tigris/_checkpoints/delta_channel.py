@@ -11,8 +11,8 @@ from langgraph.checkpoint.base import DeltaChannelHistory
 from langgraph_tigris._checkpoints import sightings
 from langgraph_tigris._checkpoints.config import NamespaceRef, locate
 from langgraph_tigris._checkpoints.cursor import Cursor
-from langgraph_tigris._checkpoints.get import merge, reading
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
+from langgraph_tigris._checkpoints.load import merge, reading
 from langgraph_tigris._checkpoints.reader import ObjectReader, link_key, needs
 from langgraph_tigris._errors import ConflictError, damaged, missing
 from langgraph_tigris._format import keys, records
@@ -94,6 +94,13 @@ def get_history(ctx: Context, config: Any, channels: Sequence[str]) -> Op[dict[s
             "being read. Read the thread again."
         )
     return histories or {channel: {"writes": []} for channel in channels}
+
+
+def check(reader: ObjectReader, checkpoint: CheckpointObjects) -> Op[None]:
+    """Raise if anything that the checkpoint replays is missing."""
+    if anchors := reader.manifest(checkpoint).anchors:
+        cursor = _cursor(reader.ctx, checkpoint.namespace, checkpoint.checkpoint_id)
+        yield from Walk(reader, cursor).raw(checkpoint, list(anchors))
 
 
 def _cursor(ctx: Context, namespace: NamespaceRef, checkpoint_id: str) -> Cursor:

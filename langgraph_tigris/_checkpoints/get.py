@@ -1,22 +1,21 @@
-"""Reading one checkpoint: a LIST, then its manifest and writes, then its bases."""
+"""`get_tuple`: a LIST finds the checkpoint, and what is not cached is fetched."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from contextlib import suppress
+from typing import Any
 
-from langgraph.checkpoint.base import CheckpointTuple, writes_sort_key
+from langgraph.checkpoint.base import CheckpointTuple
 
-from langgraph_tigris._checkpoints import sightings
-from langgraph_tigris._checkpoints.config import NamespaceRef, config_of, locate
+from langgraph_tigris._checkpoints import clock_skew, delta_channel, sightings, tombstones
+from langgraph_tigris._checkpoints.config import NamespaceRef, locate
 from langgraph_tigris._checkpoints.cursor import Cursor, find
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
-from langgraph_tigris._checkpoints.reader import ObjectReader, needs, values_of
-from langgraph_tigris._errors import ConflictError, MissingObjectError, damaged, missing
+from langgraph_tigris._checkpoints.load import load, reading
+from langgraph_tigris._checkpoints.reader import ObjectReader
+from langgraph_tigris._errors import ConflictError, TigrisError, missing
 from langgraph_tigris._format import keys
-from langgraph_tigris._format.records import Manifest, Typed, Write, Writes
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op
-
-T = TypeVar("T")
+from langgraph_tigris._io.waves import batches
 
 
 def get_tuple(ctx: Context, config: Any) -> Op[CheckpointTuple | None]:
@@ -25,108 +24,73 @@ def get_tuple(ctx: Context, config: Any) -> Op[CheckpointTuple | None]:
 
     def read(checkpoint: CheckpointObjects) -> Op[CheckpointTuple]:
         reader = ObjectReader(ctx, namespace.thread)
-        loaded = yield from load(reader, checkpoint)
-        sightings.note(
-            ctx, namespace, checkpoint.checkpoint_id, sightings.Sighting(checkpoint.manifest.seq, started, False)
-        )
-        manifest = reader.manifest(checkpoint)
-        if manifest.anchors and manifest.parent_id:
-            sightings.note_replayed_by(ctx, namespace, manifest.parent_id, checkpoint.checkpoint_id)
-        if manifest.delta_channels:
+        loaded = yield from (load if checkpoint_id else load_listed)(reader, checkpoint)
+        clock_skew.catch_up(config, checkpoint.checkpoint_id)
+        sighting = sightings.Sighting(checkpoint.manifest.seq, started, False)
+        sightings.note(ctx, namespace, checkpoint.checkpoint_id, sighting)
+        if reader.manifest(checkpoint).delta_channels:
             sightings.note_writes(ctx, namespace, checkpoint.checkpoint_id, *(part.seq for part in checkpoint.pending))
         return loaded
 
     loaded = yield from reading(ctx, namespace, checkpoint_id, read)
     # LangGraph's server replays a DeltaChannel by id, and takes None for the start of the thread.
-    if loaded is None and checkpoint_id and (child_id := sightings.replayed_by(ctx, namespace, checkpoint_id)):
-        yield from _refuse_a_gap(ctx, namespace, child_id, checkpoint_id)
+    if loaded is None and checkpoint_id and (child := (yield from _replaying_child(ctx, namespace, checkpoint_id))):
+        yield from _refuse_a_gap(ctx, child, checkpoint_id)
     return loaded
 
 
-def _refuse_a_gap(ctx: Context, namespace: NamespaceRef, child_id: str, parent_id: str) -> Op[None]:
-    """Raise if the parent is gone although its child, which replays it, can still be read."""
-    # The child is checked after the parent. A prune that takes both is then not mistaken for a gap.
-    parent = yield from Cursor.open(namespace, only=parent_id).pop()
-    # One look is two listings. A removal that runs between them can show us the child's manifest without the
-    # marker that hid it, so the child must show twice.
-    for _ in range(2):
-        if (parent and parent.readable) or (yield from find(ctx, namespace, child_id)) is None:
-            return
-    if parent and parent.manifests:
-        raise ConflictError(
-            f"Checkpoint {parent_id!r} of thread {namespace.thread_id!r} is being removed, and a DeltaChannel of "
-            f"{child_id!r} needs it. Read the latest checkpoint, or run the removal again."
-        )
-    raise missing(keys.checkpoint(namespace.folder, parent_id))
+def load_listed(reader: ObjectReader, checkpoint: CheckpointObjects) -> Op[CheckpointTuple]:
+    """As `load`, but it also notices when a delete has taken the ancestors that a DeltaChannel replays."""
+    loaded = yield from load(reader, checkpoint)
+    manifest, older = reader.manifest(checkpoint), checkpoint.older
+    # A delete that is under way shows as a marker, and one that has finished as a parent that is gone.
+    in_doubt = checkpoint.hidden or not (older and older.manifests and older.checkpoint_id == manifest.parent_id)
+    if manifest.anchors and in_doubt:
+        up_to = yield from tombstones.deleted_up_to(reader.ctx, checkpoint.namespace.thread_id)
+        if tombstones.builds_on_deleted(manifest, up_to):
+            yield from delta_channel.check(reader, checkpoint)
+    return loaded
 
 
-def reading(
-    ctx: Context,
-    namespace: NamespaceRef,
-    checkpoint_id: str | None,
-    read: Callable[[CheckpointObjects], Op[T]],
-    checkpoint: CheckpointObjects | None = None,
-) -> Op[T | None]:
-    """Find a checkpoint and read it. An object may vanish under the reader only if the checkpoint did."""
-    checkpoint = checkpoint or (yield from find(ctx, namespace, checkpoint_id))
-    retried = False
-    while checkpoint is not None:
-        try:
-            return (yield from read(checkpoint))
-        except MissingObjectError:
-            failed, checkpoint = checkpoint, (yield from find(ctx, namespace, checkpoint_id))
-            if checkpoint is not None and checkpoint.manifest.key == failed.manifest.key:
-                # Once more, in case the thread was deleted and copied back in between.
-                if retried:
-                    raise
-                retried = True
+def _replaying_child(ctx: Context, namespace: NamespaceRef, parent_id: str) -> Op[CheckpointObjects | None]:
+    """A child of that checkpoint, if the DeltaChannel of some listed checkpoint replays through the two."""
+    cursor, newer = Cursor.open(namespace), []
+    while (checkpoint := (yield from cursor.pop())) and checkpoint.checkpoint_id > parent_id:
+        newer += [checkpoint] * checkpoint.readable
+    child, is_reached = None, False
+    for batch in batches(reversed(newer), 16):
+        reader, has_delta_channels = ObjectReader(ctx, namespace.thread), False
+        yield from reader.fetch(checkpoint.manifest for checkpoint in batch)
+        for checkpoint in batch:
+            # A manifest that does not open raises when it is itself read.
+            with suppress(TigrisError):
+                manifest = reader.manifest(checkpoint)
+                has_delta_channels |= bool(manifest.delta_channels)
+                child = checkpoint if manifest.anchors and manifest.parent_id == parent_id else child
+                is_reached |= checkpoint.listed and any(at <= parent_id for at, _ in manifest.anchors.values())
+            if child and is_reached:
+                return child
+        if not has_delta_channels:
+            break
     return None
 
 
-def fetch_whole(reader: ObjectReader, checkpoint: CheckpointObjects) -> Op[Manifest]:
-    yield from reader.fetch([checkpoint.manifest, *checkpoint.pending])
-    manifest = reader.manifest(checkpoint)
-    yield from reader.fetch(needs(checkpoint.namespace, values_of(manifest)))
-    return manifest
-
-
-def load(reader: ObjectReader, checkpoint: CheckpointObjects) -> Op[CheckpointTuple]:
-    manifest = yield from fetch_whole(reader, checkpoint)
-    namespace, codec = checkpoint.namespace, reader.ctx.codec
-    body = _mapping(reader.ctx, namespace, manifest, manifest.checkpoint)
-    body["channel_values"] = {
-        channel: codec.loads(value.type, reader.decode(namespace, channel, value))
-        for channel, value in manifest.values.items()
-    }
-    writes = merge(map(reader.writes, checkpoint.pending))
-    parent_id = manifest.parent_id
-    return CheckpointTuple(
-        config=config_of(namespace.thread_id, manifest.checkpoint_ns, manifest.checkpoint_id),
-        checkpoint=body,
-        metadata=metadata_of(reader.ctx, namespace, manifest),
-        parent_config=config_of(namespace.thread_id, manifest.checkpoint_ns, parent_id) if parent_id else None,
-        pending_writes=[(call.task_id, w.channel, codec.loads(w.type, w.data)) for call, w in writes],
-    )
-
-
-def metadata_of(ctx: Context, namespace: NamespaceRef, manifest: Manifest) -> Any:
-    metadata = _mapping(ctx, namespace, manifest, manifest.metadata)
-    if manifest.names_thread:
-        metadata["thread_id"] = namespace.thread_id
-    return metadata
-
-
-def _mapping(ctx: Context, namespace: NamespaceRef, manifest: Manifest, typed: Typed) -> Any:
-    if not isinstance(loaded := ctx.codec.loads(*typed), dict):
-        raise damaged(keys.checkpoint(namespace.folder, manifest.checkpoint_id), "it holds no checkpoint and metadata")
-    return loaded
-
-
-def merge(calls: Iterable[Writes]) -> list[tuple[Writes, Write]]:
-    """For one task and index, the first ordinary write wins, and the last special one."""
-    kept: dict[tuple[str, int], tuple[Writes, Write]] = {}
-    for call in calls:
-        for write in call.writes:
-            if write.idx < 0 or (call.task_id, write.idx) not in kept:
-                kept[call.task_id, write.idx] = (call, write)
-    return sorted(kept.values(), key=lambda pair: writes_sort_key(pair[0].task_path, pair[0].task_id, pair[1].idx))
+def _refuse_a_gap(ctx: Context, child: CheckpointObjects, parent_id: str) -> Op[None]:
+    """Raise if the parent is gone although its child, which replays it, can still be read."""
+    namespace, error = child.namespace, missing(keys.checkpoint(child.namespace.folder, parent_id))
+    # The child is checked after the parent. A prune that takes both is then not mistaken for a gap.
+    parent = yield from Cursor.open(namespace, only=parent_id).pop()
+    deleted = yield from tombstones.explain(ctx, child, error)
+    # One look is two listings. A removal that runs between them can show us the child's manifest without the
+    # marker that hid it, so the child must show twice.
+    for _ in range(2):
+        if (parent and parent.readable and not deleted) or (
+            yield from find(ctx, namespace, child.checkpoint_id)
+        ) is None:
+            return
+    if deleted or (parent and parent.manifests):
+        raise ConflictError(
+            f"Checkpoint {parent_id!r} of thread {namespace.thread_id!r} is being removed, and a DeltaChannel of "
+            f"{child.checkpoint_id!r} needs it. Read the latest checkpoint, or run the removal again."
+        )
+    raise error

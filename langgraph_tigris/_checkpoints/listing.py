@@ -32,6 +32,8 @@ class CheckpointObjects:
     markers: list[CheckpointPart] = field(default_factory=list)
     writes: list[CheckpointPart] = field(default_factory=list)
     manifests: list[CheckpointPart] = field(default_factory=list)
+    # The next checkpoint in the listing, which is most often the parent.
+    older: "CheckpointObjects | None" = field(default=None, repr=False)
 
     @property
     def manifest(self) -> CheckpointPart:
@@ -44,6 +46,12 @@ class CheckpointObjects:
     def marker(self, kind: str) -> str:
         """The key of a marker that covers all that the checkpoint has now."""
         return keys.part(self.namespace.folder, self.checkpoint_id, kind, max(part.seq for part in self.parts))
+
+    def mark(self, kind: str, seq: str, now: float) -> ObjectMeta:
+        """Note a marker in this listing, whether or not it is stored."""
+        meta = ObjectMeta(keys.part(self.namespace.folder, self.checkpoint_id, kind, seq), 0, "", now)
+        self.markers.append(CheckpointPart(kind, seq, meta))
+        return meta
 
     @property
     def covers(self) -> list[CheckpointPart]:
@@ -85,6 +93,8 @@ class NamespaceListing:
                 continue
             if not self.checkpoints or self.checkpoints[-1].checkpoint_id != name.checkpoint_id:
                 self.checkpoints.append(CheckpointObjects(self.namespace, name.checkpoint_id, self.hidden))
+                for newer in self.checkpoints[-2:-1]:
+                    newer.older = self.checkpoints[-1]
             last = self.checkpoints[-1]
             {keys.MANIFEST: last.manifests, keys.WRITES: last.writes}.get(name.kind, last.markers).append(part)
 

@@ -3,11 +3,11 @@
 A put may build only on its parent and on what its parent needs. Removal leaves all that in place for a
 grace period after it hides the parent, so a parent that was seen lately is safe to build on without
 looking again. Only `delete_thread` is quicker, and a HEAD in the wave of the PUT looks out for it.
+What that HEAD misses, readers tell from the delete's tombstone.
 """
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
-from uuid import UUID
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -17,11 +17,12 @@ from langgraph.checkpoint.base import (
     CheckpointMetadata,
     get_checkpoint_metadata,
 )
-from langgraph.checkpoint.serde.types import _DeltaSnapshot
+from langgraph.checkpoint.serde.jsonplus import EXT_TRANSCRIPT_REF
+from langgraph.checkpoint.serde.types import _DeltaSnapshot, _TranscriptRef, _TranscriptWrite
 
 from langgraph_tigris._checkpoints import delta_channel, pieces, sightings
-from langgraph_tigris._checkpoints.config import config_of, locate
-from langgraph_tigris._checkpoints.cursor import find
+from langgraph_tigris._checkpoints.config import config_of, locate, values_for
+from langgraph_tigris._checkpoints.cursor import find_parent
 from langgraph_tigris._checkpoints.reader import (
     ObjectReader,
     OpenedObject,
@@ -30,9 +31,10 @@ from langgraph_tigris._checkpoints.reader import (
     remember_decoded,
     values_of,
 )
-from langgraph_tigris._errors import ConflictError, InvalidArgumentError, MissingObjectError
+from langgraph_tigris._errors import ConflictError, InvalidArgumentError, MissingObjectError, UnsupportedError
 from langgraph_tigris._format import keys, limits
 from langgraph_tigris._format.keys import Tag
+from langgraph_tigris._format.opaque import Extension
 from langgraph_tigris._format.records import Manifest, Typed, Value, Write, Writes
 from langgraph_tigris._io.context import RUN_ID, Context
 from langgraph_tigris._io.requests import Head, Op, Put
@@ -54,15 +56,12 @@ def put_writes(ctx: Context, config: Any, writes: Sequence[tuple[str, Any]], tas
     def store() -> Op[None]:
         if not writes:
             return
-        dumped = tuple(
-            Write(
-                WRITES_IDX_MAP.get(channel, idx),
-                channel,
-                *ctx.codec.dumps(value, f"The write to {channel!r}"),
-            )
-            for idx, (channel, value) in enumerate(writes)
-        )
-        record = Writes(str(task_id), task_path, dumped)
+        dumped, total = [], 0
+        for idx, (channel, value) in enumerate(writes):
+            kind, data = ctx.codec.dumps(value, f"The write to {channel!r}")
+            limits.check_value("The task's writes so far", total := total + len(data), limits.RECORD_BYTES)
+            dumped.append(Write(WRITES_IDX_MAP.get(channel, idx), channel, kind, data))
+        record = Writes(str(task_id), task_path, tuple(dumped))
         key = keys.part(namespace.folder, checkpoint_id, keys.WRITES, seq)
         body, size = ctx.codec.pack(namespace.thread, key, record)
         etag = yield from one(Put(key, body))
@@ -70,6 +69,16 @@ def put_writes(ctx: Context, config: Any, writes: Sequence[tuple[str, Any]], tas
         sightings.note_writes(ctx, namespace, checkpoint_id, seq)
 
     return store()
+
+
+def _refuse_a_transcript(channel: str, value: object) -> None:
+    # A migration carries the pointer to a transcript undecoded, and would leave its messages behind.
+    is_pointer = isinstance(value, Extension) and value.code == EXT_TRANSCRIPT_REF
+    if is_pointer or isinstance(value, _TranscriptWrite | _TranscriptRef):
+        raise UnsupportedError(
+            f"Channel {channel!r} is a TranscriptChannel, which this saver does not store. Use add_messages: "
+            "each turn's messages are stored only once with it too."
+        )
 
 
 class _Parent(NamedTuple):
@@ -92,6 +101,7 @@ class CheckpointPut:
         self.namespace, self.checkpoint_ns, self.parent_id = locate(ctx, config)
         self.checkpoint_id = str(checkpoint["id"])
         self.metadata: dict[str, Any] = dict(get_checkpoint_metadata(config, metadata))
+        self.indexed = [(field, value) for field in ctx.index_fields for value in values_for(field, config, metadata)]
         self.reader = ObjectReader(ctx, self.namespace.thread)
         self.delta_channels = set(self.metadata.get("counters_since_delta_snapshot") or ())
         self.empty = tuple(c for c in checkpoint["channel_versions"] if c not in checkpoint["channel_values"])
@@ -102,7 +112,7 @@ class CheckpointPut:
             raise ConflictError(
                 f"Checkpoint {self.checkpoint_id!r} sorts before its parent {self.parent_id!r}, so it would "
                 "never be read as the latest. Ids come from the clock, and this host's clock is behind that "
-                "of the host that saved the parent. Synchronize the clocks and run the turn again."
+                "of the host that saved the parent. Synchronize the clocks."
             )
 
     def run(self) -> Op[RunnableConfig]:
@@ -129,7 +139,7 @@ class CheckpointPut:
         seen = sightings.last(ctx, namespace, parent_id)
         if seen is None or not 0 <= ctx.clock() - seen.at < FRESH_SECONDS:
             at = ctx.clock()
-            if (checkpoint := (yield from find(ctx, namespace, parent_id))) is None:
+            if (checkpoint := (yield from find_parent(ctx, namespace, parent_id))) is None:
                 return None
             sightings.note_writes(ctx, namespace, parent_id, *(part.seq for part in checkpoint.pending))
             seq = checkpoint.manifest.seq
@@ -150,7 +160,6 @@ class CheckpointPut:
         builder = pieces.Pieces(ctx, namespace, self.checkpoint_id, seq)
         tags, new_tags = self._tags(parent, seq)
         manifest = yield from self._manifest(parent, builder, tags)
-        limits.check_value("The checkpoint", manifest.decoded_size, limits.CHECKPOINT_BYTES)
         body, size = ctx.codec.pack(namespace.thread, key, manifest)
 
         # Erasure relies on the index, so no checkpoint may land without its entries. Run ids change at
@@ -167,7 +176,7 @@ class CheckpointPut:
         if not all(present):
             return seq, False
         late = parent is not None and ctx.clock() - parent.seen.at > DEADLINE_SECONDS
-        if late and (yield from find(ctx, namespace, self.parent_id)) is None:
+        if parent and late and (yield from find_parent(ctx, namespace, parent.manifest.checkpoint_id)) is None:
             return seq, False
 
         remember(ctx, key, OpenedObject(manifest, etag, True), size)
@@ -183,9 +192,9 @@ class CheckpointPut:
         return seq, True
 
     def _witnesses(self, parent: _Parent, manifest: Manifest, own: set[str]) -> list[str]:
-        """The objects to HEAD beside the PUT. If they are there, no delete_thread has taken what the manifest needs.
+        """The objects to HEAD beside the PUT. If a delete_thread has finished, one of them is gone.
 
-        delete_thread takes large values and then manifests, each from the oldest up, so the oldest of each will do.
+        It takes all that it listed, the large values first, so the oldest value and the oldest manifest will do.
         The exception is the large values that the parent stored. They were uploaded side by side, so a delete that
         listed meanwhile may have seen, and taken, a later one and not an earlier one. Each of those is checked.
         """
@@ -211,19 +220,9 @@ class CheckpointPut:
             # entry may be missing, so we write our own.
             if tag and parent and (parent.seen.own or tag.field != RUN_ID):
                 known[tag[:2]] = tag
-        tags = []
-        for field in self.ctx.index_fields:
-            if (value := self._indexed(field)) is not None:
-                tag = Tag.of(field, value, seq)
-                tags.append(known.get(tag[:2], tag))
+        wanted = (Tag.of(field, value, seq) for field, value in self.indexed)
+        tags = list(dict.fromkeys(known.get(tag[:2], tag) for tag in wanted))
         return tags, [tag for tag in tags if tag.seq == seq]
-
-    def _indexed(self, field: str) -> object:
-        # LangGraph leaves UUID objects out of the metadata, and their threads must still be found.
-        for source in (self.metadata, self.config.get("metadata"), self.config.get("configurable")):
-            if isinstance(value := (source or {}).get(field), str | int | float | UUID):
-                return value
-        return None
 
     def _manifest(self, parent: _Parent | None, builder: pieces.Pieces, tags: list[Tag]) -> Op[Manifest]:
         ctx, checkpoint = self.ctx, self.checkpoint
@@ -242,12 +241,17 @@ class CheckpointPut:
         values: dict[str | None, Value] = {}
         changed: dict[str | None, Typed] = {}
         versions: Mapping[Any, Any] = checkpoint["channel_versions"]
+        total = 0
         for channel, value in checkpoint["channel_values"].items():
+            _refuse_a_transcript(channel, value)
             old, version = earlier.value(channel) if earlier else None, versions.get(channel)
             if old and version is not None and old.version == version and channel not in self.new_versions:
                 values[channel] = pieces.unchanged(old, version)
+                total += old.chain[-1].size if old.chain else 0
             else:
                 changed[channel] = ctx.codec.dumps(value, f"The value of {channel!r}")
+                total += len(changed[channel][1])
+            limits.check_value("The checkpoint so far", total, limits.CHECKPOINT_BYTES)
             if isinstance(value, _DeltaSnapshot):
                 self.delta_channels.add(channel)
         if anchors and parent:

@@ -7,12 +7,12 @@ import xxhash
 
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.listing import CheckpointObjects, CheckpointPart
-from langgraph_tigris._errors import TigrisError, damaged, missing
+from langgraph_tigris._errors import DamagedObjectError, TigrisError, damaged, missing
 from langgraph_tigris._format import deltas, keys, limits, names
 from langgraph_tigris._format.records import Link, Manifest, Value, Writes
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Body, Get, Op
-from langgraph_tigris._io.waves import each
+from langgraph_tigris._io.waves import WAVE, gather, one
 
 
 class OpenedObject(NamedTuple):
@@ -65,7 +65,7 @@ class ObjectReader:
                 self._opened[key] = known
             else:
                 lacking[key] = None
-        bodies = yield from each(Get(key) for key in lacking)
+        bodies = yield from gather(map(_download, lacking), WAVE)
         for key in reversed(lacking):
             # Popped, so that each body is freed as soon as it is opened.
             try:
@@ -73,9 +73,9 @@ class ObjectReader:
             except TigrisError as error:
                 self._opened[key] = error
 
-    def _open(self, key: str, body: Body | None) -> OpenedObject:
-        if body is None:
-            raise missing(key)
+    def _open(self, key: str, body: Body | DamagedObjectError) -> OpenedObject:
+        if isinstance(body, DamagedObjectError):
+            raise body
         content: Any
         if key.startswith(self.thread + keys.VALUES):
             content, current = self.ctx.codec.open(self.thread, key, body.data)
@@ -138,6 +138,13 @@ class ObjectReader:
             except ValueError as error:
                 raise damaged(key, str(error)) from None
         return cast(bytes, data)
+
+
+def _download(key: str) -> Op[Body | DamagedObjectError]:
+    try:
+        return (yield from one(Get(key))) or missing(key)
+    except DamagedObjectError as error:
+        return error
 
 
 def remember_decoded(ctx: Context, namespace: NamespaceRef, channel: str | None, link: Link, data: bytes) -> None:

@@ -40,14 +40,5 @@ def writes(ctx: Context, namespace: NamespaceRef, checkpoint_id: str) -> list[st
     return sorted(ctx.cache.get(_key(namespace, checkpoint_id, "writes")) or ())
 
 
-def note_replayed_by(ctx: Context, namespace: NamespaceRef, checkpoint_id: str, child_id: str) -> None:
-    ctx.cache.set(_key(namespace, checkpoint_id, "child"), child_id)
-
-
-def replayed_by(ctx: Context, namespace: NamespaceRef, checkpoint_id: str) -> str | None:
-    """A child whose DeltaChannel needs this checkpoint's writes."""
-    return cast(str | None, ctx.cache.get(_key(namespace, checkpoint_id, "child")))
-
-
 def _key(namespace: NamespaceRef, checkpoint_id: str, fact: str) -> str:
     return f"{keys.checkpoint(namespace.folder, checkpoint_id)} {fact}"

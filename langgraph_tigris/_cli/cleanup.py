@@ -1,6 +1,8 @@
 """Commands that remove: prune, sweep and erase, and verify with its repair."""
 
-from typing import Annotated, Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar
 
 import typer
 
@@ -10,8 +12,29 @@ from langgraph_tigris._cli.output import count
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._reports import EraseReport, SweepReport
 
+R = TypeVar("R")
 _NAMED = 20
 DAMAGED, UNREACHED = 5, 6
+
+
+@dataclass
+class _Swept(SweepReport):
+    items: int = 0
+
+
+def _planned(
+    run: Callable[[bool], R], describe: Callable[[R, bool], list[str]], *, dry_run: bool, yes: bool, as_json: bool
+) -> R:
+    """Show what `run` would remove and ask, unless --yes has answered already. Then remove it, and say so."""
+    if dry_run or not yes:
+        with output.progress("Looking"):
+            plan = run(True)
+        if not common.go_ahead(describe(plan, False), plan, dry_run=dry_run, yes=yes, as_json=as_json):
+            return plan
+    with output.progress("Removing"):
+        report = run(False)
+    common.finish(as_json, report, *describe(report, True))
+    return report
 
 
 def _named(thread_ids: list[str]) -> list[str]:
@@ -19,13 +42,14 @@ def _named(thread_ids: list[str]) -> list[str]:
     return [f"  thread {thread_id}" for thread_id in thread_ids[:_NAMED]] + more
 
 
-def _swept(verb: str, report: SweepReport) -> list[str]:
+def _swept(report: SweepReport, done: bool) -> list[str]:
+    verb = "Removed" if done else "This removes"
     return [
         f"{verb} {count(len(report.threads), 'whole thread')} and {count(report.checkpoints, 'checkpoint')} in all, "
         f"freeing {count(report.objects, 'object')} ({count(report.bytes, 'byte')}).",
         *_named(report.threads),
         *[f"{count(report.waiting, 'object')} will wait for a sweep after the grace period."] * bool(report.waiting),
-        *(f"Skipped thread {thread_id!r}: {why}" for thread_id, why in report.skipped.items()),
+        *(f"Skipped {name!r}: {why}" for name, why in report.skipped.items()),
     ]
 
 
@@ -40,23 +64,28 @@ def prune(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Remove threads' old checkpoints.
+    """Remove threads' old checkpoints. Exits with 5 if it had to skip a thread.
 
     Example: langgraph-tigris prune --all --keep 10
     """
+    from langgraph_tigris._io.pager import exists
+
     if bool(threads) == every:
         raise InvalidArgumentError("Name some threads, or pass --all.")
     options: Any = {"keep_last": keep, "grace_seconds": common.duration(grace).total_seconds()}
     options["strategy"] = "delete" if delete else "keep_latest"
     with common.opened(url) as persistence:
         saver = common.bucket_saver(persistence)
-        with output.progress("Looking"):
-            thread_ids = threads or [thread.thread_id for thread in saver.threads()]
-            plan = saver.prune(thread_ids, dry_run=True, **options)
-        if common.go_ahead(_swept("This removes", plan), plan, dry_run=dry_run, yes=yes, as_json=as_json):
-            with output.progress("Pruning"):
-                report = saver.prune(thread_ids, **options)
-            common.finish(as_json, report, *_swept("Removed", report))
+        thread_ids = threads or [thread.thread_id for thread in saver.threads()]
+        for thread_id in threads or ():
+            if not saver._run(exists(saver._ctx.keys.thread(thread_id))):
+                output.say(f"warning: There is no thread {thread_id!r}.", "yellow", stderr=True)
+
+        def run(dry_run: bool) -> SweepReport:
+            return saver.prune(thread_ids, dry_run=dry_run, **options)
+
+        report = _planned(run, _swept, dry_run=dry_run, yes=yes, as_json=as_json)
+    raise typer.Exit(DAMAGED if report.skipped else 0)
 
 
 def sweep(
@@ -69,27 +98,44 @@ def sweep(
 ) -> None:
     """Expire idle threads, and free what prunes, crashes and expired items left behind.
 
+    Exits with 5 if it had to skip a thread or an item.
+
     Example: langgraph-tigris sweep --older-than 30d --dry-run
     """
+    from langgraph_tigris._api import settings
+    from langgraph_tigris._io.skips import Skips
+
     idle, seconds = None if older_than is None else common.duration(older_than), common.duration(grace).total_seconds()
     with common.opened(url) as persistence:
         saver = common.bucket_saver(persistence)
-        with output.progress("Looking"):
-            plan = saver.sweep(idle, grace_seconds=seconds, dry_run=True)
-        lines = [*_swept("This removes", plan), "Store and cache items that have already expired go too."]
-        if common.go_ahead(lines, plan, dry_run=dry_run, yes=yes, as_json=as_json):
-            holders: list[Any] = [persistence.store, persistence.cache]
-            with output.progress("Sweeping"):
-                report = saver.sweep(idle, grace_seconds=seconds)
-                items = sum(holder.sweep_ttl() for holder in holders)
-            details = vars(report) | {"items": items}
-            common.finish(as_json, details, *_swept("Removed", report), f"Removed {count(items, 'expired item')}.")
+        if idle is None and settings.load().thread_ttl_minutes:
+            output.say("warning: Threads expire here only with --older-than, not by THREAD_TTL_MINUTES.", stderr=True)
+
+        def run(dry_run: bool) -> _Swept:
+            report = _Swept(**vars(saver.sweep(idle, grace_seconds=seconds, dry_run=dry_run)))
+            skips = Skips(report.skipped)
+            holders: list[Any] = [] if dry_run else [persistence.store, persistence.cache]
+            for holder in holders:
+                on_bucket = hasattr(holder, "_connection")
+                report.items += holder._run(holder._sweep_items(skips)) if on_bucket else holder.sweep_ttl()
+            skips.finish()
+            return report
+
+        def describe(report: _Swept, done: bool) -> list[str]:
+            items = f"Removed {count(report.items, 'expired item')}."
+            return [*_swept(report, done), items if done else "Store and cache items that have already expired go too."]
+
+        report = _planned(run, describe, dry_run=dry_run, yes=yes, as_json=as_json)
+    raise typer.Exit(DAMAGED if report.skipped else 0)
 
 
-def _erased(verb: str, report: EraseReport) -> list[str]:
+def _erased(report: EraseReport, done: bool) -> list[str]:
+    verb = "Erased" if done else "This erases"
+    nothing = "Nothing matched. Check the spelling, or pass --scan for threads that the index lacks."
     return [
         f"{verb} {count(len(report.threads), 'thread')} and {count(report.items, 'store item')}, old versions too.",
         *_named(report.threads),
+        *[nothing] * (not report.threads and not report.items),
         *(f"Not reached: {note}" for note in report.unreached),
     ]
 
@@ -112,15 +158,15 @@ def erase(
     namespaces = [common.labels(each) for each in namespace] if namespace else None
     options: Any = {"field": field, "scan": scan, "clear_cache": clear_cache}
     with common.opened(url) as persistence:
-        with output.progress("Looking"):
-            plan = persistence.erase(user, namespaces, dry_run=True, **options)
-        lines = _erased("This erases", plan) + ["The whole node cache goes too."] * clear_cache
-        if not common.go_ahead(lines, plan, dry_run=dry_run, yes=yes, as_json=as_json):
-            return
-        with output.progress("Erasing"):
-            report = persistence.erase(user, namespaces, **options)
-    common.finish(as_json, report, *_erased("Erased", report))
-    raise typer.Exit(UNREACHED if report.unreached else 0)
+
+        def run(dry_run: bool) -> EraseReport:
+            return persistence.erase(user, namespaces, dry_run=dry_run, **options)
+
+        def describe(report: EraseReport, done: bool) -> list[str]:
+            return _erased(report, done) + [f"The whole node cache {'went' if done else 'goes'} too."] * clear_cache
+
+        report = _planned(run, describe, dry_run=dry_run, yes=yes, as_json=as_json)
+    raise typer.Exit(UNREACHED if report.unreached and not dry_run else 0)
 
 
 def verify(
@@ -141,7 +187,9 @@ def verify(
             report = saver.verify(thread)
         if thread is not None and not report.threads:
             raise InvalidArgumentError(f"Thread {thread!r} has no checkpoints. See `threads`.")
-        broken = sorted({p.thread_id for p in report.problems if p.kind != "orphaned" and p.thread_id is not None})
+        broken = sorted(
+            {p.thread_id for p in report.problems if p.kind in ("missing", "damaged") and p.thread_id is not None}
+        )
         if repair and broken:
             plan = ["This removes the unreadable checkpoints of these threads, which then resume from an earlier one:"]
             if common.go_ahead(plan + _named(broken), report, dry_run=dry_run, yes=yes, as_json=as_json):

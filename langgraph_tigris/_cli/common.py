@@ -1,6 +1,7 @@
 """The options and habits that commands share."""
 
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from langgraph_tigris._cli import output
-from langgraph_tigris._errors import InvalidArgumentError, UnsupportedError
+from langgraph_tigris._errors import InvalidArgumentError, TigrisError, UnsupportedError
 
 if TYPE_CHECKING:
     from langgraph_tigris import Persistence, TigrisSaver
@@ -58,7 +59,11 @@ def labels(namespace: str) -> tuple[str, ...]:
 def pairs(texts: list[str] | None) -> dict[str, str]:
     if bad := [text for text in texts or () if "=" not in text]:
         raise InvalidArgumentError(f"{bad[0]!r} is not FIELD=VALUE.")
-    return {field.strip(): value for field, _, value in (text.partition("=") for text in texts or ())}
+    fields: dict[str, str] = {}
+    for field, _, value in (text.partition("=") for text in texts or ()):
+        if fields.setdefault(field.strip(), value) != value:
+            raise InvalidArgumentError(f"{field.strip()} is given two values. Ask for one at a time.")
+    return fields
 
 
 def config(thread_id: str, checkpoint_id: str | None = None, checkpoint_ns: str = "") -> Any:
@@ -75,12 +80,16 @@ def opened(url: str | None, *, embed: bool = False, **options: Any) -> "Iterator
         yield persistence
 
 
-def bucket_saver(persistence: "Persistence") -> "TigrisSaver":
+def bucket_saver(persistence: "Persistence", fork: str | None = None) -> "TigrisSaver":
     from langgraph_tigris import TigrisSaver
 
     if not isinstance(persistence.checkpointer, TigrisSaver):
         raise UnsupportedError("This command needs a bucket or a folder. Move there with `langgraph-tigris migrate`.")
-    return persistence.checkpointer
+    return persistence.checkpointer if fork is None else persistence.checkpointer.open_fork(fork)
+
+
+def saver_of(persistence: "Persistence", fork: str | None) -> Any:
+    return persistence.checkpointer if fork is None else bucket_saver(persistence, fork)
 
 
 def go_ahead(plan: list[str], details: Any, *, dry_run: bool, yes: bool, as_json: bool) -> bool:
@@ -91,8 +100,14 @@ def go_ahead(plan: list[str], details: Any, *, dry_run: bool, yes: bool, as_json
         if as_json:
             output.as_json(details)
         return False
-    if not yes:
-        typer.confirm("Go on?", abort=True, err=True)
+    try:
+        confirmed = yes or typer.confirm("Go on?", err=True)
+    except typer.Abort:
+        if sys.stdin.isatty():
+            raise
+        raise TigrisError("There is no terminal to answer, so nothing was removed. Pass --yes to go on.") from None
+    if not confirmed:
+        raise TigrisError("Nothing was removed.")
     return True
 
 

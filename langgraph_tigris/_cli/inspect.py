@@ -11,12 +11,14 @@ from langgraph_tigris._errors import InvalidArgumentError
 
 Checkpoint = Annotated[str | None, typer.Argument(help="A checkpoint id. Default: the latest.", show_default=False)]
 Namespace = Annotated[str, typer.Option("--ns", help="A subgraph's namespace, as `history` shows it.")]
+Fork = Annotated[str | None, typer.Option(help="Read this fork, and not its source.")]
 
 
 def threads(
     user: Annotated[str | None, typer.Option(help="Only this user_id's threads.")] = None,
     where: Annotated[list[str] | None, typer.Option(help="FIELD=VALUE, of an indexed field.")] = None,
     limit: Annotated[int | None, typer.Option(min=0, help="Stop after this many.")] = None,
+    fork: Fork = None,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
@@ -24,9 +26,9 @@ def threads(
 
     Example: langgraph-tigris threads --user ann
     """
-    fields = common.pairs(where) | ({} if user is None else {"user_id": user})
+    fields = common.pairs([*(where or ()), *[f"user_id={user}"] * (user is not None)])
     with common.opened(url) as persistence, output.progress("Threads") as advance:
-        infos = list(output.counted(islice(common.bucket_saver(persistence).threads(**fields), limit), advance))
+        infos = list(output.counted(islice(common.bucket_saver(persistence, fork).threads(**fields), limit), advance))
     if as_json:
         return output.as_json(infos)
     rows = ((thread.thread_id, thread.last_activity, thread.checkpoints) for thread in infos)
@@ -57,6 +59,7 @@ def du(
 def history(
     thread: Thread,
     limit: Annotated[int, typer.Option(min=1, help="Show this many of the newest checkpoints.")] = 100,
+    fork: Fork = None,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
@@ -67,7 +70,7 @@ def history(
     from langgraph_tigris._cli import tree, values
 
     with common.opened(url) as persistence:
-        saver = persistence.checkpointer
+        saver = common.saver_of(persistence, fork)
         latest = values.find(saver, common.config(thread))
         rows = [
             {
@@ -97,7 +100,12 @@ def history(
 
 
 def show(
-    thread: Thread, checkpoint: Checkpoint = None, ns: Namespace = "", url: Url = None, as_json: Json = False
+    thread: Thread,
+    checkpoint: Checkpoint = None,
+    ns: Namespace = "",
+    fork: Fork = None,
+    url: Url = None,
+    as_json: Json = False,
 ) -> None:
     """Show the state at a checkpoint.
 
@@ -106,8 +114,9 @@ def show(
     from langgraph_tigris._cli import values
 
     with common.opened(url) as persistence:
-        saved = values.find(persistence.checkpointer, common.config(thread, checkpoint, ns))
-        state, waiting = values.state(persistence.checkpointer, saved), values.interrupts(saved)
+        saver = common.saver_of(persistence, fork)
+        saved = values.find(saver, common.config(thread, checkpoint, ns))
+        state, waiting = values.state(saver, saved), values.interrupts(saved)
     metadata = values.readable(saved.metadata)
     common.finish(
         as_json,
@@ -136,7 +145,7 @@ def diff(
         raise InvalidArgumentError("Name a checkpoint to compare with the latest, or two checkpoints, or --fork.")
     with common.opened(url) as persistence:
         saver: Any = persistence.checkpointer
-        other = saver if fork is None else common.bucket_saver(persistence).open_fork(fork)
+        other = common.saver_of(persistence, fork)
         sides = [
             (each, values.find(each, common.config(thread, at, ns))) for each, at in ((saver, first), (other, second))
         ]

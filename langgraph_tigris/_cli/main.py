@@ -1,5 +1,6 @@
 """The entry point: registers the commands, and turns every ending into an exit code."""
 
+import logging
 import os
 import sys
 import warnings
@@ -44,6 +45,8 @@ _EXIT_CODES: list[tuple[type[Exception], int]] = [
 
 
 def main() -> None:
+    # The commands print what they skipped, so the library's log would say it twice.
+    logging.getLogger("langgraph_tigris.skips").addHandler(logging.NullHandler())
     warnings.showwarning = lambda message, *_, **__: output.say(f"warning: {message}", "yellow", stderr=True)
     try:
         try:

@@ -30,6 +30,7 @@ def smoke(
     from langgraph.types import Command, interrupt
 
     from langgraph_tigris import aio, open_graph
+    from langgraph_tigris._checkpoints import tombstones
 
     name = f"smoke-{secrets.token_hex(6)}"
     config = common.config(name)
@@ -62,6 +63,8 @@ def smoke(
             state, item = turn(Command(resume="d")), graph.store.get((name,), "item")
         finally:
             graph.checkpointer.delete_thread(name)
+            if hasattr(saver := graph.checkpointer, "_connection"):
+                saver._run(tombstones.lift(saver._ctx, name))
             graph.store.delete((name,), "item")
     if state != {"text": "paused"} or item is None or item.value != state:
         raise TigrisError("The graph or the store did not give back what was saved. Run `langgraph-tigris doctor`.")

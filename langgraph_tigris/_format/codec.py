@@ -108,7 +108,7 @@ class Codec:
     def pack(self, root: str, key: str, record: object) -> tuple[bytes, int]:
         """The body, and the size of the record."""
         content = records.pack(record)
-        limits.check_value("The object to store", len(content), limits.VALUE_BYTES + (1 << 20))
+        limits.check_value("The object to store", len(content), limits.RECORD_BYTES)
         size, content = len(content), deltas.compress(content)
         return self.seal(root, key, content), size
 

@@ -48,7 +48,7 @@ class Tag(NamedTuple):
 
     @classmethod
     def of(cls, field: str, value: object, seq: str = "") -> "Tag":
-        return cls(names.label(field), names.digest(str(value)), seq)
+        return cls(names.label(field), names.digest(names.indexed(value)), seq)
 
     @classmethod
     def parse(cls, text: str) -> "Tag | None":
@@ -67,6 +67,14 @@ class Keys:
     @property
     def index(self) -> str:
         return f"{self.prefix}index/"
+
+    @property
+    def deleted(self) -> str:
+        return f"{self.prefix}deleted/"
+
+    def tombstones(self, thread_id: str) -> str:
+        """The start of each tombstone of the thread. They outlast an erasure, so they do not spell out its id."""
+        return f"{self.deleted}{names.digest(thread_id)}."
 
     def thread(self, thread_id: str) -> str:
         return f"{self.threads}{names.thread(thread_id)}/"
@@ -127,6 +135,11 @@ def parse_name(segment: str) -> Name | None:
         return Name("", HIDDEN, match[3])
     checkpoint_id = names.parse_reversed(match[1])
     return None if checkpoint_id is None else Name(checkpoint_id, match[2], match[3])
+
+
+def seq_of(key: str) -> str | None:
+    """The `seq` that the key ends in, if it does."""
+    return key[-22:] if re.fullmatch(f"[./]{SEQ}", key[-23:]) else None
 
 
 def is_temporary(key: str) -> bool:

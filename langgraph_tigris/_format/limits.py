@@ -9,7 +9,8 @@ NAME_BYTES = 100
 # About 950 years.
 TTL_MINUTES = 500_000_000
 VALUE_BYTES = 256 << 20
-# Room for the fields around a value, and for what zstd adds to incompressible bytes.
+# Room for the fields around a value, and then for what zstd adds to incompressible bytes.
+RECORD_BYTES = VALUE_BYTES + (1 << 20)
 OBJECT_BYTES = VALUE_BYTES + (4 << 20)
 CHECKPOINT_BYTES = 1 << 30
 # How long hidden objects wait to be freed. It must be well above a put's DEADLINE_SECONDS.

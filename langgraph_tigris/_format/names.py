@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import re
+from enum import Enum
 
 from langgraph_tigris._format import limits
 
@@ -23,6 +24,12 @@ def to_text(data: bytes) -> str:
 
 def digest(text: str) -> str:
     return hashlib.sha256(to_bytes(text)).hexdigest()[:32]
+
+
+def indexed(value: object) -> str:
+    """The text that a value is indexed by, so that 7 finds "7" and b"ann" finds "ann"."""
+    value = value.value if isinstance(value, Enum) else value
+    return value.decode("utf-8", "surrogateescape") if isinstance(value, bytes | bytearray) else str(value)
 
 
 def _escape(data: bytes) -> str:

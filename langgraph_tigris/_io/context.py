@@ -38,8 +38,8 @@ class Context:
         return replace(self, cache=ByteCache(self.cache.limit))
 
 
-def many(name: str, values: Iterable[object]) -> list[str]:
+def many(name: str, values: Iterable[object], text: Callable[[object], str] = str) -> list[str]:
     """Ids as strings. Refuses a lone string, which would be read as its letters."""
     if isinstance(values, str | bytes):
         raise InvalidArgumentError(f"{name} takes a list, not one string.")
-    return list(dict.fromkeys(map(str, values)))
+    return list(dict.fromkeys(map(text, values)))

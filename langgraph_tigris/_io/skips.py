@@ -1,5 +1,7 @@
 """Carrying on past the threads or items that fail, in an operation that walks many."""
 
+import logging
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -7,6 +9,7 @@ from langgraph_tigris._errors import ConfigurationError, EncryptionError, Tigris
 from langgraph_tigris._io.requests import Op
 
 T = TypeVar("T")
+logger = logging.getLogger("langgraph_tigris.skips")
 # So many refusals in a row are the bucket's fault, and no one object's.
 _IN_A_ROW = 16
 
@@ -37,3 +40,17 @@ class Skips:
             names = list(self.reasons)
             self._refusal.args = (f"{self._refusal} {len(names):,} were skipped, among them {names[:5]}.",)
             raise self._refusal
+
+
+def log_skipped(reasons: Mapping[str, str]) -> None:
+    for name, why in reasons.items():
+        logger.warning("Skipped %r: %s", name, why)
+
+
+def logging_skips(walk: Callable[[Skips], Op[T]]) -> Op[T]:
+    """For a method whose result has no room for what it skipped."""
+    skips = Skips()
+    result = yield from walk(skips)
+    log_skipped(skips.reasons)
+    skips.finish()
+    return result

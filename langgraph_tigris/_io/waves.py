@@ -10,7 +10,7 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 # A wave any longer would keep other callers' requests waiting behind it.
-_WAVE = 256
+WAVE = 256
 _WIDTH = 16
 
 
@@ -37,7 +37,7 @@ def one(request: Request[T]) -> Op[T]:
 
 def each(requests: Iterable[Request[T]]) -> Op[list[T]]:
     results: list[object] = []
-    for wave in batches(requests, _WAVE):
+    for wave in batches(requests, WAVE):
         results += yield wave
     return cast(list[T], results)
 

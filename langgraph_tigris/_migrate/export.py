@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from langgraph.checkpoint.base import CheckpointTuple
 
-from langgraph_tigris._checkpoints.get import load, merge, reading
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
+from langgraph_tigris._checkpoints.load import load, merge, reading
 from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._errors import ConflictError
 from langgraph_tigris._format import keys

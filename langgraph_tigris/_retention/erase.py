@@ -4,24 +4,23 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from langgraph_tigris._checkpoints.config import NamespaceRef
-from langgraph_tigris._checkpoints.get import metadata_of
-from langgraph_tigris._checkpoints.reader import ObjectReader
-from langgraph_tigris._errors import ConfigurationError, ConflictError, MissingObjectError
+from langgraph_tigris._errors import ConfigurationError, ConflictError
 from langgraph_tigris._forks import snapshots, tigris
 from langgraph_tigris._forks.records import ForkRecords
-from langgraph_tigris._format import keys
+from langgraph_tigris._format import keys, names
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager, delete_under, exists
 from langgraph_tigris._io.requests import HeadBucket, ObjectMeta, Op, Put
-from langgraph_tigris._io.waves import batches, gather, one
+from langgraph_tigris._io.skips import Skips
+from langgraph_tigris._io.waves import gather, one
 from langgraph_tigris._reports import EraseReport
+from langgraph_tigris._retention.scan import Scan
 from langgraph_tigris._retention.versions import list_versions, purge
 from langgraph_tigris._store.table import ItemTable
 from langgraph_tigris._threads import legacy, search
 from langgraph_tigris._threads.delete import delete_thread
-from langgraph_tigris._threads.listing import ThreadListing, ThreadScan, list_thread
+from langgraph_tigris._threads.listing import list_thread
 
 _ROUNDS = 5
 
@@ -34,39 +33,37 @@ class Erasure:
     sees_versions: bool = True
 
     def threads(self, name: str, value: object, scan: bool) -> Op[None]:
-        ctx = self.ctx
-        tag = Tag.of(name, value) if scan and value is not None else search.tag_for(ctx, name, value)
+        ctx, skips = self.ctx, Skips()
+        tag = search.tag_for(ctx, name, value, must_be_indexed=not scan)
         entries = ctx.keys.entries(tag)
         # A thread that was deleted earlier is still in the old versions, and so is its entry.
         thread_ids = search.threads_of(ctx, (yield from Pager(entries).rest()) + (yield from self._versions(entries)))
         if scan:
-            all_threads = ThreadScan(ctx)
-            while batch := (yield from all_threads.batch()):
-                matches = yield from gather(self._mentions(each, name, value) for each in batch)
-                thread_ids.update(each.thread_id for each, match in zip(batch, matches, strict=True) if match)
-        yield from gather(self._thread(thread_id, tag) for thread_id in sorted(thread_ids))
-        self.report.threads = sorted({*self.report.threads, *thread_ids})
+            yield from (scanned := Scan(ctx, name, tag, skips)).run()
+            thread_ids |= scanned.matching
+            if anonymous := sorted(set(scanned.anonymous) - thread_ids):
+                self.report.unreached.append(
+                    f"{len(anonymous):,} thread(s) have no {name}, among them {anonymous[:5]}. Any may be this user's."
+                )
+        yield from self._note_blind_spots(name, value, is_empty=not (scan or thread_ids))
+        for thread_id in thread_ids:
+            # Erasing a thread does not need to read it.
+            skips.reasons.pop(thread_id, None)
+        yield from gather(skips.attempt(thread_id, self._thread(thread_id, tag)) for thread_id in sorted(thread_ids))
+        skips.finish()
+        self.report.threads = sorted(thread_ids.difference(skips.reasons).union(self.report.threads))
+        self.report.unreached += [f"Thread {thread_id!r}. {why}" for thread_id, why in skips.reasons.items()]
 
-    def _mentions(self, listing: ThreadListing, name: str, value: object) -> Op[bool]:
-        wanted = Tag.of(name, value)[:2]
-        if any(tag[:2] == wanted for tag in listing.tags):
-            return True
-        parts = [(checkpoint.namespace, part) for checkpoint in listing.checkpoints() for part in checkpoint.manifests]
-        for batch in batches(parts, 64):
-            reader = ObjectReader(self.ctx, listing.thread)
-            yield from reader.fetch(part for _, part in batch)
-            if any(self._names(reader, namespace, part.key, name, value) for namespace, part in batch):
-                return True
-        return False
-
-    def _names(self, reader: ObjectReader, namespace: NamespaceRef, key: str, name: str, value: object) -> bool:
-        try:
-            manifest = reader[key].content
-        except MissingObjectError:
-            return False
-        named = metadata_of(self.ctx, namespace, manifest).get(name)
-        tagged = any(tag and tag[:2] == Tag.of(name, value)[:2] for tag in map(Tag.parse, manifest.tags))
-        return tagged or (named is not None and str(named) == str(value))
+    def _note_blind_spots(self, name: str, value: object, is_empty: bool) -> Op[None]:
+        """What the index cannot answer for."""
+        layout, text = self.ctx.keys, names.indexed(value)
+        unindexed = is_empty and not (yield from exists(f"{layout.index}{names.label(name)}/"))
+        if unindexed and (yield from exists(layout.threads)):
+            self.report.unreached.append(f"Every thread, since none is indexed by {name}. Try scan.")
+        if (stripped := text.replace("\0", "")) != text and (yield from exists(layout.entries(Tag.of(name, stripped)))):
+            self.report.unreached.append(
+                f"Threads that version 0.1 indexed under this {name} without its NUL characters. Check whose they are."
+            )
 
     def _thread(self, thread_id: str, tag: Tag) -> Op[None]:
         ctx, thread = self.ctx, self.ctx.keys.thread(thread_id)
@@ -138,8 +135,8 @@ class Erasure:
         return []
 
     def note_unreached(self, bucket: str, extra: Sequence[str] = ()) -> Op[None]:
-        names = yield from ForkRecords(self.ctx, bucket).names()
-        notes = [f"Fork {name!r}. Erase there too, or drop it." for name in names]
+        forks = yield from ForkRecords(self.ctx, bucket).names()
+        notes = [f"Fork {name!r}. Erase there too, or drop it." for name in forks]
         headers: dict[str, str] = {}
         with suppress(ConfigurationError):
             headers = (yield from one(HeadBucket(bucket))) or {}

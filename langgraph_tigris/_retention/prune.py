@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 
-from langgraph_tigris._checkpoints import sightings
-from langgraph_tigris._checkpoints.listing import CheckpointObjects, CheckpointPart
+from langgraph_tigris._checkpoints import sightings, tombstones
+from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.reader import ObjectReader
-from langgraph_tigris._errors import DamagedObjectError, EncryptionError, InvalidArgumentError, MissingObjectError
-from langgraph_tigris._format import keys
+from langgraph_tigris._errors import InvalidArgumentError, MissingObjectError
+from langgraph_tigris._format import keys, names
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._format.records import Manifest
 from langgraph_tigris._io.context import RUN_ID, Context, many
 from langgraph_tigris._io.requests import ObjectMeta, Op, Put
+from langgraph_tigris._io.skips import Skips, log_skipped
 from langgraph_tigris._io.waves import each, gather
 from langgraph_tigris._reports import SweepReport
 from langgraph_tigris._retention import collect
@@ -34,6 +36,13 @@ class Removal:
     def __post_init__(self) -> None:
         if not (isinstance(self.grace, int | float) and self.grace >= 0):
             raise InvalidArgumentError("grace_seconds must be a number, 0 or more.")
+        self.skips = Skips(self.report.skipped)
+
+    def finish(self) -> SweepReport:
+        # LangGraph's own callers of prune expect no report, and never look at it.
+        log_skipped(self.report.skipped)
+        self.skips.finish()
+        return self.report
 
     def prune(self, thread_ids: Iterable[str], strategy: str, keep_last: int) -> Op[SweepReport]:
         if strategy not in ("keep_latest", "delete", "delete_all"):
@@ -47,22 +56,24 @@ class Removal:
             else:
                 yield from self.delete((yield from list_thread(self.ctx, thread_id)))
 
-        yield from gather(map(prune_thread, many("thread_ids", thread_ids)))
-        return self.report
+        yield from gather(self.skips.attempt(each, prune_thread(each)) for each in many("thread_ids", thread_ids))
+        return self.finish()
 
     def delete_for_runs(self, run_ids: Iterable[str]) -> Op[SweepReport]:
-        runs = [Tag.of(RUN_ID, run_id) for run_id in many("run_ids", run_ids)]
+        runs = [Tag.of(RUN_ID, run_id) for run_id in many("run_ids", run_ids, names.indexed)]
         threads = yield from gather(indexed_threads(self.ctx, run) for run in runs)
         doomed = {run[:2] for run in runs}
         yield from gather(
-            self._retain(thread_id, lambda lineage, threads: _other_runs(lineage, threads, doomed))
+            self.skips.attempt(thread_id, self._retain(thread_id, partial(_other_runs, runs=doomed)))
             for thread_id in sorted(set().union(*threads))
         )
-        return self.report
+        return self.finish()
 
     def delete(self, listing: ThreadListing) -> Op[None]:
         if not self.dry_run:
             yield from delete_thread(self.ctx, listing.thread_id)
+            if self.grace <= 0:
+                yield from tombstones.lift(self.ctx, listing.thread_id)
         self.count_thread(listing)
         self._count(listing.objects)
 
@@ -106,12 +117,10 @@ class Removal:
                 continue
             self.report.checkpoints += checkpoint.listed
             kind = keys.UNLISTED if checkpoint in ancestors else keys.RETIRED
-            key = checkpoint.marker(kind)
-            waves[0 if checkpoint not in newest else 1 if checkpoint.namespace.folder == listing.root else 2].append(
-                Put(key)
-            )
-            checkpoint.markers.append(CheckpointPart(kind, key.rpartition(".")[2], ObjectMeta(key, 0, "", listing.now)))
-            listing.objects.append(checkpoint.markers[-1].meta)
+            marker = checkpoint.mark(kind, max(part.seq for part in checkpoint.parts), listing.now)
+            listing.objects.append(marker)
+            is_root = checkpoint.namespace.folder == listing.root
+            waves[0 if checkpoint not in newest else 1 if is_root else 2].append(Put(marker.key))
             sightings.forget(self.ctx, checkpoint.namespace, checkpoint.checkpoint_id)
         if listed and not wanted:
             self.report.threads.append(listing.thread_id)
@@ -124,10 +133,6 @@ class Removal:
             stages = yield from collect.garbage(lineage, listing, self.grace)
         except MissingObjectError:
             # Another removal is at work here, and the next call frees what it leaves.
-            return
-        except (DamagedObjectError, EncryptionError) as error:
-            # No one can tell what an unreadable manifest needs.
-            self.report.skipped[listing.thread_id] = str(error)
             return
         if not self.dry_run:
             yield from collect.free(self.ctx, listing, stages)

@@ -11,6 +11,7 @@ from langgraph_tigris._io.requests import Head, ObjectMeta, Op, Put
 from langgraph_tigris._io.waves import delete, each, gather, one
 from langgraph_tigris._reports import SweepReport
 from langgraph_tigris._retention.prune import Removal
+from langgraph_tigris._retention.tombstones import OldTombstones
 from langgraph_tigris._threads.delete import hide
 from langgraph_tigris._threads.listing import ThreadListing, ThreadScan, list_thread
 
@@ -19,18 +20,21 @@ def sweep(removal: Removal, older_than: timedelta | float | None) -> Op[SweepRep
     idle = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
     if idle is not None and not (isinstance(idle, int | float) and idle >= 0):
         raise InvalidArgumentError("older_than must be a timedelta or a number of seconds, 0 or more.")
-    ctx, scan = removal.ctx, ThreadScan(removal.ctx)
+    ctx, scan, attempt = removal.ctx, ThreadScan(removal.ctx), removal.skips.attempt
     # Hashes, since a large bucket has millions. A collision only spares an entry.
     tagged: set[int] = set()
+    tombstones = yield from OldTombstones.listed(removal)
     while batch := (yield from scan.batch()):
         tagged.update(hash(meta.key) for listing in batch for meta in listing.tags.values())
-        yield from gather(_sweep_thread(removal, listing, idle) for listing in batch)
+        yield from gather(attempt(each.thread_id, tombstones.settle(each)) for each in batch)
+        yield from gather(attempt(each.thread_id, _sweep_thread(removal, each, idle)) for each in batch)
+    yield from attempt(ctx.keys.deleted, tombstones.free())
     entries = Pager(ctx.keys.index)
     while page := (yield from entries.next()):
         old = [meta for meta in page if removal.grace <= 0 or entries.now - meta.modified >= removal.grace]
-        yield from gather(_sweep_entry(removal, meta, tagged) for meta in old)
+        yield from gather(attempt(meta.key, _sweep_entry(removal, meta, tagged)) for meta in old)
     removal.report.objects += yield from copies.sweep(ctx, removal.grace, removal.dry_run)
-    return removal.report
+    return removal.finish()
 
 
 def _sweep_thread(removal: Removal, listing: ThreadListing, idle: float | None) -> Op[None]:

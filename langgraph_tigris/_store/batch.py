@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from langgraph.store import base
 from langgraph.store.base import GetOp, ListNamespacesOp, PutOp, SearchOp
 
-from langgraph_tigris._errors import DamagedObjectError, InvalidArgumentError
+from langgraph_tigris._errors import DamagedObjectError, EncryptionError, InvalidArgumentError
 from langgraph_tigris._format import items, limits
 from langgraph_tigris._format.items import Stamp
 from langgraph_tigris._format.records import Item
@@ -103,7 +103,7 @@ def put(table: ItemTable, name: str, item: Item) -> Op[None]:
 def _old(table: ItemTable, name: str) -> Op[Item | None]:
     try:
         return (yield from table.read(name))
-    except DamagedObjectError:
+    except (DamagedObjectError, EncryptionError):
         # Putting it again is the repair.
         return None
 

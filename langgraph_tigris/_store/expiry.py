@@ -13,6 +13,7 @@ from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._format.records import Item
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Op, Put, Sleep
+from langgraph_tigris._io.skips import Skips
 from langgraph_tigris._io.waves import delete, gather
 from langgraph_tigris._store.table import ItemTable, Stamped, expiry
 
@@ -54,7 +55,7 @@ def surely_live(stamps: list[Stamped], now: float) -> bool:
     return bool(stamps) and all((each.stamp.expiry or 0) > now for each in stamps)
 
 
-def sweep(table: ItemTable) -> Op[int]:
+def sweep(table: ItemTable, skips: Skips) -> Op[int]:
     """Delete the expired items, and the stamps and files that crashes left. Gives the number of items."""
     contents, now = (yield from table.contents("")), table.ctx.clock()
     doubtful = [
@@ -62,9 +63,11 @@ def sweep(table: ItemTable) -> Op[int]:
         for name in sorted(contents.items.keys() | contents.stamps.keys())
         if name not in contents.items or len(stamps := contents.stamps[name]) > 1 or not surely_live(stamps, now)
     ]
-    deleted = yield from gather(_sweep_item(table, name, contents.stamps[name]) for name in doubtful)
+    deleted = yield from gather(
+        skips.attempt(table.key(name), _sweep_item(table, name, contents.stamps[name])) for name in doubtful
+    )
     yield from gather(sweep_temporary(root) for root in (table.root, table.stamps_root))
-    return sum(deleted)
+    return sum(map(bool, deleted))
 
 
 def sweep_temporary(root: str) -> Op[None]:

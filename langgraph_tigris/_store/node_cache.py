@@ -1,13 +1,16 @@
 """The node cache. Losing an entry costs only a recomputation, so it needs no stamps."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 from langgraph.cache.base import FullKey, Namespace
 
+from langgraph_tigris._errors import DamagedObjectError, EncryptionError, FormatVersionError
 from langgraph_tigris._format import items, limits
 from langgraph_tigris._io.pager import Pager, delete_under
 from langgraph_tigris._io.requests import Op
+from langgraph_tigris._io.skips import Skips, log_skipped
 from langgraph_tigris._io.waves import batches, delete, gather
 from langgraph_tigris._store.expiry import sweep_temporary
 from langgraph_tigris._store.table import ItemTable, expiry
@@ -16,12 +19,25 @@ _WIDTH = 64
 
 
 def get(table: ItemTable, keys: Sequence[FullKey]) -> Op[dict[FullKey, Any]]:
-    entries = yield from gather((table.read(items.name(*key)) for key in keys), _WIDTH)
-    return {
-        (tuple(namespace), item_key): table.ctx.codec.loads(*item.value)
-        for (namespace, item_key), item in zip(keys, entries, strict=True)
-        if item and expiry(item) > table.ctx.clock()
-    }
+    hits = yield from gather((_get(table, *key) for key in keys), _WIDTH)
+    return dict(hit for hit in hits if hit)
+
+
+def _get(table: ItemTable, namespace: Namespace, item_key: str) -> Op[tuple[FullKey, Any] | None]:
+    """An entry that does not open is a miss. The node runs, and its result replaces the entry."""
+    name = items.name(namespace, item_key)
+    try:
+        item = yield from table.read(name)
+    except (DamagedObjectError, EncryptionError, FormatVersionError) as error:
+        log_skipped({table.key(name): str(error)})
+        return None
+    if item is None or expiry(item) <= table.ctx.clock():
+        return None
+    try:
+        return (tuple(namespace), item_key), table.ctx.codec.loads(*item.value)
+    except Exception as error:
+        log_skipped({table.key(name): f"Its value does not load ({type(error).__name__})."})
+        return None
 
 
 def put(table: ItemTable, pairs: Mapping[FullKey, tuple[Any, int | None]]) -> Op[None]:
@@ -41,13 +57,19 @@ def clear(table: ItemTable, namespaces: Sequence[Namespace] | None) -> Op[None]:
             yield from delete(meta.key for meta in page if "/" not in meta.key[len(folder) :])
 
 
-def sweep(table: ItemTable) -> Op[int]:
+def sweep(table: ItemTable, skips: Skips) -> Op[int]:
+    def is_spent(name: str) -> Op[bool]:
+        try:
+            item = yield from table.read(name)
+        except DamagedObjectError:
+            return True
+        return item is not None and expiry(item) <= table.ctx.clock()
+
     pager, count = Pager(table.root), 0
     while page := (yield from pager.next()):
-        for batch in batches(((name, meta) for meta in page if (name := table.name(meta.key))), _WIDTH):
-            entries = yield from table.read_listed(dict(batch))
-            expired = [table.key(name) for name, item in entries.items() if expiry(item) <= table.ctx.clock()]
-            yield from delete(expired)
-            count += len(expired)
+        for batch in batches((name for meta in page if (name := table.name(meta.key))), _WIDTH):
+            spent = yield from gather((skips.attempt(table.key(name), is_spent(name)) for name in batch), _WIDTH)
+            yield from delete(map(table.key, compress(batch, spent)))
+            count += sum(map(bool, spent))
     yield from sweep_temporary(table.root)
     return count

@@ -6,6 +6,7 @@ The target's namespaces are hidden while their objects land, so it appears whole
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from langgraph_tigris._checkpoints import tombstones
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._errors import ConflictError, MissingObjectError
@@ -13,8 +14,8 @@ from langgraph_tigris._format import keys
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Copy, Op, Put
-from langgraph_tigris._io.waves import delete, each, gather
-from langgraph_tigris._threads.delete import delete_thread
+from langgraph_tigris._io.waves import both, delete, each, gather
+from langgraph_tigris._threads.delete import delete_thread, list_undeleted
 from langgraph_tigris._threads.lineage import Lineage
 from langgraph_tigris._threads.listing import ThreadListing, list_thread
 
@@ -38,9 +39,8 @@ def whole(listing: ThreadListing) -> Op[Plan]:
     namespaces = [listing.namespaces[folder] for folder in listed]
     checkpoints = [checkpoint for namespace in namespaces for checkpoint in namespace.checkpoints]
     copies = {part.key for checkpoint in checkpoints for part in checkpoint.manifests + checkpoint.writes}
-    markers = [part.key for each in namespaces for part in each.hidden] + [
-        p.key for c in checkpoints for p in c.markers
-    ]
+    markers = [part.key for namespace in namespaces for part in namespace.hidden]
+    markers += [part.key for checkpoint in checkpoints for part in checkpoint.markers]
     copies.update(meta.key for meta in listing.values)
     yield from ()
     return Plan(
@@ -69,14 +69,14 @@ def copy(
     failure: Exception | None = None
     started = False
     for _ in range(_ATTEMPTS):
-        source, target = yield from gather([list_thread(ctx, source_id), list_thread(target_ctx, target_id)])
         try:
+            source, target = yield from both(list_undeleted(ctx, source_id), list_undeleted(target_ctx, target_id))
             plan = yield from make_plan(source)
         except MissingObjectError as error:
             failure = error
             continue
         if not plan.listed:
-            if (yield from list_thread(ctx, source_id)).listed():
+            if (yield from _has_checkpoints(ctx, source_id)):
                 continue
             if started and not target.listed():
                 yield from delete_thread(target_ctx, target_id)
@@ -89,6 +89,14 @@ def copy(
         if (yield from _transfer(ctx, plan, target_ctx, target, link)):
             return len(plan.copies)
     raise failure or ConflictError(f"Thread {source_id!r} keeps changing as it is copied. Try again.")
+
+
+def _has_checkpoints(ctx: Context, thread_id: str) -> Op[bool]:
+    try:
+        return bool((yield from list_undeleted(ctx, thread_id)).listed())
+    except MissingObjectError:
+        # Something was listed and has gone since, so the caller must look again.
+        return True
 
 
 def _is_done(plan: Plan, target: ThreadListing, started: bool) -> bool:
@@ -141,7 +149,8 @@ def _transfer(ctx: Context, plan: Plan, target_ctx: Context, target: ThreadListi
             return False
         if lost & needed:
             return False
-    yield from delete(guards[1:])
+    # The copies keep their old seqs. A tombstone from the target's earlier life would excuse the loss of any of them.
+    yield from both(tombstones.lift(target_ctx, target.thread_id), delete(guards[1:]))
     yield from delete(guards[:1])
     return True
 

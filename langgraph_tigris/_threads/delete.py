@@ -1,6 +1,9 @@
-"""Deleting a thread at once."""
+"""Deleting a thread at once, and finding what a run saved on top of it meanwhile."""
 
-from langgraph_tigris._errors import ConflictError
+from langgraph_tigris._checkpoints import delta_channel, tombstones
+from langgraph_tigris._checkpoints.listing import CheckpointObjects
+from langgraph_tigris._checkpoints.reader import ObjectReader, needs, values_of
+from langgraph_tigris._errors import ConflictError, MissingObjectError
 from langgraph_tigris._format import keys
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op, Put
@@ -31,8 +34,11 @@ def delete_thread(ctx: Context, thread_id: str) -> Op[int]:
         if not listing.objects:
             return count
         markers = yield from hide(listing)
+        if highest := max(keys.seq_of(meta.key) or "" for meta in listing.objects):
+            yield [Put(ctx.keys.tombstones(thread_id) + highest)]
         checkpoints = list(listing.checkpoints())
-        # A put checks only the oldest value and manifest that it needs, so those must be the first to go.
+        # A put checks only the oldest value and manifest that it needs. The sooner those go, the sooner a run that
+        # carries on notices, and stores its next checkpoint whole.
         values = [meta.key for meta in listing.values]
         manifests = [
             p.key for checkpoint in sorted(checkpoints, key=lambda c: c.checkpoint_id) for p in checkpoint.manifests
@@ -48,3 +54,30 @@ def delete_thread(ctx: Context, thread_id: str) -> Op[int]:
             yield from delete(stage)
         count += len(listing.objects) + len(entries)
     raise ConflictError(f"Thread {thread_id!r} is written to as fast as it is deleted. Stop its run first.")
+
+
+def cut_off(reader: ObjectReader, listing: ThreadListing, up_to: str) -> Op[list[CheckpointObjects]]:
+    """The checkpoints that the listing shows as readable, though a delete has taken something that they need."""
+    readable = [checkpoint for checkpoint in listing.checkpoints() if checkpoint.readable and up_to]
+    yield from reader.fetch(checkpoint.manifest for checkpoint in readable)
+    present, lacking = {meta.key for meta in listing.objects}, []
+    for checkpoint in readable:
+        if not tombstones.builds_on_deleted(manifest := reader.manifest(checkpoint), up_to):
+            continue
+        try:
+            if checkpoint.listed:
+                yield from delta_channel.check(reader, checkpoint)
+            if not present.issuperset(needs(checkpoint.namespace, values_of(manifest))):
+                lacking.append(checkpoint)
+        except MissingObjectError:
+            lacking.append(checkpoint)
+    return lacking
+
+
+def list_undeleted(ctx: Context, thread_id: str) -> Op[ThreadListing]:
+    """The thread's listing, in which the checkpoints that a delete has cut off show as retired."""
+    listing = yield from list_thread(ctx, thread_id)
+    up_to = yield from tombstones.deleted_up_to(ctx, thread_id)
+    for checkpoint in (yield from cut_off(ObjectReader(ctx, listing.thread), listing, up_to)):
+        checkpoint.mark(keys.RETIRED, checkpoint.manifest.seq, listing.now)
+    return listing

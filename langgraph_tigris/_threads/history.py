@@ -9,8 +9,9 @@ from langgraph.checkpoint.base import CheckpointTuple
 
 from langgraph_tigris._checkpoints.config import NamespaceRef, locate
 from langgraph_tigris._checkpoints.cursor import Cursor
-from langgraph_tigris._checkpoints.get import load, metadata_of, reading
+from langgraph_tigris._checkpoints.get import load_listed
 from langgraph_tigris._checkpoints.listing import CheckpointObjects, NamespaceListing
+from langgraph_tigris._checkpoints.load import metadata_of, reading
 from langgraph_tigris._checkpoints.reader import ObjectReader, link_key, values_of
 from langgraph_tigris._errors import MissingObjectError, TigrisError
 from langgraph_tigris._format import keys, names
@@ -120,7 +121,7 @@ class History:
                 self.ctx,
                 checkpoint.namespace,
                 checkpoint.checkpoint_id,
-                lambda checkpoint: load(reader.scratch(), checkpoint),
+                lambda checkpoint: load_listed(reader.scratch(), checkpoint),
                 checkpoint,
             )
             if loaded is not None and self._matches(loaded.metadata):

@@ -13,14 +13,16 @@ from langgraph_tigris._reports import ThreadInfo
 from langgraph_tigris._threads.listing import ThreadListing, ThreadScan, list_thread
 
 
-def tag_for(ctx: Context, field: str, value: object) -> Tag:
-    if field not in ctx.index_fields:
+def tag_for(ctx: Context, field: str, value: object, must_be_indexed: bool = True) -> Tag:
+    if must_be_indexed and field not in ctx.index_fields:
         raise InvalidArgumentError(
             f"{field!r} is not indexed. The indexed fields are {', '.join(ctx.index_fields)}; name others in "
             "index_fields= wherever checkpoints are saved."
         )
     if value is None:
         raise InvalidArgumentError(f"{field} cannot be None: checkpoints without one are not indexed.")
+    if isinstance(value, list | tuple | set | frozenset):
+        raise InvalidArgumentError(f"{field} takes one value at a time, not a {type(value).__name__}.")
     return Tag.of(field, value)
 
 

@@ -155,13 +155,17 @@ def test_a_missing_delta_ancestor_is_an_error(judged, kind):
         counter(judged.saver()).get_state(on("t"))
 
 
-def test_a_walk_by_id_also_raises_at_a_missing_ancestor(memory):
+@pytest.mark.parametrize("cache_bytes", [0, 1 << 20])
+@pytest.mark.parametrize("lost", [1, 5, 9])
+def test_a_walk_by_id_also_raises_at_a_missing_ancestor(memory, cache_bytes, lost):
     graph = counter(memory.saver())
     for _ in range(4):
         graph.invoke({"log": []}, on("t"))
-    memory.delete([key for key in memory.keys() if "manifest" in key][5])
+    memory.delete([key for key in memory.keys() if "manifest" in key][lost])
     with pytest.raises(DamagedObjectError):
-        BaseCheckpointSaver.get_delta_channel_history(memory.saver(), config=on("t"), channels=["log"])
+        BaseCheckpointSaver.get_delta_channel_history(
+            memory.saver(cache_bytes=cache_bytes), config=on("t"), channels=["log"]
+        )
 
 
 def test_every_step_of_a_chat_reads_back_cold(judged):

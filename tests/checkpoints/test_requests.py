@@ -95,7 +95,7 @@ def test_a_put_looks_first_only_at_a_parent_not_seen_lately(memory):
     with counting(saver) as tally:
         put(saver, parent, {"x": prose(1) + "!"})
     assert [[type(request).__name__ for request in wave] for wave in tally.waves] == [
-        ["List", "List"],
+        ["List"],
         ["Put", "Head"],
     ]
 

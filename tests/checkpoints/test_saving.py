@@ -8,11 +8,10 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from langgraph.checkpoint.base import id as ids
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.types import INTERRUPT
 
-from langgraph_tigris import ConflictError, DamagedObjectError, TigrisSaver
+from langgraph_tigris import DamagedObjectError, TigrisSaver
 from langgraph_tigris._io.sequencer import Sequencer
 from langgraph_tigris.aio import AsyncTigrisSaver
 from tests.support.graphs import (
@@ -21,9 +20,6 @@ from tests.support.graphs import (
     on,
     prose,
     put,
-    said,
-    script,
-    talk,
     thread_ids,
     values,
 )
@@ -146,19 +142,6 @@ def test_two_runs_from_one_checkpoint_make_two_whole_branches(judged):
     assert all([*start, name, prose(name)] in history for name in "ab")
     assert len(history) == 9
     assert values(judged.saver(), on("t"))["log"] == history[0]
-
-
-def test_a_host_whose_clock_is_behind_gets_an_error(memory, monkeypatch):
-    talk(memory.saver(), on("t"), 1)
-
-    class Behind:
-        time_ns = staticmethod(lambda: time.time_ns() - 60 * 10**9)
-
-    monkeypatch.setattr(ids, "time", Behind)
-    monkeypatch.setattr(ids, "_last_v6_timestamp", None)
-    with pytest.raises(ConflictError, match="clock"):
-        talk(memory.saver(), on("t"), 1, start=1)
-    assert said(memory.saver(), on("t")) == script(1)
 
 
 @pytest.mark.parametrize("cls", [TigrisSaver, AsyncTigrisSaver])

@@ -71,3 +71,12 @@ def test_durations(typed, hours):
 def test_ambiguous_durations_are_refused(typed):
     with pytest.raises(InvalidArgumentError, match="not a duration"):
         common.duration(typed)
+
+
+def test_what_the_removing_commands_say(memory, shell_on):
+    sh = shell_on(memory)
+    put(memory.saver(), on("t", user_id="ann"))
+    assert "Pass --yes" in sh("erase", "ann", code=1).err
+    assert "Nothing matched" in sh("erase", "anne", "--yes").out
+    assert "no thread 'typo'" in sh("prune", "typo", "--delete", "--yes").err
+    assert sh("erase", "ann", "--yes").out.count("thread t") == 1

@@ -123,3 +123,12 @@ def test_stored_text_stays_text_and_stored_types_stay_data(sh, monkeypatch):
         "pickled": f"<pickle, {size} bytes>",
     }
     assert "this" not in sys.modules
+
+
+def test_reading_a_fork(memory, shell_on):
+    sh = shell_on(memory)
+    put(memory.saver().fork("exp", mode="copy"), on("t"), {"n": 1})
+    assert (sh.json("threads"), [thread["thread_id"] for thread in sh.json("threads", "--fork", "exp")]) == ([], ["t"])
+    assert sh.json("show", "t", "--fork", "exp")["values"] == {"n": 1}
+    assert len(sh.json("history", "t", "--fork", "exp")) == 1
+    assert "two values" in sh("threads", "--user", "ann", "--where", "user_id=bob", code=2).err

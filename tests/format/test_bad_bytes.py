@@ -73,8 +73,10 @@ def test_unencrypted_objects_planted_in_an_encrypted_bucket():
         lambda saver: saver.get_tuple(on("u")),
         lambda saver: saver.store().get(("n",), "k"),
         lambda saver: saver.store().search(("n",)),
-        lambda saver: saver.cache().get([(("n",), "k")]),
     ]
+    # A cache can always do without an entry.
+    assert strict.cache().get([(("n",), "k")]) == {}
+    assert world.open(TigrisSaver, serde=encrypted(), allow_unencrypted=True).cache().get([(("n",), "k")])
     for read in reads:
         with pytest.raises(EncryptionError, match="allow_unencrypted"):
             read(strict)

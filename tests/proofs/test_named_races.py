@@ -5,17 +5,15 @@ import itertools
 import pytest
 from langgraph.checkpoint.base import empty_checkpoint
 
-from langgraph_tigris import ConflictError, DamagedObjectError, TigrisSaver
+from langgraph_tigris import ConflictError, TigrisSaver
 from langgraph_tigris._checkpoints import pieces
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._io.requests import List, Put
 from langgraph_tigris._retention import sweep
 from langgraph_tigris._threads import delete
-from tests.proofs.thread_race import IDLE_SECONDS, OWN_OBJECTS, ROOT
+from tests.proofs.thread_race import IDLE_SECONDS, ROOT
 from tests.support.graphs import on, prose, put, said, script, talk, values
 from tests.support.simulation import Killed, Stepping, World, driven
-
-takes_its_own_objects = pytest.mark.xfail(strict=True, raises=AssertionError, reason=OWN_OBJECTS)
 
 
 def before(monkeypatch, world, matches, action):
@@ -67,41 +65,50 @@ def test_a_slow_put_stores_itself_whole_when_its_parent_was_hidden_meanwhile(mon
     assert values(world.open(TigrisSaver), ROOT) == {"text": prose(1) + "."}
 
 
-@takes_its_own_objects
-def test_a_put_is_readable_though_a_delete_ran_between_its_large_value_and_its_manifest(monkeypatch):
+def test_a_put_counts_as_deleted_when_a_delete_ran_between_its_large_value_and_its_manifest(monkeypatch):
     monkeypatch.setattr(pieces, "_INLINE_BYTES", 600)
     world = World()
     before(monkeypatch, world, puts_a_manifest, lambda: world.open(TigrisSaver).delete_thread("t"))
     put(world.open(TigrisSaver), ROOT, {"text": prose(1, 900)})
+    assert world.open(TigrisSaver).get_tuple(ROOT) is None
     assert world.open(TigrisSaver).verify("t").problems == []
 
 
-@takes_its_own_objects
-def test_erase_finds_a_put_though_a_delete_ran_between_its_index_entry_and_its_manifest(monkeypatch):
+@pytest.mark.parametrize(
+    "swept",
+    [
+        True,
+        pytest.param(
+            False,
+            marks=pytest.mark.xfail(
+                strict=True, raises=AssertionError, reason="A delete takes the index entry that a put sends first."
+            ),
+        ),
+    ],
+)
+def test_erase_finds_a_put_though_a_delete_ran_between_its_index_entry_and_its_manifest(monkeypatch, swept):
     world = World()
     before(monkeypatch, world, puts_a_manifest, lambda: world.open(TigrisSaver).delete_thread("t"))
     put(world.open(TigrisSaver), ROOT, {"x": 1})
+    if swept:
+        world.now += GRACE_SECONDS + 1
+        world.open(TigrisSaver).sweep()
     world.open(TigrisSaver).erase("ann")
     assert world.open(TigrisSaver).get_tuple(ROOT) is None
 
 
-@pytest.mark.xfail(
-    strict=True,
-    raises=DamagedObjectError,
-    reason="A put checks only its oldest base, but a server may delete the newer keys of a batch first.",
-)
-def test_a_run_carries_on_after_a_batch_delete_that_took_only_its_parent():
+def test_a_thread_is_absent_after_a_batch_delete_that_took_only_the_parent_of_a_put():
     world = World()
     saver = world.open(TigrisSaver)
     config = put(saver, put(saver, ROOT, {"text": prose(1)}), {"text": prose(1) + "."})
     parent = next(key for key in world.keys() if "manifest" in key)
-    stopped = Stepping(world.bucket, stop=(2, True, Killed), seed=1)
+    stopped = Stepping(world.bucket, stop=(3, True, Killed), seed=1)
     with pytest.raises(Killed):
         driven(world.open(TigrisSaver), stopped).delete_thread("t")
     if [key == parent for key in world.keys() if "manifest" in key] != [False]:
         pytest.fail("The delete was meant to take the parent, and to leave the older manifest.")
     put(saver, config, {"text": prose(1) + ".."})
-    assert values(world.open(TigrisSaver), ROOT) == {"text": prose(1) + ".."}
+    assert world.open(TigrisSaver).get_tuple(ROOT) is None
 
 
 def test_a_copy_that_was_swept_while_it_stalled_starts_again(monkeypatch):
@@ -157,17 +164,21 @@ def test_a_run_carries_on_after_a_delete_that_stopped_at_any_object(make_backend
             break
 
 
-def test_a_put_that_dies_on_a_deleted_parent_is_an_error_until_repaired():
+def test_a_put_that_dies_on_a_deleted_parent_leaves_the_thread_absent():
     world = World()
     saver = world.open(TigrisSaver)
     config = put(saver, ROOT, {"text": prose(1)})
     world.open(TigrisSaver).delete_thread("t")
     with pytest.raises(Killed):
         put(driven(saver, Stepping(world.bucket, stop=(1, True, Killed))), config, {"text": prose(1) + "."})
-    with pytest.raises(DamagedObjectError, match="delete it again"):
-        world.open(TigrisSaver).get_tuple(ROOT)
-    assert world.open(TigrisSaver).verify("t", repair=True).problems[0].repaired
-    assert world.open(TigrisSaver).get_tuple(ROOT) is None
+    saver = world.open(TigrisSaver)
+    saver.copy_thread("t", "copy")
+    assert (saver.get_tuple(ROOT), list(saver.list(None)), saver.verify().problems) == (None, [], [])
+    for _ in range(3):
+        world.now += GRACE_SECONDS + 1
+        saver.sweep()
+        assert saver.get_tuple(ROOT) is None
+    assert world.keys() == []
 
 
 def test_a_sweep_that_stalled_does_not_uncover_what_is_being_freed(monkeypatch):

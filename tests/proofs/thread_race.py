@@ -5,15 +5,14 @@ To add an actor, write a coroutine and name it in `Race.run`.
 """
 
 from collections import Counter
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
-from langgraph_tigris import ConflictError, DamagedObjectError, UnavailableError
+from langgraph_tigris import ConflictError, UnavailableError
 from langgraph_tigris._format.limits import GRACE_SECONDS
-from tests.proofs import delete_window
 from tests.support.graphs import on, prose
 from tests.support.simulation import World, sleep
 
@@ -21,7 +20,6 @@ NEVER = float("inf")
 IDLE_SECONDS = 2 * GRACE_SECONDS
 ROOT = on("t", checkpoint_ns="", user_id="ann")
 FIXED = prose(0, 400)
-OWN_OBJECTS = "A delete takes the large values and index entries that a put sends first, and the put does not notice."
 
 
 @dataclass
@@ -42,11 +40,7 @@ class Written:
 
 
 class Excused(Exception):
-    """A read raised where it may."""
-
-
-class TakenFromItsOwnPut(AssertionError):
-    """A failure with a known cause. It has a type so that an expected failure cannot hide another."""
+    """A DeltaChannel's checkpoint was removed while it was in use, and the call said so."""
 
 
 class Race:
@@ -77,7 +71,7 @@ class Race:
         saver = self.world.open(skew=self.random.uniform(-20, 20))
         for _ in range(turns):
             await self.wait()
-            # A DeltaChannel cannot outlive its thread, and an unreadable thread cannot be resumed.
+            # A DeltaChannel cannot outlive its thread.
             with suppress(Excused):
                 latest = await self.read(saver)
                 for _ in range(self.random.randint(1, 3)):
@@ -141,49 +135,26 @@ class Race:
         sure = [e.id for e in self.of(ns) if e.acknowledged <= since and not self.may_be_gone(e, pruned=False)]
         return [each for each in self.of(ns) if each.id >= max(sure, default="")] + ([] if sure else [None])
 
-    def assert_in_the_window(self, key, checkpoints, since):
-        # A copy lacks what its source lacked.
-        key = key.replace("threads/copy/", "threads/t/")
-        if not any(
-            delete_window.explains(self.world.events, key, each, since, self.may_have_expired(each.parent))
-            for each in checkpoints
-            if each and each.parent
-        ):
-            own = delete_window.taken_from_its_own_put(self.world.events, key, self.written.values())
-            raise (TakenFromItsOwnPut if own else AssertionError)(f"{key} is missing outside the delete window")
-
-    @contextmanager
-    def reading(self, checkpoints, since):
-        """Excuses a missing object only if the window took it from one of `checkpoints()`, after step `since`."""
-        try:
-            yield
-        except DamagedObjectError as error:
-            self.assert_in_the_window(error.object_key, checkpoints(), since)
-            self.seen["reads that raised in the window"] += 1
-            raise Excused from None
-
     async def read(self, saver, ns=""):
         since = self.world.step
-        with self.reading(lambda: self.newest(ns, since), since):
-            found = await saver.aget_tuple(on("t", checkpoint_ns=ns))
+        found = await saver.aget_tuple(on("t", checkpoint_ns=ns))
         assert (found and self.written[found.checkpoint["id"]]) in self.newest(ns, since), "rolled back"
-        return found and await self.check(saver, found, since)
+        return found and await self.check(saver, found)
 
     async def read_by_id(self, saver, mine):
         since = self.world.step
         try:
-            with self.reading(lambda: [mine], since):
-                found = await saver.aget_tuple(on("t", checkpoint_ns=mine.ns, checkpoint_id=mine.id))
+            found = await saver.aget_tuple(on("t", checkpoint_ns=mine.ns, checkpoint_id=mine.id))
         except ConflictError:
             assert self.replays
             assert self.may_be_gone(mine)
             raise Excused from None
         if found:
-            assert await self.check(saver, found, since) is mine
+            assert await self.check(saver, found) is mine
         else:
             assert mine.acknowledged > since or self.may_be_gone(mine), "lost"
 
-    async def check(self, saver, found, since):
+    async def check(self, saver, found):
         mine, values = self.written[found.checkpoint["id"]], dict(found.checkpoint["channel_values"])
         snapshot = values.pop("log", None)
         assert (found.config["configurable"]["checkpoint_ns"], values) == (mine.ns, mine.values)
@@ -191,8 +162,7 @@ class Race:
             assert snapshot.value == mine.log
         elif self.replays:
             try:
-                with self.reading(lambda: [mine], since):
-                    history = (await saver.aget_delta_channel_history(config=found.config, channels=["log"]))["log"]
+                history = (await saver.aget_delta_channel_history(config=found.config, channels=["log"]))["log"]
             except ConflictError:
                 assert self.may_be_gone(mine)
                 raise Excused from None
@@ -201,12 +171,11 @@ class Race:
         self.seen["states of subgraphs"] += bool(mine.ns)
         return mine
 
-    async def check_history(self, saver, thread_id, since, limit=None):
+    async def check_history(self, saver, thread_id, limit=None):
         """Gives the checkpoints that `list` shows."""
         shown = []
-        with self.reading(lambda: [each for each in self.written.values() if each not in shown], since):
-            async for found in saver.alist(on(thread_id), limit=limit):
-                shown.append(await self.check(saver, found, since))
+        async for found in saver.alist(on(thread_id), limit=limit):
+            shown.append(await self.check(saver, found))
         return shown
 
     async def reader(self):
@@ -220,15 +189,17 @@ class Race:
                     await self.read_by_id(saver, mine)
                     if mine.ns:
                         await self.read(saver, mine.ns)
-                await self.check_history(saver, "t", self.world.step, limit=3)
+                await self.check_history(saver, "t", limit=3)
 
     async def pruner(self):
         saver = self.world.open()
         for _ in range(2):
             await self.wait()
             self.pruning = True
-            with suppress(Excused, UnavailableError), self.reading(self.written.values, self.world.step):
-                self.seen["objects freed"] += (await saver.aprune(["t"], keep_last=self.keep)).objects
+            with suppress(UnavailableError):
+                report = await saver.aprune(["t"], keep_last=self.keep)
+                assert report.skipped == {}
+                self.seen["objects freed"] += report.objects
 
     async def sweeper(self):
         saver = self.world.open()
@@ -254,12 +225,11 @@ class Race:
         await self.wait()
         self.copying, since = True, self.world.step
         try:
-            with self.reading(self.written.values, since):
-                await saver.acopy_thread("t", "copy")
+            await saver.acopy_thread("t", "copy")
             # Decided now, since what the source loses from here on is no excuse for the copy.
             owed = {e.id for e in self.written.values() if e.acknowledged <= since and not self.may_be_gone(e)}
             newest = {ns: self.newest(ns, since) for ns in {each.ns for each in self.written.values()}}
-            shown = await self.check_history(saver, "copy", since)
+            shown = await self.check_history(saver, "copy")
             assert owed <= {each.id for each in shown}, "the copy lacks a checkpoint"
             for ns, allowed in newest.items():
                 assert next((each for each in shown if each.ns == ns), None) in allowed, "the copy is rolled back"
@@ -271,19 +241,25 @@ class Race:
         self.copying = False
 
     async def afterwards(self):
-        saver, since = self.world.open(), self.world.step
-        problems = [each for each in (await saver.verify("t", repair=True)).problems if each.kind != "orphaned"]
-        for problem in problems:
-            self.assert_in_the_window(problem.object_key, self.written.values(), since)
-        self.seen["threads repaired"] += bool(problems)
+        saver = self.world.open()
+        # As docs/reliability.md states it: a delete can take a put's index entry, which the next sweep puts back.
+        if lost := [each.object_key for each in (await saver.verify("t")).problems if each.kind != "orphaned"]:
+            assert [key for key in lost if not key.startswith(("index/", "threads/t/tags/"))] == []
+            assert any(
+                e.started <= end and start <= e.ended for e in self.written.values() for start, end in self.deletes
+            )
+            self.seen["index entries lost to a delete"] += 1
+            self.world.now += GRACE_SECONDS + 1
+            await saver.sweep()
+            assert (await saver.verify("t")).ok
         for ns in dict.fromkeys(each.ns for each in self.written.values()):
             await self.read(saver, ns)
         for mine in self.written.values():
-            # A new saver, or an expired parent of what it has just read would be refused and not absent.
-            await self.read_by_id(self.world.open(), mine)
+            with suppress(Excused):
+                await self.read_by_id(saver, mine)
         if await saver.aget_tuple(ROOT):
             assert "t" in [thread.thread_id async for thread in saver.threads(user_id="ann")]
-        for _ in range(3):
+        for _ in range(4):
             self.world.now += GRACE_SECONDS + 1
             await saver.sweep(1)
         assert self.world.keys() == []

@@ -2,13 +2,16 @@
 
 import os
 import uuid
+from dataclasses import dataclass
+from enum import Enum
 
 import pytest
 
 from langgraph_tigris import InvalidArgumentError, TigrisError
 from tests.support.backends import every_version, versioned
-from tests.support.graphs import nested, on, put, said, script, talk, values
+from tests.support.graphs import chat, nested, on, put, said, script, talk, values
 from tests.support.relay import Relay
+from tests.support.shell import Shell
 
 
 def fill(saver):
@@ -32,7 +35,7 @@ def test_erasure_finds_pruned_copied_and_branched_threads(judged):
         ["ann-1", "ann-branch", "ann-copy"],
         [],
     )
-    assert judged.keys() == [key for key in before if "ann" not in key]
+    assert judged.remains() == [key for key in before if "ann" not in key]
     assert not any("ann" in key for key in saver._ctx.cache._entries)
     assert said(saver, on("bob")) == script(1)
 
@@ -77,7 +80,7 @@ def test_a_scan_finds_what_the_index_lacks(memory):
     with pytest.raises(InvalidArgumentError, match="not indexed"):
         saver.erase("acme", field="customer")
     assert saver.erase("acme", field="customer", scan=True).threads == ["unindexed"]
-    assert memory.keys() == []
+    assert memory.remains() == []
 
 
 def test_a_failure_inside_a_200_is_an_error(minio):
@@ -88,7 +91,7 @@ def test_a_failure_inside_a_200_is_an_error(minio):
     ):
         minio.saver(endpoint_url=relay.url).erase("ann")
     assert minio.saver().erase("ann").threads == ["t"]
-    assert minio.keys() == []
+    assert minio.remains() == []
 
 
 def test_versions_that_cannot_be_listed_are_reported(minio):
@@ -96,4 +99,56 @@ def test_versions_that_cannot_be_listed_are_reported(minio):
     with Relay(minio.options["endpoint_url"], lambda request: "?versions" in request.path and "403") as relay:
         (note,) = minio.saver(endpoint_url=relay.url).erase("ann").unreached
     assert "s3:ListBucketVersions" in note
-    assert minio.keys() == []
+    assert minio.remains() == []
+
+
+@dataclass
+class Caller:
+    user_id: str
+
+
+class Staff(Enum):
+    ANN = "ann"
+
+
+@pytest.mark.parametrize("context", [{"user_id": "ann"}, Caller("ann")])
+def test_a_user_in_the_context_is_indexed(judged, context):
+    chat(judged.saver()).invoke({"messages": [("user", "hi")]}, on("t"), context=context)
+    assert (judged.saver().erase("ann").threads, judged.remains()) == (["t"], [])
+
+
+@pytest.mark.parametrize(
+    ("given", "asked"),
+    [
+        (b"ann", b"ann"),
+        (b"ann", "ann"),
+        (b"\xff", b"\xff"),
+        ("a\0nn", "a\0nn"),
+        (Staff.ANN, "ann"),
+        (["bob", "ann"], "ann"),
+    ],
+)
+def test_a_user_id_of_any_kind_is_found(memory, given, asked):
+    saver = memory.saver()
+    talk(saver, on("t", user_id=given), 1)
+    assert [thread.thread_id for thread in saver.threads(user_id=asked)] == saver.erase(asked).threads == ["t"]
+
+
+def test_a_nul_does_not_make_one_user_another(memory):
+    saver = memory.saver()
+    for user_id in ("ann", "ann\0"):
+        talk(saver, on(len(user_id), user_id=user_id), 1)
+    assert saver.erase("ann", scan=True, dry_run=True).threads == ["3"]
+    report = saver.erase("ann\0", scan=True)
+    assert (report.threads, ["NUL" in note for note in report.unreached]) == (["4"], [True])
+    with pytest.raises(InvalidArgumentError, match="one value at a time"):
+        saver.erase(["ann", "bob"])
+
+
+def test_threads_that_name_no_user_are_reported(memory, monkeypatch, capsys):
+    shell = Shell(memory, monkeypatch, capsys)
+    talk(memory.saver(), on("nobody's"), 1)
+    assert "none is indexed by user_id" in shell("erase", "ann", "-y", code=6).out
+    talk(memory.saver(), on("t", user_id="ann"), 1)
+    assert "1 thread(s) have no user_id" in shell("erase", "ann", "--scan", "-y", code=6).out
+    assert [thread.thread_id for thread in memory.saver().threads()] == ["nobody's"]

@@ -119,7 +119,7 @@ def test_the_deleting_strategies(memory, strategy):
     saver = memory.saver()
     nested(saver).invoke({"text": "a"}, on(7, user_id="ann"))
     assert saver.prune([7, "absent"], strategy=strategy).threads == ["7"]
-    assert memory.keys() == []
+    assert memory.remains() == []
 
 
 def test_bad_arguments_remove_nothing(memory):

@@ -1,5 +1,6 @@
 """A place to store things, with a view of its raw objects and a count of requests."""
 
+import re
 from collections import Counter
 from contextlib import contextmanager
 from dataclasses import replace
@@ -69,6 +70,10 @@ class Backend:
     def keys(self, under=""):
         return [stored.key for stored in self.objects(under)]
 
+    def remains(self):
+        """The keys, less the tombstones that deletes leave for a sweep."""
+        return without_tombstones(self.keys())
+
     def size(self):
         return sum(stored.size for stored in self.objects())
 
@@ -82,6 +87,11 @@ class Backend:
         self.run(waves.delete(keys))
 
 
+def without_tombstones(keys):
+    """A tombstone must tell nothing but a hash and a seq."""
+    return [key for key in keys if not re.search(r"(^|/)deleted/[0-9a-f]{32}\.[0-9a-f]{22}$", key)]
+
+
 def versioned(backend):
     if backend.kind == "minio":
         backend.s3.put_bucket_versioning(Bucket=backend.name, VersioningConfiguration={"Status": "Enabled"})
@@ -90,7 +100,8 @@ def versioned(backend):
 
 def every_version(backend):
     pages = backend.s3.get_paginator("list_object_versions").paginate(Bucket=backend.name)
-    return [each["Key"] for page in pages for kind in ("Versions", "DeleteMarkers") for each in page.get(kind, ())]
+    kinds = ("Versions", "DeleteMarkers")
+    return without_tombstones(each["Key"] for page in pages for kind in kinds for each in page.get(kind, ()))
 
 
 class Tally:

@@ -1,17 +1,22 @@
 """Deleting a thread while a graph runs on it."""
 
+import random
 import time
+from contextlib import suppress
 
 import pytest
+from langgraph.graph import END
 
-from langgraph_tigris import ConflictError
+from langgraph_tigris import ConflictError, DamagedObjectError, UnavailableError
 from tests.support.backends import set_clock
 from tests.support.graphs import (
     Log,
     counter,
+    delta_state,
     line,
     on,
     prose,
+    talk,
     values,
 )
 
@@ -33,7 +38,7 @@ def test_a_thread_deleted_while_a_node_runs_reads_whole_afterwards(judged, node_
     assert values(judged.saver(), on("t"))["log"] == live["log"]
     assert judged.keys("index/")
     saver.delete_thread("t")
-    assert judged.keys() == []
+    assert judged.remains() == []
 
 
 def test_a_thread_deleted_under_a_delta_channel_makes_the_put_raise(judged):
@@ -42,3 +47,44 @@ def test_a_thread_deleted_under_a_delta_channel_makes_the_put_raise(judged):
     with pytest.raises(ConflictError, match="DeltaChannel 'log'"):
         graph.invoke({"log": []}, on("t"), durability="sync")
     assert judged.saver().get_tuple(on("t")) is None
+
+
+@pytest.mark.parametrize("state", [Log, delta_state()], ids=["plain", "delta"])
+@pytest.mark.parametrize("seed", range(6))
+def test_a_delete_that_dies_halfway_under_a_looping_graph_leaves_the_thread_whole_or_absent(memory, state, seed):
+    def die_halfway():
+        def remove(keys):
+            type(bucket).remove(bucket, random.Random(seed).sample(keys, len(keys) // 2))
+            raise UnavailableError("died")
+
+        bucket.remove = remove
+        with pytest.raises(UnavailableError):
+            memory.saver().delete_thread("t")
+        del bucket.remove
+
+    def step(state):
+        if len(state["log"]) == 8:
+            die_halfway()
+        return {"log": [prose(len(state["log"]))]}
+
+    bucket, builder = memory.connection.driver.bucket, line(state, ("step", step))
+    builder.add_conditional_edges("step", lambda state: "step" if len(state["log"]) < 12 else END)
+    # A DeltaChannel cannot be stored whole, so its run may be refused.
+    with suppress(ConflictError if state is not Log else ()):
+        builder.compile(memory.saver()).invoke({"log": []}, on("t"), durability="sync")
+    graph, whole = builder.compile(memory.saver()), [prose(number) for number in range(12)]
+    assert graph.get_state(on("t")).values.get("log", []) in ([], whole)
+    assert all(past.values["log"] == whole[: len(past.values["log"])] for past in graph.get_state_history(on("t")))
+    assert memory.saver().verify().ok
+
+
+@pytest.mark.parametrize("again", ["talk", "copy"])
+def test_a_lost_object_is_still_an_error_in_a_thread_that_was_deleted_before(memory, again):
+    saver = memory.saver()
+    talk(saver, on("t"), 2)
+    saver.copy_thread("t", "backup")
+    saver.delete_thread("t")
+    talk(saver, on("t"), 2) if again == "talk" else saver.copy_thread("backup", "t")
+    memory.delete(*[key for key in memory.keys("threads/t/") if "manifest" in key][1:])
+    with pytest.raises(DamagedObjectError, match="is missing"):
+        memory.saver().get_tuple(on("t"))

@@ -1,0 +1,93 @@
+"""Loading a listed checkpoint: its manifest and writes, then its bases."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from langgraph.checkpoint.base import CheckpointTuple, writes_sort_key
+
+from langgraph_tigris._checkpoints import tombstones
+from langgraph_tigris._checkpoints.config import NamespaceRef, config_of
+from langgraph_tigris._checkpoints.cursor import find
+from langgraph_tigris._checkpoints.listing import CheckpointObjects
+from langgraph_tigris._checkpoints.reader import ObjectReader, needs, values_of
+from langgraph_tigris._errors import MissingObjectError, damaged
+from langgraph_tigris._format import keys
+from langgraph_tigris._format.records import Manifest, Typed, Write, Writes
+from langgraph_tigris._io.context import Context
+from langgraph_tigris._io.requests import Op
+
+T = TypeVar("T")
+
+
+def reading(
+    ctx: Context,
+    namespace: NamespaceRef,
+    checkpoint_id: str | None,
+    read: Callable[[CheckpointObjects], Op[T]],
+    checkpoint: CheckpointObjects | None = None,
+) -> Op[T | None]:
+    """Find a checkpoint and read it. An object may vanish under the reader only if the checkpoint did."""
+    checkpoint = checkpoint or (yield from find(ctx, namespace, checkpoint_id))
+    retried, cut_off = False, set()
+    while checkpoint is not None:
+        try:
+            return (yield from read(checkpoint))
+        except MissingObjectError as error:
+            if (yield from tombstones.explain(ctx, checkpoint, error)):
+                cut_off.add(checkpoint.manifest.key)
+            failed, checkpoint = checkpoint, (yield from find(ctx, namespace, checkpoint_id, cut_off))
+            if checkpoint is not None and checkpoint.manifest.key == failed.manifest.key:
+                # Once more, in case the thread was deleted and copied back in between.
+                if retried:
+                    raise
+                retried = True
+    return None
+
+
+def fetch_whole(reader: ObjectReader, checkpoint: CheckpointObjects) -> Op[Manifest]:
+    yield from reader.fetch([checkpoint.manifest, *checkpoint.pending])
+    manifest = reader.manifest(checkpoint)
+    yield from reader.fetch(needs(checkpoint.namespace, values_of(manifest)))
+    return manifest
+
+
+def load(reader: ObjectReader, checkpoint: CheckpointObjects) -> Op[CheckpointTuple]:
+    manifest = yield from fetch_whole(reader, checkpoint)
+    namespace, codec = checkpoint.namespace, reader.ctx.codec
+    body = _mapping(reader.ctx, namespace, manifest, manifest.checkpoint)
+    body["channel_values"] = {
+        channel: codec.loads(value.type, reader.decode(namespace, channel, value))
+        for channel, value in manifest.values.items()
+    }
+    writes = merge(map(reader.writes, checkpoint.pending))
+    parent_id = manifest.parent_id
+    return CheckpointTuple(
+        config=config_of(namespace.thread_id, manifest.checkpoint_ns, manifest.checkpoint_id),
+        checkpoint=body,
+        metadata=metadata_of(reader.ctx, namespace, manifest),
+        parent_config=config_of(namespace.thread_id, manifest.checkpoint_ns, parent_id) if parent_id else None,
+        pending_writes=[(call.task_id, w.channel, codec.loads(w.type, w.data)) for call, w in writes],
+    )
+
+
+def metadata_of(ctx: Context, namespace: NamespaceRef, manifest: Manifest) -> Any:
+    metadata = _mapping(ctx, namespace, manifest, manifest.metadata)
+    if manifest.names_thread:
+        metadata["thread_id"] = namespace.thread_id
+    return metadata
+
+
+def _mapping(ctx: Context, namespace: NamespaceRef, manifest: Manifest, typed: Typed) -> Any:
+    if not isinstance(loaded := ctx.codec.loads(*typed), dict):
+        raise damaged(keys.checkpoint(namespace.folder, manifest.checkpoint_id), "it holds no checkpoint and metadata")
+    return loaded
+
+
+def merge(calls: Iterable[Writes]) -> list[tuple[Writes, Write]]:
+    """For one task and index, the first ordinary write wins, and the last special one."""
+    kept: dict[tuple[str, int], tuple[Writes, Write]] = {}
+    for call in calls:
+        for write in call.writes:
+            if write.idx < 0 or (call.task_id, write.idx) not in kept:
+                kept[call.task_id, write.idx] = (call, write)
+    return sorted(kept.values(), key=lambda pair: writes_sort_key(pair[0].task_path, pair[0].task_id, pair[1].idx))
