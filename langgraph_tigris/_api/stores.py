@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self, Unpack
 
@@ -42,10 +43,19 @@ class Store(Connected, BaseStore):
 
     def batch(self, ops: Iterable[base.Op]) -> list[base.Result]:
         """Runs in parallel. Reads see the state before the batch, and the last put to a key wins."""
-        return self._run(batch.batch(ItemTable(self._ctx), self._index, list(ops)))
+        return self._run(batch.batch(ItemTable(self._ctx), self._index, self._listed(ops)))
 
     async def abatch(self, ops: Iterable[base.Op]) -> list[base.Result]:
-        return await self._arun(batch.batch(ItemTable(self._ctx), self._index, list(ops)))
+        return await self._arun(batch.batch(ItemTable(self._ctx), self._index, self._listed(ops)))
+
+    def _listed(self, ops: Iterable[base.Op]) -> list[base.Op]:
+        listed = list(ops)
+        for op in () if self._index else listed:
+            if isinstance(op, base.SearchOp) and op.query:
+                warnings.warn("query= has no effect on a store without index=: the newest come first.", stacklevel=4)
+            if isinstance(op, base.PutOp) and op.index:
+                warnings.warn("A put's index= has no effect on a store without index=.", stacklevel=4)
+        return listed
 
     def _sweep_ttl(self) -> Op[int]:
         """Delete the expired items, which are invisible already, and give their number."""

@@ -37,7 +37,7 @@ def _check(op: base.Op) -> None:
     if isinstance(op, SearchOp | ListNamespacesOp) and min(op.limit, op.offset) < 0:
         raise InvalidArgumentError("limit and offset cannot be negative.")
     if isinstance(op, SearchOp):
-        filters.check(list((op.filter or {}).values()))
+        filters.predicate(op.filter)
     if isinstance(op, PutOp):
         limits.check_minutes("ttl", op.ttl)
         if not isinstance(op.value, Mapping | None):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from datetime import UTC, datetime
 from itertools import takewhile
+from math import inf
 from typing import Any
 
 from langgraph.store.base import ListNamespacesOp, MatchCondition, SearchItem, SearchOp
@@ -33,19 +34,19 @@ def search(table: ItemTable, index: Index | None, op: SearchOp) -> Op[list[Searc
     start, exact = items.under(prefix)
     embedding = gather([index.embed_query(op.query)] if index and op.query else [])
     contents, query = yield from both(table.contents(start), embedding)
-    now = table.ctx.clock()
+    now, passes = table.ctx.clock(), filters.predicate(op.filter)
 
     def wanted(name: str, item: Item) -> bool:
         return (
             expiry_of(item, contents.stamps[name]) > now
             and (exact or namespace_of(item)[: len(prefix)] == prefix)
-            and (not op.filter or filters.matches(table.ctx.codec.loads(*item.value), op.filter))
+            and (not op.filter or passes(table.ctx.codec.loads(*item.value)))
         )
 
     end = op.offset + op.limit
     matching = yield from _newest(table, contents, wanted, len(contents.items) if query else end)
     scores = index.scores(query[0], matching) if index and query else {}
-    order = sorted(matching, key=lambda name: (scores.get(name, -2.0), matching[name].seq), reverse=True)[
+    order = sorted(matching, key=lambda name: (scores.get(name, -inf), matching[name].seq), reverse=True)[
         op.offset : end
     ]
     if op.refresh_ttl:

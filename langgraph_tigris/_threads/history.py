@@ -1,8 +1,9 @@
-"""Listing checkpoints lazily: thread by thread, and newest first within each."""
+"""Listing checkpoints lazily: newest first within a thread or a user, and otherwise thread by thread."""
 
 import heapq
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import groupby
 from typing import Any
 
 from langgraph.checkpoint.base import CheckpointTuple
@@ -15,10 +16,12 @@ from langgraph_tigris._checkpoints.load import metadata_of, reading
 from langgraph_tigris._checkpoints.reader import ObjectReader, link_key, values_of
 from langgraph_tigris._errors import MissingObjectError, TigrisError
 from langgraph_tigris._format import keys, names
-from langgraph_tigris._io.context import Context
+from langgraph_tigris._io.context import USER_ID, Context
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import PAGE, Emit, Op, Stream
-from langgraph_tigris._threads.listing import ThreadScan
+from langgraph_tigris._io.waves import gather
+from langgraph_tigris._threads import metadata_filter, search
+from langgraph_tigris._threads.listing import ThreadListing, ThreadScan, list_thread
 
 _BATCH = 32
 # How much to download ahead of the caller.
@@ -31,7 +34,7 @@ class History:
     ) -> None:
         self.ctx = ctx
         self.config = config
-        self.filter = filter or {}
+        self.filter = metadata_filter.checked(filter)
         self.left = float("inf") if limit is None else limit
         configurable = (config or {}).get("configurable") or {}
         self.thread_id = configurable.get("thread_id")
@@ -46,12 +49,7 @@ class History:
         if self.left <= 0:
             return
         if self.thread_id is None:
-            scan = ThreadScan(self.ctx)
-            while self.left > 0 and (listing := (yield from scan.next())):
-                named = self.checkpoint_ns is not None and keys.namespace(listing.thread, self.checkpoint_ns)
-                yield from self._emit(
-                    [Cursor(each) for folder, each in listing.namespaces.items() if named in (False, folder)]
-                )
+            yield from self._across_threads()
             return
         namespace = locate(self.ctx, self.config)[0]
         if self.checkpoint_ns is None:
@@ -59,6 +57,23 @@ class History:
         else:
             after = keys.checkpoint(namespace.folder, self.before) + keys.END if self.before else ""
             yield from self._emit([Cursor.open(namespace, self.page, "" if self.only else after, self.only)])
+
+    def _across_threads(self) -> Stream[CheckpointTuple]:
+        # Only user_id is sure to be in the index. A crash can lose the entry of a run_id, and a field of
+        # index_fields may have been named after some threads were saved.
+        if texts := metadata_filter.index_texts(self.filter.get(USER_ID)):
+            tags = [search.tag_for(self.ctx, USER_ID, text) for text in texts]
+            indexed = yield from gather(search.indexed_threads(self.ctx, tag) for tag in tags)
+            listings = yield from gather(list_thread(self.ctx, each) for each in sorted(set().union(*indexed)))
+            yield from self._emit([cursor for listing in listings for cursor in self._cursors(listing)])
+            return
+        scan = ThreadScan(self.ctx)
+        while self.left > 0 and (listing := (yield from scan.next())):
+            yield from self._emit(self._cursors(listing))
+
+    def _cursors(self, listing: ThreadListing) -> list[Cursor]:
+        named = self.checkpoint_ns is not None and keys.namespace(listing.thread, self.checkpoint_ns)
+        return [Cursor(each) for folder, each in listing.namespaces.items() if named in (False, folder)]
 
     def _namespaces(self, root: NamespaceRef) -> Op[list[Cursor]]:
         """A cursor on each namespace of the thread. A long namespace is skipped over, not read to its end."""
@@ -99,7 +114,10 @@ class History:
                     size += sum(part.meta.size for part in checkpoint.parts)
             if not batch:
                 return
-            yield from self._emit_batch(batch)
+            # A reader opens the objects of one thread.
+            for _, stretch in groupby(batch, lambda checkpoint: checkpoint.namespace.thread):
+                if self.left > 0:
+                    yield from self._emit_batch(list(stretch))
 
     def _in_range(self, checkpoint: CheckpointObjects) -> bool:
         if self.before is not None and checkpoint.checkpoint_id >= self.before:
@@ -135,7 +153,7 @@ class History:
             return True
 
     def _matches(self, metadata: Mapping[str, Any]) -> bool:
-        return all(metadata.get(field) == value for field, value in self.filter.items())
+        return metadata_filter.matches(metadata, self.filter)
 
 
 def _first_needs(reader: ObjectReader, checkpoints: list[CheckpointObjects]) -> list[str]:

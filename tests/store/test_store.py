@@ -149,7 +149,7 @@ def test_order_filters_skip_what_they_cannot_compare(memory):
 @pytest.mark.parametrize(
     "bad",
     [
-        SearchOp(("n",), {"a": {"b": {"$in": [1]}}}),
+        SearchOp(("n",), {"a": {"b": {"$regex": "a"}}}),
         SearchOp(("n",), limit=-1),
         PutOp(("n",), "k", ["list"]),
         PutOp(("n",), "k", {}, ttl=-1),
