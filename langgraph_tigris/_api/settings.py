@@ -53,7 +53,8 @@ class Settings(BaseSettings):
     aws_session_token: SecretStr | None = _setting("For temporary AWS credentials.", "...", "AWS_SESSION_TOKEN")
     location: str | None = _setting("Where to create a missing Tigris bucket: a region, usa or eur.", "iad")
     encryption_keys: Annotated[list[SecretStr] | None, NoDecode, BeforeValidator(_split)] = _setting(
-        "AES keys of 16, 24 or 32 bytes, newest first. Needs pycryptodome.", "new-key,old-key"
+        "AES keys of 16, 24 or 32 bytes, newest first: text, hex:... or base64:... Needs pycryptodome.",
+        "new-key,old-key",
     )
     allow_unencrypted: bool | None = _setting("Also read what was stored before encryption was on.", "false")
     allow: Annotated[list[str] | None, NoDecode, BeforeValidator(_split)] = _setting(

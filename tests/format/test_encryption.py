@@ -1,5 +1,6 @@
 """Encryption and key rotation."""
 
+import base64
 import os
 
 import pytest
@@ -62,3 +63,27 @@ def test_encrypted_threads_are_still_small(make_backend):
     talk(secret.saver(serde=encrypted()), on("t"), 30)
     assert said(secret.saver(serde=encrypted()), on("t")) == script(30)
     assert secret.size() < 1.1 * plain.size()
+
+
+BINARY = bytes(range(224, 256))
+
+
+@pytest.mark.parametrize(
+    ("text", "key"),
+    [
+        *((f"hex:{BINARY[:size].hex()}", BINARY[:size]) for size in (16, 24, 32)),
+        *((f"base64:{base64.b64encode(BINARY[:size]).decode()}", BINARY[:size]) for size in (16, 24, 32)),
+        (f"HEX:{BINARY.hex().upper()}\n".encode(), BINARY),
+        (f"base64:{base64.urlsafe_b64encode(BINARY).decode().rstrip('=')}", BINARY),
+        *((plain, plain.encode()) for plain in ("hex:" + "ab" * 14, "base64:" + "a" * 9)),
+    ],
+)
+def test_a_key_written_as_text(text, key):
+    assert encrypted(key).loads_typed(EncryptedSerializer(KeyRing(text)).dumps_typed("state")) == "state"
+
+
+@pytest.mark.parametrize("text", ["hex:hunter2", "hex:abcd", "hex:é", "base64:hunter2!" + "a" * 36, "base64:"])
+def test_a_badly_written_key_is_refused_and_not_shown(text):
+    with pytest.raises(InvalidArgumentError, match="An AES key") as raised:
+        KeyRing(text)
+    assert "hunter2" not in str(raised.value)
