@@ -6,21 +6,24 @@
 
 import asyncio
 import functools
+import logging
 import threading
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.serde.event_hooks import SerdeEvent, register_serde_event_listener
 from langgraph.store.base import BaseStore
 
-from langgraph_tigris._api import databases
+from langgraph_tigris._api import databases, settings
 from langgraph_tigris._api.opening import Opening, opened
 from langgraph_tigris._api.persistence import Persistence
 from langgraph_tigris._errors import UnsupportedError
 
 __all__ = ["checkpointer", "store"]
 
+logger = logging.getLogger("langgraph_tigris")
 # The server opens both once for each of its threads. They share one client and cache for the process's life.
 _STACK = ExitStack()
 _LOCK = threading.Lock()
@@ -33,7 +36,22 @@ def _open() -> Persistence:
         raise UnsupportedError(
             "These factories open a bucket or a folder. For a database, use the server's own settings."
         )
-    return _STACK.enter_context(opened(opening))
+    persistence = _STACK.enter_context(opened(opening))
+    _STACK.callback(register_serde_event_listener(_explain_blocked))
+    return persistence
+
+
+def _explain_blocked(event: SerdeEvent) -> None:
+    # With strict msgpack, a graph adds its state's types to its checkpointer's allowlist. Under the server that
+    # does not reach ours, and LangGraph's own warning names an argument that the user has nowhere to pass.
+    if event["kind"] == "msgpack_blocked":
+        _point_to_allow(f"{event['module']}:{event['name']}")
+
+
+@functools.lru_cache(maxsize=1000)
+def _point_to_allow(name: str) -> None:
+    """Once for each type."""
+    logger.warning("%r was loaded as plain data. If the type is yours, add it to %sALLOW.", name, settings.PREFIX)
 
 
 def _shared() -> Persistence:

@@ -5,6 +5,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
 from langgraph_sdk import get_sync_client
 
 from benchmarks import servers
@@ -65,3 +66,40 @@ def test_run_interrupt_restart_resume_copy_and_delete(minio, tmp_path):
     assert [thread.thread_id for thread in minio.saver().threads()] == [copy_id]
     assert not [key for key in minio.keys() if thread_id in key]
     assert "Blocking call" not in (tmp_path / "server.log").read_text()
+
+
+TICKETS = """
+from dataclasses import dataclass
+
+@dataclass
+class Ticket:
+    number: int
+"""
+TYPED_AGENT = """
+from typing import TypedDict
+from langgraph.graph import START, StateGraph
+from tickets import Ticket
+
+class State(TypedDict):
+    ticket: Ticket
+    kind: str
+
+def look(state):
+    return {"ticket": Ticket(1), "kind": type(state.get("ticket")).__name__}
+
+graph = StateGraph(State).add_node(look).add_edge(START, "look").compile()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("allow", "kind"), [("", "dict"), ("tickets:Ticket", "Ticket")])
+def test_strict_msgpack_points_to_allow(make_backend, tmp_path, monkeypatch, allow, kind):
+    monkeypatch.setenv("LANGGRAPH_STRICT_MSGPACK", "true")
+    monkeypatch.setenv("LANGGRAPH_TIGRIS_ALLOW", allow)
+    for name, text in {"agent.py": TYPED_AGENT, "tickets.py": TICKETS, "langgraph.json": json.dumps(CONFIG)}.items():
+        (tmp_path / name).write_text(text)
+    with dev_server(tmp_path, make_backend("memory")) as client:
+        thread_id = client.threads.create()["thread_id"]
+        client.runs.wait(thread_id, "agent", input={"kind": ""})
+        assert client.runs.wait(thread_id, "agent", input={"kind": ""})["kind"] == kind
+    assert (tmp_path / "server.log").read_text().count("add it to LANGGRAPH_TIGRIS_ALLOW") == (not allow)
