@@ -7,8 +7,9 @@ import typer
 
 from langgraph_tigris._cli import common, output
 from langgraph_tigris._cli.common import Json, Url
-from langgraph_tigris._errors import ConfigurationError, InvalidArgumentError
+from langgraph_tigris._errors import ConfigurationError, InvalidArgumentError, UnsupportedError
 
+_WIDTH = 200
 Namespace = Annotated[str, typer.Argument(help="Labels joined by dots, such as users.ann.")]
 Limit = Annotated[int, typer.Option(min=0, help="Show this many.")]
 
@@ -19,8 +20,9 @@ def namespaces(prefix: Namespace = "", limit: Limit = 100, url: Url = None, as_j
     Example: langgraph-tigris store namespaces users
     """
     with common.opened(url) as persistence:
-        listed = persistence.store.list_namespaces(prefix=common.labels(prefix), limit=limit)
-    common.finish(as_json, listed, *map(".".join, listed))
+        listed = persistence.store.list_namespaces(prefix=common.labels(prefix), limit=limit + 1)
+    common.finish(as_json, listed[:limit], *map(".".join, listed[:limit]))
+    _say_if_short(len(listed), limit, "namespace")
 
 
 def list_items(namespace: Namespace = "", limit: Limit = 20, url: Url = None, as_json: Json = False) -> None:
@@ -59,28 +61,66 @@ def search(
     """
     from langgraph_tigris._cli import values
 
-    wanted = _filter(filter) if filter else None
+    wanted, labels = None if filter is None else _filter(filter), common.labels(namespace)
+    if query is not None and not query.strip():
+        raise InvalidArgumentError("--query is empty. Leave it out to list the newest items.")
     with common.opened(url, embed=bool(query)) as persistence:
-        if query and not getattr(persistence.store, "index_config", None):
-            raise ConfigurationError("--query needs LANGGRAPH_TIGRIS_EMBED and LANGGRAPH_TIGRIS_EMBED_DIMS.")
-        matching = persistence.store.search(
-            common.labels(namespace), query=query, filter=wanted, limit=limit, refresh_ttl=False
-        )
+        _check_store(persistence.store, query, wanted or {})
+        matching = persistence.store.search(labels, query=query, filter=wanted, limit=limit + 1, refresh_ttl=False)
+    shown = matching[:limit]
     if as_json:
-        return output.as_json([values.readable(item.dict()) for item in matching])
-    rows = [
-        (".".join(i.namespace), i.key, i.updated_at, json.dumps(values.readable(i.value), ensure_ascii=False)[:200])
-        + ((i.score and f"{i.score:.3f}",) if query else ())
-        for i in matching
-    ]
-    return output.table(("namespace", "key", "updated", "value") + ("score",) * bool(query), rows)
+        output.as_json([values.readable(item.dict()) for item in shown])
+    else:
+        rows = [
+            (".".join(i.namespace), i.key, i.updated_at, _abridged(values.readable(i.value)))
+            + ((None if i.score is None else f"{i.score:.3f}",) if query else ())
+            for i in shown
+        ]
+        output.table(("namespace", "key", "updated", "value") + ("score",) * bool(query), rows)
+    _say_if_short(len(matching), limit, "item")
+    if not matching and "*" in labels:
+        output.say("A * matches any label only in `store namespaces`.", stderr=True)
+    if query and (unscored := sum(item.score is None for item in shown)):
+        output.say(f"Not ranked by --query, for lack of a vector: {output.count(unscored, 'item')}.", stderr=True)
+
+
+def _check_store(store: Any, query: str | None, wanted: dict[str, Any]) -> None:
+    from langgraph_tigris import TigrisStore
+
+    if query and not store.index_config:
+        raise ConfigurationError(
+            "--query needs LANGGRAPH_TIGRIS_EMBED and LANGGRAPH_TIGRIS_EMBED_DIMS, and a store that is not in SQLite."
+        )
+    # A database would take these for the names of fields, and find nothing.
+    if not isinstance(store, TigrisStore) and wanted.keys() & {"$and", "$or"}:
+        raise UnsupportedError("LangGraph's database stores have no $and or $or.")
+
+
+def _say_if_short(count: int, limit: int, noun: str) -> None:
+    """On standard error, so that a script still reads only the results."""
+    if count > limit:
+        output.say(f"There are more than these {limit:,}. Raise --limit to see them.", stderr=True)
+    elif not count:
+        output.say(f"No {noun} matches.", stderr=True)
+
+
+def _abridged(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= _WIDTH else f"{text[:_WIDTH]}..."
 
 
 def _filter(text: str) -> Any:
     try:
-        wanted = json.loads(text)
-    except ValueError as error:
+        wanted = json.loads(text, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
         raise InvalidArgumentError(f"--filter is not JSON: {error}.") from None
     if not isinstance(wanted, dict):
         raise InvalidArgumentError('--filter takes a JSON object, such as {"kind": "fact"}.')
     return wanted
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """JSON keeps only the last of two conditions on one name."""
+    if len(fields := dict(pairs)) < len(pairs):
+        raise InvalidArgumentError('--filter names a field twice. Join its conditions: {"n": {"$gt": 1, "$lt": 5}}.')
+    return fields
