@@ -17,6 +17,8 @@ from langgraph_tigris._format.opaque import OpaqueSerializer
 
 
 class Inspection(Opening):
+    sqlite_mode = "ro"
+
     def __init__(self, url: ConnString | None, create: bool, options: PersistenceOptions, embed: bool = False) -> None:
         super().__init__(url, options | {"setup": create}, OpaqueSerializer())
         self.thread_ttl = self.store_ttl = None
@@ -37,14 +39,14 @@ class Inspection(Opening):
 
     def database(self, url: ConnString, what: str, asynchronous: bool, **options: Any) -> Any:
         if self.read_only and databases.kind(url) == "sqlite":
-            return _read_only_sqlite(url, what)
+            return _existing_sqlite(url, what, self.sqlite_mode)
         return super().database(url, what, asynchronous, **options)
 
 
 @contextmanager
-def _read_only_sqlite(url: ConnString, what: str) -> Iterator[Any]:
+def _existing_sqlite(url: ConnString, what: str, mode: str) -> Iterator[Any]:
     """LangGraph's SQLite classes create and alter their tables on first use."""
-    uri = f"{Path(databases.sqlite_path(url)).resolve().as_uri()}?mode=ro"
+    uri = f"{Path(databases.sqlite_path(url)).resolve().as_uri()}?mode={mode}"
     with closing(sqlite3.connect(uri, uri=True, check_same_thread=False, isolation_level=None)) as connection:
         holder = databases.load_class(url, what, False)(connection)
         holder.is_setup = True
@@ -57,9 +59,14 @@ def _read_only_sqlite(url: ConnString, what: str) -> Iterator[Any]:
 
 @contextmanager
 def inspecting(
-    url: ConnString | None, create: bool = False, options: PersistenceOptions | None = None, embed: bool = False
+    url: ConnString | None,
+    create: bool = False,
+    options: PersistenceOptions | None = None,
+    embed: bool = False,
+    deletes: bool = False,
 ) -> Iterator[Persistence]:
     inspection = Inspection(url, create, options or {}, embed)
+    inspection.sqlite_mode = "rw" if deletes else "ro"
     inspection.check()
     with databases.explained(inspection.url), opened(inspection) as persistence:
         yield persistence

@@ -3,8 +3,15 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
-from typing import Any, Unpack
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    ExitStack,
+    asynccontextmanager,
+    contextmanager,
+)
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
 from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.serde.base import SerializerProtocol
@@ -18,6 +25,12 @@ from langgraph_tigris._api.saver import AsyncTigrisSaver, BaseSaver, TigrisSaver
 from langgraph_tigris._api.stores import AsyncTigrisStore, TigrisCache, TigrisStore
 from langgraph_tigris._errors import InvalidArgumentError, UnsupportedError
 
+if TYPE_CHECKING:
+    from langgraph.graph.state import CompiledStateGraph, StateGraph
+    from langgraph.pregel import Pregel
+    from langgraph.typing import ContextT, InputT, OutputT, StateT
+
+Compiled = TypeVar("Compiled", bound="Pregel[Any, Any, Any, Any]")
 logger = logging.getLogger("langgraph_tigris")
 _CLIENT_SETTINGS = ("endpoint_url", "region_name")
 _CREDENTIALS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
@@ -52,11 +65,14 @@ class Opening:
             logger.warning("%sURL is not set, so state goes to the local folder %s", settings.PREFIX, url)
         self.url, self.store_url = url, store_url or url
 
-        def ttl(minutes: float | None) -> Any:
-            return minutes and {"default_ttl": minutes, "sweep_interval_minutes": configured.sweep_interval_minutes}
+        def ttl(minutes: float | None, interval: int | None) -> Any:
+            return (minutes or interval) and {"default_ttl": minutes, "sweep_interval_minutes": interval}
 
-        self.thread_ttl = given.pop("thread_ttl", ttl(configured.thread_ttl_minutes))
-        self.store_ttl = given.pop("store_ttl", ttl(configured.store_ttl_minutes))
+        # A sweep has work without a default TTL too: what a prune hid, and items with a TTL of their own.
+        interval = configured.sweep_interval_minutes
+        thread_ttl = ttl(configured.thread_ttl_minutes, None if databases.kind(url) else interval)
+        self.thread_ttl = given.pop("thread_ttl", thread_ttl)
+        self.store_ttl = given.pop("store_ttl", ttl(configured.store_ttl_minutes, interval))
         self.index = given.pop("index", configured.embed and {"embed": configured.embed, "dims": configured.embed_dims})
         self.index_fields = given.pop("index_fields", configured.index_fields or ())
         self.location = given.pop("location", configured.location)
@@ -101,6 +117,11 @@ class Opening:
             return {} if self.setup else None
         return {"location": self.location} if self.setup and opened._connection.owned else None
 
+    @property
+    def sweeps_database(self) -> bool:
+        """Whether the store's sweeper has to be started here. Our own stores start theirs in a `with` block."""
+        return bool(databases.kind(self.store_url) and (self.store_ttl or {}).get("sweep_interval_minutes"))
+
     def parts(self, saver: Any, store: Any) -> tuple[Any, Any, Any]:
         if isinstance(saver, BaseSaver):
             return saver, store, saver.cache()
@@ -122,7 +143,11 @@ def opened(opening: Opening) -> Iterator[Persistence]:
             return entered
 
         saver = enter(opening.url, opening.saver(False))
-        yield Persistence(*opening.parts(saver, enter(opening.store_url, opening.store(saver, False))))
+        store = enter(opening.store_url, opening.store(saver, False))
+        if opening.sweeps_database:
+            store.start_ttl_sweeper()
+            stack.callback(store.stop_ttl_sweeper)
+        yield Persistence(*opening.parts(saver, store))
 
 
 @contextmanager
@@ -151,9 +176,23 @@ async def aopen_persistence(
             return entered
 
         saver = await enter(opening.url, opening.saver(True))
-        yield AsyncPersistence(*opening.parts(saver, await enter(opening.store_url, opening.store(saver, True))))
+        store = await enter(opening.store_url, opening.store(saver, True))
+        if opening.sweeps_database:
+            await store.start_ttl_sweeper()
+            stack.push_async_callback(store.stop_ttl_sweeper)
+        yield AsyncPersistence(*opening.parts(saver, store))
 
 
+@overload
+def open_graph(
+    graph: "StateGraph[StateT, ContextT, InputT, OutputT]",
+    url: ConnString | None = None,
+    **options: Unpack[PersistenceOptions],
+) -> "AbstractContextManager[CompiledStateGraph[StateT, ContextT, InputT, OutputT]]": ...
+@overload
+def open_graph(
+    graph: Compiled, url: ConnString | None = None, **options: Unpack[PersistenceOptions]
+) -> AbstractContextManager[Compiled]: ...
 @contextmanager
 def open_graph(graph: Any, url: ConnString | None = None, **options: Unpack[PersistenceOptions]) -> Iterator[Any]:
     """A builder compiled with `open_persistence`'s bundle, or a copy of a compiled graph with it attached."""
@@ -161,6 +200,16 @@ def open_graph(graph: Any, url: ConnString | None = None, **options: Unpack[Pers
         yield _attach(graph, persistence)
 
 
+@overload
+def aopen_graph(
+    graph: "StateGraph[StateT, ContextT, InputT, OutputT]",
+    url: ConnString | None = None,
+    **options: Unpack[PersistenceOptions],
+) -> "AbstractAsyncContextManager[CompiledStateGraph[StateT, ContextT, InputT, OutputT]]": ...
+@overload
+def aopen_graph(
+    graph: Compiled, url: ConnString | None = None, **options: Unpack[PersistenceOptions]
+) -> AbstractAsyncContextManager[Compiled]: ...
 @asynccontextmanager
 async def aopen_graph(
     graph: Any, url: ConnString | None = None, **options: Unpack[PersistenceOptions]

@@ -9,9 +9,10 @@ from langgraph.cache.base import BaseCache
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.store.base import BaseStore
 
+from langgraph_tigris._api.database_store import DatabaseStore
 from langgraph_tigris._api.methods import awaited, blocking
-from langgraph_tigris._api.saver import BaseSaver
-from langgraph_tigris._api.stores import Store
+from langgraph_tigris._api.saver import AsyncTigrisSaver, BaseSaver, TigrisSaver
+from langgraph_tigris._api.stores import AsyncTigrisStore, Store, TigrisCache, TigrisStore
 from langgraph_tigris._errors import InvalidArgumentError, TigrisError, UnsupportedError
 from langgraph_tigris._forks.copies import Progress
 from langgraph_tigris._forks.forks import Mode
@@ -33,19 +34,22 @@ class Bundle:
     store: BaseStore
     cache: BaseCache[Any]
 
+    @property
+    def _saver(self) -> BaseSaver:
+        if not isinstance(self.checkpointer, BaseSaver):
+            raise _needs_a_bucket(self.checkpointer, "fork or erase")
+        return self.checkpointer
+
     def _savers(self) -> list[BaseSaver]:
         """A saver at each place that holds data: the checkpointer's, and the store's if it has its own."""
-        saver, store = self.checkpointer, self.store
-        if not (isinstance(saver, BaseSaver) and isinstance(store, Store)):
-            other = store if isinstance(saver, BaseSaver) else saver
-            raise UnsupportedError(
-                f"{type(other).__name__} cannot fork or erase. Move to a bucket with `langgraph-tigris migrate`."
-            )
+        saver, store = self._saver, self.store
+        if not isinstance(store, Store):
+            raise _needs_a_bucket(store, "fork")
         return [saver] if store.url == saver.url else [saver, type(saver)(store._connection.shared())]
 
     @property
     def _driver(self) -> Driver:
-        return self._savers()[0]._driver
+        return self._saver._driver
 
     def _on(self, savers: Sequence[Any]) -> Self:
         assert isinstance(self.store, Store)
@@ -102,20 +106,33 @@ class Bundle:
 
         The node cache is not kept by user, so it goes whole, and only with `clear_cache`.
         """
-        savers = self._savers()
+        saver = self._saver
         starts = sorted({_start(namespace) for namespace in namespaces or ()})
-        report = yield from savers[0]._erase(user_id, field=field, scan=scan, dry_run=dry_run)
-        assert isinstance(self.store, Store)
-        memories = Erasure(self.store._ctx, dry_run, report)
-        yield from _at(savers[-1], memories.items(starts, note_unsearched=namespaces is None))
-        if len(savers) > 1:
-            yield from _at(savers[-1], memories.note_unreached(savers[-1]._connection.address.name))
-        cache = savers[0]._ctx.keys.prefix + items.CACHE
+        database = None if isinstance(self.store, Store) else DatabaseStore(self.store, namespaces or ())
+        report = yield from saver._erase(user_id, field=field, scan=scan, dry_run=dry_run)
+        if database is None:
+            yield from self._erase_items(starts, namespaces is None, dry_run, report)
+        elif namespaces is not None:
+            report.items += yield from database.erase(dry_run)
+        elif (yield from database.has_items()):
+            report.unreached.append("The store, since no namespaces were named.")
+        cache = saver._ctx.keys.prefix + items.CACHE
         if clear_cache:
-            yield from Erasure(savers[0]._ctx, dry_run, report).under(cache)
+            yield from Erasure(saver._ctx, dry_run, report).under(cache)
         elif (yield from exists(cache)):
             report.unreached.append("The node cache, which is not kept by user. Pass clear_cache to empty it.")
         return report
+
+    def _erase_items(self, starts: list[str], unsearched: bool, dry_run: bool, report: EraseReport) -> Op[None]:
+        assert isinstance(self.store, Store)
+        savers, memories = self._savers(), Erasure(self.store._ctx, dry_run, report)
+        yield from _at(savers[-1], memories.items(starts, note_unsearched=unsearched))
+        if len(savers) > 1:
+            yield from _at(savers[-1], memories.note_unreached(savers[-1]._connection.address.name))
+
+
+def _needs_a_bucket(holder: object, verb: str) -> UnsupportedError:
+    return UnsupportedError(f"{type(holder).__name__} cannot {verb}. Move to a bucket with `langgraph-tigris migrate`.")
 
 
 def _at(saver: BaseSaver, op: Op[T]) -> Op[T]:
@@ -133,7 +150,11 @@ def _start(namespace: Sequence[str]) -> str:
 
 
 class Persistence(Bundle):
-    """What `open_persistence` yields."""
+    """What `open_persistence` yields. The types are a bucket's: a database URL gives LangGraph's own classes."""
+
+    checkpointer: TigrisSaver
+    store: TigrisStore
+    cache: TigrisCache
 
     fork = blocking(Bundle._fork)
     open_fork = blocking(Bundle._open_fork)
@@ -142,7 +163,11 @@ class Persistence(Bundle):
 
 
 class AsyncPersistence(Bundle):
-    """What `aio.open_persistence` yields."""
+    """What `aio.open_persistence` yields. The types are a bucket's: a database URL gives LangGraph's own classes."""
+
+    checkpointer: AsyncTigrisSaver
+    store: AsyncTigrisStore
+    cache: TigrisCache
 
     fork = awaited(Bundle._fork)
     open_fork = awaited(Bundle._open_fork)

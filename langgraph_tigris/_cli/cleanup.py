@@ -157,7 +157,7 @@ def erase(
     """
     namespaces = [common.labels(each) for each in namespace] if namespace else None
     options: Any = {"field": field, "scan": scan, "clear_cache": clear_cache}
-    with common.opened(url) as persistence:
+    with common.opened(url, deletes=not dry_run) as persistence:
 
         def run(dry_run: bool) -> EraseReport:
             return persistence.erase(user, namespaces, dry_run=dry_run, **options)

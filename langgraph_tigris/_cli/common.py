@@ -72,11 +72,11 @@ def config(thread_id: str, checkpoint_id: str | None = None, checkpoint_ns: str 
 
 
 @contextmanager
-def opened(url: str | None, *, embed: bool = False, **options: Any) -> "Iterator[Persistence]":
+def opened(url: str | None, *, embed: bool = False, deletes: bool = False, **options: Any) -> "Iterator[Persistence]":
     from langgraph_tigris._api.inspecting import inspecting
 
     given: Any = options
-    with inspecting(url, options=given, embed=embed) as persistence:
+    with inspecting(url, options=given, embed=embed, deletes=deletes) as persistence:
         yield persistence
 
 

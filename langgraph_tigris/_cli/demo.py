@@ -50,6 +50,7 @@ def demo(
         # The URL goes by standard input, since other users can read a command line.
         if code := subprocess.run(command, input=url, text=True, check=False).returncode:
             raise typer.Exit(code)
+        assert graph.store is not None
         for item in reversed(graph.store.search(demo_graph.APPROVED, filter={"traveller": traveller})):
             output.say(f"The store has approved: {item.key}, ${item.value['cost']:,}")
 

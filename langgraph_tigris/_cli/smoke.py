@@ -58,14 +58,17 @@ def smoke(
 
     started = time.perf_counter()
     with open_graph(builder, url, **quiet) as graph:
+        # LangGraph types both as optional.
+        saver: Any = graph.checkpointer
+        store: Any = graph.store
         try:
             turn({"text": "pause"})
-            state, item = turn(Command(resume="d")), graph.store.get((name,), "item")
+            state, item = turn(Command(resume="d")), store.get((name,), "item")
         finally:
-            graph.checkpointer.delete_thread(name)
-            if hasattr(saver := graph.checkpointer, "_connection"):
+            saver.delete_thread(name)
+            if hasattr(saver, "_connection"):
                 saver._run(tombstones.lift(saver._ctx, name))
-            graph.store.delete((name,), "item")
+            store.delete((name,), "item")
     if state != {"text": "paused"} or item is None or item.value != state:
         raise TigrisError("The graph or the store did not give back what was saved. Run `langgraph-tigris doctor`.")
     seconds = round(time.perf_counter() - started, 2)

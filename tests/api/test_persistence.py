@@ -190,3 +190,21 @@ def test_a_bad_dotenv_names_the_cause(dotenv, content, cause):
     with pytest.raises(ConfigurationError, match=cause) as raised, open_persistence():
         pass
     assert "hunter2" not in str(raised.value)
+
+
+def test_binary_keys_in_a_dotenv(dotenv, memory):
+    keys = [b"\xfb" * 32, b"\xff" * 16]
+    dotenv.write_text(f"LANGGRAPH_TIGRIS_ENCRYPTION_KEYS=hex:{'fb' * 32}, base64:{'/' * 21}w==\n")
+    for key in keys:
+        put(memory.saver(serde=encrypted(key)), on(key.hex()), {"x": 1})
+    with open_persistence(memory.url) as persistence:
+        assert [values(persistence.checkpointer, on(key.hex())) for key in keys] == [{"x": 1}] * 2
+
+
+def test_a_sweep_interval_needs_no_default_ttl(memory, make_database, monkeypatch):
+    monkeypatch.setenv("LANGGRAPH_TIGRIS_SWEEP_INTERVAL_MINUTES", "60")
+    expected = {"default_ttl": None, "sweep_interval_minutes": 60}
+    with open_persistence(memory.url) as persistence:
+        assert persistence.checkpointer.ttl_config == persistence.store.ttl_config == expected
+    with open_persistence(make_database("sqlite")) as persistence:
+        assert persistence.store.ttl_config == expected
