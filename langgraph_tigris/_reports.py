@@ -78,3 +78,8 @@ class MigrateReport:
     writes: int = 0
     items: int = 0
     copied: int = 0
+    # Threads and items that had changed in the target, and were rolled back.
+    replaced: int = 0
+    # What was not migrated, with the reason: threads by id, and items as "label.label/key" or by their object's key.
+    skipped: dict[str, str] = field(default_factory=dict)
+    skipped_items: dict[str, str] = field(default_factory=dict)

@@ -10,6 +10,22 @@ from typing import Any
 from langgraph_tigris._errors import ConfigurationError
 
 _SCHEMES = {"sqlite": "sqlite", "postgres": "postgres", "postgresql": "postgres"}
+# By a phrase of the driver's message, which is not shown: after a slip in a URL, it quotes the password as the host.
+_CAUSES = {
+    "password": "The server refused the user or the password.",
+    "pg_hba.conf": "The server's pg_hba.conf does not let this user in from this host.",
+    'role "': "The role does not exist, or may not log in.",
+    'database "': "The database does not exist, or the role may not connect to it.",
+    "connection refused": "Nothing listens at that host and port. Check the URL, and that the server is running.",
+    "host name": "The host name does not resolve. Check the URL.",
+    "resolve host": "The host name does not resolve. Check the URL.",
+    "timeout": "The server did not answer in time.",
+    "closed": "The connection was closed.",
+}
+_SQLITE_CURES = {
+    "SQLITE_CANTOPEN": " Check the URL, and that the file's folder exists and can be written to.",
+    "SQLITE_READONLY_DIRECTORY": " SQLite reads a file in WAL mode only in a folder that it can write to.",
+}
 
 
 def kind(url: object) -> str | None:
@@ -50,15 +66,38 @@ def opener(url: object, what: str, asynchronous: bool, **options: Any) -> Any:
     return load_class(url, what, asynchronous).from_conn_string(target, **options)
 
 
+def is_failure(error: Exception) -> bool:
+    return type(error).__module__.startswith(("psycopg", "sqlite3"))
+
+
+def is_about_a_row(error: Exception) -> bool:
+    """Whether a driver's error is due to one row's content, so that other rows can still be read and written."""
+    # The classes of bad data, a broken constraint, a value past a limit and corruption.
+    if (getattr(error, "sqlstate", None) or "")[:2] in ("22", "23", "54", "XX"):
+        return True
+    corrupt = getattr(error, "sqlite_errorname", "") == "SQLITE_CORRUPT" or str(error).startswith("Could not decode")
+    return corrupt or type(error).__name__ in ("DataError", "IntegrityError")
+
+
+def failure(url: object, error: Any) -> ConfigurationError:
+    """A driver's error with its cause. Its own words are kept only where they cannot quote a password or state."""
+    if name := getattr(error, "sqlite_errorname", None):
+        cause = f"SQLite says: {error}.{_SQLITE_CURES.get(name, '')}"
+    elif is_about_a_row(error):
+        cause = "It cannot read or hold the content of a row."
+    elif getattr(error, "sqlstate", None):
+        cause = f"PostgreSQL says: {error.diag.message_primary}."
+    else:
+        known = (cause for phrase, cause in _CAUSES.items() if phrase in str(error).lower())
+        cause = next(known, "Check the URL and the credentials, and that the database is running.")
+    return ConfigurationError(f"The database {masked(url)} failed with {type(error).__name__}. {cause}")
+
+
 @contextmanager
 def explained(url: object) -> Iterator[None]:
-    """A database driver's error, without its message, which can quote the password or stored state."""
     try:
         yield
     except Exception as error:
-        if not type(error).__module__.startswith(("psycopg", "sqlite3")):
+        if not is_failure(error):
             raise
-        raise ConfigurationError(
-            f"The database {masked(url)} failed with {type(error).__name__}. Check the URL and the credentials, "
-            "that it is running or its folder exists, and that LangGraph's tables (and pgvector, for index=) are there."
-        ) from None
+        raise failure(url, error) from None

@@ -20,7 +20,7 @@ class Inspection(Opening):
     sqlite_mode = "ro"
 
     def __init__(self, url: ConnString | None, create: bool, options: PersistenceOptions, embed: bool = False) -> None:
-        super().__init__(url, options | {"setup": create}, OpaqueSerializer())
+        super().__init__(url, options | {"setup": create and options.get("setup") is not False}, OpaqueSerializer())
         self.thread_ttl = self.store_ttl = None
         self.index = self.index if embed else None
         self.read_only = not create

@@ -6,6 +6,7 @@ import typer
 
 from langgraph_tigris._cli import common, output
 from langgraph_tigris._cli.common import Json
+from langgraph_tigris._reports import MigrateReport
 
 
 def migrate(
@@ -13,22 +14,48 @@ def migrate(
     target: Annotated[str, typer.Argument(help="The URL to write.", show_default=False)],
     thread: Annotated[list[str] | None, typer.Option(help="Only this thread, and no store items. Repeatable.")] = None,
     workers: Annotated[int, typer.Option(min=1, help="Threads to move at once.")] = 8,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Roll back the threads and items that have changed in the target.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Copy and verify threads and store items between buckets, folders and databases. Run it again to resume.
+
+    Exits with 6 when the source is empty, lacks a --thread, or is behind the target.
 
     Example: langgraph-tigris migrate postgresql://localhost/app my-bucket
     """
     import langgraph_tigris
 
-    with output.progress("Threads and items") as advance:
-        report = langgraph_tigris.migrate(
-            source,
-            target,
-            thread_ids=thread or None,
-            workers=workers,
-            progress=lambda r: advance(r.threads + r.items, None),
-        )
+    report = MigrateReport()
+
+    def progress(so_far: MigrateReport) -> None:
+        nonlocal report
+        report = so_far
+        advance(report.threads + report.items, None)
+
+    try:
+        with output.progress("Threads and items") as advance:
+            report = langgraph_tigris.migrate(
+                source, target, thread_ids=thread or None, workers=workers, replace=replace, progress=progress
+            )
+    except Exception:
+        if report.skipped or report.skipped_items:
+            _show(report, as_json)
+        raise
+    _show(report, as_json)
+    if report.skipped or not (report.threads or report.items):
+        raise typer.Exit(6)
+
+
+def _show(report: MigrateReport, as_json: bool) -> None:
     counts = {"thread": report.threads, "checkpoint": report.checkpoints, "write": report.writes, "item": report.items}
     verified = ", ".join(output.count(number, noun) for noun, number in counts.items())
-    common.finish(as_json, report, f"Verified {verified}. {report.copied:,} checkpoints and items were new.")
+    replaced = f" {report.replaced:,} threads and items were replaced." if report.replaced else ""
+    common.finish(
+        as_json,
+        report,
+        f"Verified {verified}. {report.copied:,} checkpoints and items were new.{replaced}",
+        *(f"Skipped thread {name!r}. {why}" for name, why in report.skipped.items()),
+        *(f"Skipped item {name!r}. {why}" for name, why in report.skipped_items.items()),
+    )

@@ -16,6 +16,7 @@ HIDDEN = "!hidden"
 
 VALUES = "values/"
 TAGS = "tags/"
+IMPORTED = "imported."
 # The folder bucket's files before their rename. A crash leaves them behind.
 TEMPORARY = ".tmp-"
 # Sorts after every character of a key of ours.
@@ -24,6 +25,7 @@ END = "~"
 SEQ = "[0-9a-f]{22}"
 _NAME = re.compile(rf"(?:((?:[0-9a-f]{{2}})*z)\.({RETIRED}|{UNLISTED}|{WRITES}|{MANIFEST})|{HIDDEN})\.({SEQ})")
 _THREAD = re.compile(r"(?:[^/]*!/)*[^/]+/")
+_IMPORTED = re.compile(rf"{re.escape(IMPORTED)}({SEQ})\.([0-9a-f]{{1,14}})")
 _TAG = re.compile(rf"([^./]+)\.([0-9a-f]{{32}})\.({SEQ})")
 _ENTRY = re.compile(rf"([^./]+)/([0-9a-f]{{32}})/([^.]+)\.({SEQ})")
 
@@ -125,6 +127,16 @@ def value(thread: str, seq: str) -> str:
 
 def tag(thread: str, name: Tag) -> str:
     return f"{thread}{TAGS}{name}"
+
+
+def imported(thread: str, seq: str, saved_at: float) -> str:
+    """Says that the thread's objects up to `seq` came from a migration, and count as written at `saved_at`."""
+    return f"{thread}{IMPORTED}{seq}.{max(0, round(saved_at * 1e6)):x}"
+
+
+def parse_imported(name: str) -> tuple[str, float] | None:
+    match = _IMPORTED.fullmatch(name)
+    return (match[1], int(match[2], 16) / 1e6) if match else None
 
 
 def parse_name(segment: str) -> Name | None:

@@ -15,22 +15,25 @@ from langgraph_tigris._api.opening import PersistenceOptions
 from langgraph_tigris._api.persistence import Bundle
 from langgraph_tigris._api.stores import Store
 from langgraph_tigris._format.opaque import OpaqueSerializer
+from langgraph_tigris._migrate.faults import Side
+from langgraph_tigris._migrate.layouts import CarryingSerializer
 
 
 class End(NamedTuple):
     saver: BaseCheckpointSaver[Any]
     store: BaseStore | None
+    side: Side
 
 
 def open_end(stack: ExitStack, given: Any, is_source: bool, options: PersistenceOptions) -> End:
+    side = Side("source" if is_source else "target")
     if isinstance(given, BaseCheckpointSaver):
-        return End(given, None)
-    bundle = (
-        given
-        if isinstance(given, Bundle)
-        else stack.enter_context(inspecting(given, not is_source, options, embed=not is_source))
-    )
-    return End(bundle.checkpointer, bundle.store)
+        return End(given, None, side)
+    if isinstance(given, Bundle):
+        return End(given.checkpointer, given.store, side)
+    with side.blamed():
+        bundle = stack.enter_context(inspecting(given, not is_source, options, embed=not is_source))
+    return End(bundle.checkpointer, bundle.store, side._replace(url=given))
 
 
 def opaque(source: End, target: End) -> tuple[End, End]:
@@ -49,7 +52,7 @@ def _opaque(serde: SerializerProtocol) -> SerializerProtocol | None:
         inner = _opaque(serde.serde)
         return inner and EncryptedSerializer(serde.cipher, inner)
     usual = type(serde) is JsonPlusSerializer and not serde.pickle_fallback
-    return OpaqueSerializer() if usual or isinstance(serde, OpaqueSerializer) else None
+    return CarryingSerializer() if usual or isinstance(serde, OpaqueSerializer) else None
 
 
 def _using(end: End, serde: Any) -> End:
@@ -58,4 +61,4 @@ def _using(end: End, serde: Any) -> End:
     if isinstance(store, Store) and (inner := _opaque(store._ctx.codec.serde)):
         store = copy.copy(store)
         store._connection = store._connection.shared(ctx=store._ctx.with_serde(inner))
-    return End(saver, store)
+    return End(saver, store, end.side)

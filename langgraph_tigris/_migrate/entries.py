@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -25,7 +26,15 @@ class Entry(NamedTuple):
 
     @property
     def parent_id(self) -> str | None:
-        return self.saved.parent_config["configurable"].get("checkpoint_id") if self.saved.parent_config else None
+        parent_id = self.saved.parent_config and self.saved.parent_config["configurable"].get("checkpoint_id")
+        return str(parent_id) if parent_id else None
+
+    @property
+    def saved_at(self) -> float | None:
+        try:
+            return seconds(self.saved.checkpoint["ts"])
+        except (KeyError, ValueError, AttributeError):
+            return None
 
     def calls(self) -> Iterator[tuple[list[tuple[str, Any]], str, str]]:
         """The arguments of the put_writes calls that give these pending writes again."""
@@ -48,6 +57,14 @@ class Entry(NamedTuple):
         # PostgresSaver drops the "writes" that old releases of LangGraph put in the metadata.
         kept = {field: value for field, value in metadata.items() if field != "writes"}
         return fingerprint([checkpoint, kept, self.parent_id, self.saved.pending_writes or []])
+
+
+def seconds(moment: datetime | str | float) -> float:
+    """SQLite gives text, in UTC without saying so."""
+    if isinstance(moment, int | float):
+        return moment
+    moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 def ranked_paths(saved: CheckpointTuple) -> dict[tuple[str, str], str]:

@@ -1,28 +1,33 @@
 """Moving store items. A bucket takes their times, TTL and vectors; other stores take what `put` does."""
 
+import json
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from langgraph.store.base import BaseStore, GetOp, Item, PutOp
 
 from langgraph_tigris._api.stores import Store
-from langgraph_tigris._errors import ConflictError, UnsupportedError
+from langgraph_tigris._errors import ConflictError, DamagedObjectError, EncryptionError, UnsupportedError
 from langgraph_tigris._format import items
 from langgraph_tigris._format.items import Stamp
 from langgraph_tigris._io.requests import Op, Put
 from langgraph_tigris._io.waves import batches, gather
-from langgraph_tigris._migrate import export
-from langgraph_tigris._migrate.entries import fingerprint
+from langgraph_tigris._migrate import export, omissions
+from langgraph_tigris._migrate.ends import End
+from langgraph_tigris._migrate.entries import fingerprint, seconds
+from langgraph_tigris._migrate.faults import TELLING, Skips, is_fatal
 from langgraph_tigris._migrate.sql import Database
+from langgraph_tigris._reports import MigrateReport
 from langgraph_tigris._store import batch as store_batch
 from langgraph_tigris._store.search import fields_of
 from langgraph_tigris._store.table import NEVER, ItemTable, expiry
 
 _BATCH = 64
 _ALL = 2**31 - 1
+REPLACE = "To roll it back, pass --replace or replace=True."
 
 
 class Memory(NamedTuple):
@@ -31,54 +36,157 @@ class Memory(NamedTuple):
     expires_at: float = NEVER
     # None when the source cannot tell, so that the target's index embeds the item.
     vectors: tuple[bytes, ...] | None = None
+    # The target's own is newer or does not open.
+    replaces: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{'.'.join(self.item.namespace)}/{self.item.key}"
 
 
-def move(source: BaseStore, target: BaseStore) -> Iterator[tuple[int, int]]:
-    """Yields, batch by batch, how many items were verified and how many of those had to be copied."""
-    for batch in batches(_read(source), _BATCH):
-        lacking = _differing(batch, target, copied=False)
-        if isinstance(target, Store):
-            target._run(_put(target, lacking))
-        else:
-            _put_elsewhere(target, lacking)
-        _differing(lacking, target, copied=True)
-        yield len(batch), len(lacking)
+class Unread(NamedTuple):
+    name: str
+    error: Exception
 
 
-def _differing(batch: list[Memory], target: BaseStore, copied: bool) -> list[Memory]:
-    in_target: list[Any] = target.batch([GetOp(each.item.namespace, each.item.key, False) for each in batch])
-    differing = []
-    for memory, there in zip(batch, in_target, strict=True):
-        item = memory.item
-        if memory.expires_at <= time.time() or (there and fingerprint(there.value) == fingerprint(item.value)):
-            continue
-        if copied or (there and _seconds(there.updated_at) > _seconds(item.updated_at) + 1):
-            why = (
-                "does not read back as it was stored"
-                if copied
-                else "is newer in the target. Delete it there to replace it"
-            )
-            raise ConflictError(f"Store item {item.key!r} in {item.namespace!r} {why}.")
-        differing.append(memory)
-    return differing
+class ItemMove:
+    def __init__(self, source: End, target: End, replace: bool, skips: Skips) -> None:
+        self.source, self.target, self.replace, self.skips = source, target, replace, skips
+        self.store: Any = target.store
+        self.embeds = bool(
+            self.store._index if isinstance(self.store, Store) else getattr(self.store, "index_config", 0)
+        )
+
+    def run(self) -> Iterator[MigrateReport]:
+        """Yields the counts of each batch."""
+        moved = vectors = False
+        for batch in batches(self._readable(), _BATCH):
+            before = len(self.skips.report.skipped_items)
+            lacking = self._step(self._lacking, batch)
+            copied = self._step(self._verify, self._step(self._write, lacking))
+            verified = len(batch) - (len(self.skips.report.skipped_items) - before)
+            yield MigrateReport(items=verified, copied=len(copied), replaced=sum(each.replaces for each in copied))
+            moved = moved or bool(copied)
+            vectors = vectors or any(each.vectors for each in copied)
+        if moved:
+            with self.source.side.blamed():
+                lost = (vectors and not isinstance(self.store, Store)) or omissions.has_vectors(self.source.store)
+            omissions.check_items(self.source, self.target, lost and not self.embeds)
+
+    def _readable(self) -> Iterator[Memory]:
+        for each in self.source.side.each(read(self.source.store)):
+            if isinstance(each, Memory):
+                yield each
+            else:
+                self.skips.item(*each)
+
+    def _step(self, step: Callable[[list[Memory]], list[Memory]], batch: list[Memory]) -> list[Memory]:
+        """When a batch fails, its items go one by one, to find those at fault."""
+        try:
+            with self.target.side.blamed():
+                return step(batch) if batch else []
+        except Exception as error:
+            if len(batch) == 1:
+                self.skips.item(batch[0].name, error)
+                return []
+            if is_fatal(error):
+                raise
+            before = len(self.skips.report.skipped_items)
+            passed = [each for memory in batch for each in self._step(step, [memory])]
+            if len(self.skips.report.skipped_items) - before == _BATCH and not isinstance(error, TELLING):
+                # Not the items' fault, then: the embedding model is down, say.
+                raise
+            return passed
+
+    def _held(self, batch: list[Memory]) -> list[Any]:
+        return list(self.store.batch([GetOp(each.item.namespace, each.item.key, False) for each in batch]))
+
+    def _lacking(self, batch: list[Memory]) -> list[Memory]:
+        try:
+            held = self._held(batch)
+        except (DamagedObjectError, EncryptionError):
+            if self.replace and len(batch) == 1:
+                return [batch[0]._replace(replaces=True)]
+            raise
+        lacking = []
+        for memory, there in zip(batch, held, strict=True):
+            if _arrived(memory, there):
+                # An earlier run without an index may have left it with no vectors.
+                if self.replace and self.embeds and memory.vectors is None:
+                    lacking.append(memory)
+                continue
+            updated_at = seconds(memory.item.updated_at)
+            # SQLite keeps whole seconds, so its item may be up to one second newer than it says.
+            newer = there is not None and seconds(there.updated_at) > updated_at + (updated_at % 1 == 0)
+            if newer and not self.replace:
+                raise ConflictError(f"Store item {memory.name!r} is newer in the target. {REPLACE}")
+            lacking.append(memory._replace(replaces=newer))
+        return lacking
+
+    def _write(self, batch: list[Memory]) -> list[Memory]:
+        if not isinstance(self.store, Store):
+            _put_elsewhere(self.store, batch)
+            return batch
+        # A bucket's put does not expect to go back in time, or to meet an item that does not open.
+        if gone := [PutOp(each.item.namespace, each.item.key, None) for each in batch if each.replaces]:
+            self.store.batch(gone)
+        self.store._run(_put(self.store, batch))
+        return batch
+
+    def _verify(self, batch: list[Memory]) -> list[Memory]:
+        for memory, there in zip(batch, self._held(batch), strict=True):
+            if not _arrived(memory, there):
+                raise ConflictError(f"Store item {memory.name!r} does not read back as it was stored.")
+        return batch
 
 
-def _read(store: BaseStore) -> Iterator[Memory]:
+def _arrived(memory: Memory, there: Item | None) -> bool:
+    expired = memory.expires_at <= time.time()
+    return expired or (there is not None and fingerprint(there.value) == fingerprint(memory.item.value))
+
+
+def read(store: Any) -> Iterator[Memory | Unread]:
     if isinstance(store, Store):
         table = ItemTable(store._ctx)
-        for item, expires_at in store._driver.stream(export.items(table)):
-            yield Memory(Item(**fields_of(table, item)), item.ttl, expires_at, item.vectors)
-    elif (database := Database.of(store)) is None:
+        for pair in store._driver.stream(export.items(table)):
+            yield _from_bucket(table, *pair)
+    elif database := Database.of(store):
+        for row in database.items():
+            memory = _from_row(store, *row)
+            if isinstance(memory, Unread) or memory.expires_at > time.time():
+                yield memory
+    else:
         for namespace in store.list_namespaces(limit=_ALL):
             in_and_below = store.search(namespace, limit=_ALL, refresh_ttl=False)
             yield from (Memory(item) for item in in_and_below if item.namespace == namespace)
-    elif database.has_table("store"):
-        for rows in batches(database.pages("store", ["prefix", "key"], ", ttl_minutes, expires_at"), _BATCH):
-            read: list[Any] = store.batch([GetOp(tuple(row[0].split(".")), row[1], False) for row in rows])
-            for (*_, minutes, until), item in zip(rows, read, strict=True):
-                if item and (ends := _seconds(until) if until else NEVER) > time.time():
-                    # PostgreSQL rounds the TTL to whole minutes, and so a short one to 0.
-                    yield Memory(item, None if until is None else (minutes or 1) * 60, ends)
+
+
+def _from_bucket(table: ItemTable, item: Any, outcome: float | Exception) -> Memory | Unread:
+    if isinstance(outcome, Exception):
+        return Unread(item, outcome)
+    try:
+        return Memory(Item(**fields_of(table, item)), item.ttl, outcome, item.vectors)
+    except Exception as error:
+        # The serializer is the user's, and may raise anything.
+        return Unread(b"/".join([b".".join(item.namespace), item.key]).decode(errors="replace"), error)
+
+
+def _from_row(store: Any, prefix: str, key: str, text: Any, *times: Any) -> Memory | Unread:
+    created, updated, until, minutes = times
+    try:
+        value = (store._deserializer or json.loads)(text)
+        if not isinstance(value, dict):
+            raise TypeError
+        # The columns allow NULL.
+        updated_at = datetime.fromtimestamp(seconds(updated or created or 0), UTC)
+        created_at = datetime.fromtimestamp(seconds(created), UTC) if created else updated_at
+        ends = seconds(until) if until else NEVER
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        why = "In the source: its row's value is not a JSON object, or one of its times is not a date."
+        return Unread(f"{prefix}/{key}", DamagedObjectError(why))
+    item = Item(namespace=tuple(prefix.split(".")), key=key, value=value, created_at=created_at, updated_at=updated_at)
+    # PostgreSQL rounds the TTL to whole minutes, and so a short one to 0.
+    return Memory(item, None if ends == NEVER else (minutes or 1) * 60, ends)
 
 
 def _put(store: Store, batch: list[Memory]) -> Op[None]:
@@ -89,11 +197,11 @@ def _put(store: Store, batch: list[Memory]) -> Op[None]:
     def put(memory: Memory, own_texts: list[str]) -> Op[None]:
         source, name = memory.item, items.name(memory.item.namespace, memory.item.key)
         item = table.new(source.namespace, source.key, source.value, memory.ttl_seconds)
-        updated_at = _seconds(source.updated_at)
+        updated_at = seconds(source.updated_at)
         item = item._replace(
             # Search orders by seq, which must follow the source's times and not the order of copying.
             seq=f"{round(updated_at * 1e6):014x}{item.seq[14:]}",
-            created_at=_seconds(source.created_at),
+            created_at=seconds(source.created_at),
             updated_at=updated_at,
             vectors=memory.vectors or tuple(vectors[text] for text in own_texts),
         )
@@ -117,9 +225,3 @@ def _put_elsewhere(store: BaseStore, batch: list[Memory]) -> None:
         for each in batch
     ]
     store.batch(puts)
-
-
-def _seconds(moment: datetime | str) -> float:
-    """SQLite gives text, in UTC without saying so."""
-    moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

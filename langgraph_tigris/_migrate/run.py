@@ -1,10 +1,10 @@
-"""`migrate`: copy each thread, read it back and compare, several threads at a time."""
+"""`migrate`: move the threads, several at a time, then the items, and tell what was left behind."""
 
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import Any, Unpack
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -12,22 +12,18 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph_tigris._api.connection import ConnString
 from langgraph_tigris._api.opening import PersistenceOptions
 from langgraph_tigris._api.persistence import Bundle
-from langgraph_tigris._errors import (
-    ConfigurationError,
-    ConflictError,
-    InvalidArgumentError,
-    TigrisError,
-    UnavailableError,
-    UnsupportedError,
-)
+from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._io.context import many
-from langgraph_tigris._migrate import items
+from langgraph_tigris._migrate import items, omissions
 from langgraph_tigris._migrate.ends import End, opaque, open_end
+from langgraph_tigris._migrate.faults import Skips
 from langgraph_tigris._migrate.legacy import LegacyThreads
+from langgraph_tigris._migrate.thread_move import ThreadMove
 from langgraph_tigris._migrate.threads import BucketThreads, Threads, threads_of
 from langgraph_tigris._reports import MigrateReport
 from langgraph_tigris._threads.legacy import has_legacy_threads
 
+_COUNTS = ("threads", "checkpoints", "writes", "items", "copied", "replaced")
 Endpoint = ConnString | BaseCheckpointSaver[Any] | Bundle
 
 
@@ -37,6 +33,7 @@ def migrate(
     *,
     thread_ids: Iterable[str] | None = None,
     workers: int = 8,
+    replace: bool = False,
     progress: Callable[[MigrateReport], None] | None = None,
     **options: Unpack[PersistenceOptions],
 ) -> MigrateReport:
@@ -44,68 +41,99 @@ def migrate(
 
     Each end is a URL (opened with `options`), a saver or a bundle. `thread_ids` copies just those threads, and no
     items. After an interruption, call it again: until it returns, a thread in the target may be at an earlier turn.
+    A thread or item that has changed in the target is skipped and named, unless `replace` rolls it back.
     """
     if not isinstance(workers, int) or workers < 1:
         raise InvalidArgumentError("workers must be 1 or more.")
     if "store_url" in options:
         raise InvalidArgumentError("store_url would name one store for both ends. Pass two opened bundles instead.")
+    if options.get("thread_ttl") or options.get("store_ttl"):
+        omissions.warn("migrate applies no thread_ttl or store_ttl. Give them to the application's saver and store.")
     chosen = None if thread_ids is None else many("thread_ids", thread_ids)
     with ExitStack() as stack:
         ends = [open_end(stack, source, True, options)]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "This bucket holds threads written by")
             ends.append(open_end(stack, target, False, options))
-        return Migration(*opaque(*ends), progress or (lambda report: None)).run(chosen, workers)
+        return Migration(*opaque(*ends), replace, progress or (lambda report: None)).run(chosen, workers)
 
 
 class Migration:
-    def __init__(self, source: End, target: End, progress: Callable[[MigrateReport], None]) -> None:
-        self.source, self.target, self.progress = source, target, progress
-        self.into = threads_of(target.saver)
+    def __init__(self, source: End, target: End, replace: bool, progress: Callable[[MigrateReport], None]) -> None:
+        self.source, self.target, self.replace, self.progress = source, target, replace, progress
+        with source.side.blamed():
+            self.own = threads_of(source.saver, True)
+        with target.side.blamed():
+            self.into = threads_of(target.saver, False)
+        self.in_place = isinstance(self.own, BucketThreads) and _place(self.own) == _place(self.into)
         self.report = MigrateReport()
-        self.failures: list[tuple[str, TigrisError]] = []
+        self.skips = Skips(self.report)
+        self.verified: set[str] = set()
         self.stopping = threading.Event()
 
     def run(self, chosen: list[str] | None, workers: int) -> MigrateReport:
-        own = threads_of(self.source.saver)
-        in_place = isinstance(own, BucketThreads) and _place(own) == _place(self.into)
-        readers = [] if in_place else [own]
-        if isinstance(own, BucketThreads) and own.saver._run(has_legacy_threads(own.saver._ctx)):
-            readers.insert(0, LegacyThreads(own.saver))
+        for reader in self._readers():
+            self._threads(reader, self.source.side.each(reader.thread_ids() if chosen is None else chosen), workers)
+        if self.source.store and chosen is None and not self.in_place:
+            self._items()
+        report = self.report
+        found_nothing = chosen != [] and not (report.threads or report.items or report.skipped or report.skipped_items)
+        with self.source.side.blamed():
+            omissions.check_tables(self.source, found_nothing)
+        for thread_id in chosen or ():
+            if thread_id not in self.verified:
+                report.skipped.setdefault(thread_id, "The source has no such thread.")
+        self.skips.raise_first()
+        if report.skipped:
+            omissions.warn(f"{self.skips.summary()} {next(iter(report.skipped.values()))}")
+        elif found_nothing:
+            omissions.warn("The source has no threads or items, so nothing was migrated. Check its URL and prefix.")
+        return report
+
+    def _readers(self) -> list[Threads]:
+        readers = [] if self.in_place else [self.own]
+        with self.source.side.blamed():
+            if isinstance(self.own, BucketThreads) and self.own.saver._run(has_legacy_threads(self.own.saver._ctx)):
+                readers.insert(0, LegacyThreads(self.own.saver))
         if not readers:
             raise InvalidArgumentError("The source and the target are the same place.")
-        for reader in readers:
-            self._threads(reader, reader.thread_ids() if chosen is None else iter(chosen), workers)
-        if self.source.store and self.target.store and chosen is None and not in_place:
-            with _refusals("A store item"):
-                for verified, copied in items.move(self.source.store, self.target.store):
-                    self._add(MigrateReport(items=verified, copied=copied))
-        if self.failures:
-            names, first = [thread_id for thread_id, _ in self.failures], self.failures[0][1]
-            first.args = (f"{len(names)} thread(s) were not migrated, among them {names[:5]}; the rest were. {first}",)
-            raise first
-        return self.report
+        return readers
+
+    def _items(self) -> None:
+        if self.target.store:
+            for part in items.ItemMove(self.source, self.target, self.replace, self.skips).run():
+                self._add(part)
+            # The last batch may have held nothing but items that do not open.
+            if self.report.skipped_items:
+                self.progress(self.report)
+        elif next(self.source.side.each(items.read(self.source.store)), None):
+            omissions.warn("The source has store items, and the target is only a saver. Pass a URL or a bundle.")
 
     def _threads(self, reader: Threads, thread_ids: Iterator[str], workers: int) -> None:
+        move = ThreadMove(reader, self.source.side, self.into, self.target.side, self.replace, self.stopping)
         running: dict[Future[MigrateReport], str] = {}
 
         def collect() -> None:
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 thread_id = running.pop(future)
                 try:
-                    self._add(future.result())
-                except (ConfigurationError, UnavailableError):
-                    raise
-                except TigrisError as error:
-                    # The fault is this thread's, and must not hold back the others.
-                    self.failures.append((thread_id, error))
+                    part = future.result()
+                except Exception as error:
+                    self.skips.thread(thread_id, error)
+                    part = MigrateReport()
+                if part.threads:
+                    self.verified.add(thread_id)
+                    # A converted bucket has the thread twice, and the target is ahead only of the old one.
+                    if self.report.skipped.get(thread_id) == move.AHEAD:
+                        del self.report.skipped[thread_id]
+                self._add(part)
 
         with ThreadPoolExecutor(workers, "langgraph-tigris-migrate") as pool:
             try:
                 for thread_id in thread_ids:
                     if len(running) >= workers:
                         collect()
-                    running[pool.submit(self._thread, reader, thread_id)] = thread_id
+                    running[pool.submit(move.run, thread_id)] = thread_id
                 while running:
                     collect()
             except BaseException:
@@ -113,47 +141,10 @@ class Migration:
                 raise
 
     def _add(self, part: MigrateReport) -> None:
-        for field, count in vars(part).items():
-            setattr(self.report, field, getattr(self.report, field) + count)
+        for name in _COUNTS:
+            setattr(self.report, name, getattr(self.report, name) + getattr(part, name))
+        self.report.skipped |= part.skipped
         self.progress(self.report)
-
-    def _digests(self, thread_id: str) -> dict[tuple[str, str], bytes]:
-        digests = {}
-        for entry in self.into.entries(thread_id):
-            if self.stopping.is_set():
-                break
-            digests[entry.key] = entry.digest()
-        return digests
-
-    def _thread(self, reader: Threads, thread_id: str) -> MigrateReport:
-        there, report = self._digests(thread_id), MigrateReport()
-        latest = max((key for key in there if not key[0]), default=None)
-        if latest and all(entry.key < latest for entry in reader.entries(thread_id) if not entry.key[0]):
-            # Old writes would land on top of newer ones, so such a thread is only checked.
-            if any(entry.key not in there for entry in reader.entries(thread_id)):
-                raise ConflictError(
-                    f"Thread {thread_id!r} has newer turns in the target. Delete it there to replace it."
-                )
-            return report
-        wanted, previous = {}, None
-        for entry in reader.entries(thread_id):
-            if self.stopping.is_set():
-                return report
-            wanted[entry.key] = entry.digest()
-            if there.get(entry.key) != wanted[entry.key]:
-                with _refusals(f"Checkpoint {entry.key[1]!r}"):
-                    self.into.put(thread_id, entry, previous)
-                report.copied += 1
-            report.writes += len(entry.saved.pending_writes or ())
-            previous = entry
-        if report.copied:
-            there = self._digests(thread_id)
-        if wrong := [key for key, digest in wanted.items() if there.get(key) != digest]:
-            raise ConflictError(f"Checkpoint {wrong[0][1]!r} of thread {thread_id!r} reads differently in the target.")
-        if type(reader) is BucketThreads and isinstance(self.into, BucketThreads):
-            self.into.carry_extras(reader, thread_id)
-        report.threads, report.checkpoints = int(bool(wanted)), len(wanted)
-        return report
 
 
 def _place(threads: Threads) -> object:
@@ -161,16 +152,3 @@ def _place(threads: Threads) -> object:
         return None
     connection = threads.saver._connection
     return connection.endpoint, connection.address.url.partition("://")[2], connection.address.scheme == "memory"
-
-
-@contextmanager
-def _refusals(what: str) -> Iterator[None]:
-    """A database takes only JSON in places. Its own error would quote the state."""
-    try:
-        yield
-    except Exception as error:
-        if not any(kind.__name__ in ("TypeError", "DataError") for kind in type(error).__mro__):
-            raise
-        raise UnsupportedError(
-            f"{what} holds a value that the target's JSON columns cannot, such as a date, bytes or a NUL character."
-        ) from None

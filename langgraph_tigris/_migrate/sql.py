@@ -25,16 +25,43 @@ class Database:
         with self._holder._cursor() as cursor:
             return [tuple(row.values()) for row in cursor.execute(query.replace("?", "%s"), args)]
 
-    def has_table(self, table: str) -> bool:
+    def columns(self, table: str) -> set[str]:
+        """Empty when there is no such table."""
+        query = "select attname::text from pg_attribute where attrelid = to_regclass(?) and attnum > 0"
         if self.kind == "sqlite":
-            return bool(self.rows("select 1 from sqlite_master where name = ?", table))
-        return bool(self.rows("select to_regclass(?) is not null", table)[0][0])
+            query = "select name from pragma_table_info(?)"
+        return {name for (name,) in self.rows(query, table)}
+
+    def other_schemas(self, table: str) -> list[str]:
+        """The PostgreSQL schemas that have LangGraph's table of this name, where this connection does not look."""
+        query = """
+            select nspname::text from pg_class c
+            join pg_namespace n on n.oid = relnamespace join pg_attribute on attrelid = c.oid
+            where relname = ? and attname = ? and relkind in ('r', 'p') and not pg_table_is_visible(c.oid) order by 1"""
+        return [name for (name,) in self.rows(query, table, "prefix" if table == "store" else "checkpoint_ns")]
+
+    def hides_rows(self, table: str) -> bool:
+        return bool(self.rows("select row_security_active(to_regclass(?)::oid)", table)[0][0])
 
     def pages(self, table: str, order: list[str], more: str = "") -> Iterator[Any]:
-        """The distinct rows of some columns. Paged by key, since an offset skips rows that tie or move."""
+        """Distinct keys, or with `more` whole rows. Paged by key, since an offset skips rows that tie or move."""
         columns, where, last = ", ".join(order), "", ()
-        while rows := self.rows(
-            f"select distinct {columns}{more} from {table} {where} order by {columns} limit {_PAGE}", *last
-        ):
+        select = f"{columns}, {more}" if more else f"distinct {columns}"
+        while rows := self.rows(f"select {select} from {table} {where} order by {columns} limit {_PAGE}", *last):
             yield from rows
             where, last = f"where ({columns}) > ({', '.join('?' * len(order))})", rows[-1][: len(order)]
+
+    def items(self) -> Iterator[Any]:
+        """Rows of prefix, key, JSON, three times and the TTL. The store's own `get` needs the right to update."""
+        columns = self.columns("store")
+        # An application may have a table of its own by this name.
+        if not columns >= {"prefix", "key", "value"}:
+            return
+        postgres = self.kind == "postgres"
+        fields = {"value": "{}::text" if postgres else "cast({} as blob)"}
+        for name in ("created_at", "updated_at", "expires_at"):
+            # As a number, since a datetime cannot hold 'infinity'.
+            fields[name] = "extract(epoch from {})::float8" if postgres else "{}"
+        fields["ttl_minutes"] = "{}"
+        more = (f"{form.format(name) if name in columns else 'null'} as {name}" for name, form in fields.items())
+        yield from self.pages("store", ["prefix", "key"], ", ".join(more))

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
@@ -11,11 +11,12 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph_tigris._api.saver import BaseSaver
 from langgraph_tigris._checkpoints.config import config_of
 from langgraph_tigris._errors import ConflictError, UnsupportedError
-from langgraph_tigris._format.opaque import NEEDS_SERDE
-from langgraph_tigris._migrate import export
+from langgraph_tigris._format.opaque import NEEDS_SERDE, Foreign
+from langgraph_tigris._migrate import export, layouts
 from langgraph_tigris._migrate.entries import Entry, ranked_paths
 from langgraph_tigris._migrate.sql import Database
 from langgraph_tigris._threads import search
+from langgraph_tigris._threads.delete import delete_thread
 
 
 class Threads:
@@ -33,11 +34,14 @@ class Threads:
             try:
                 saved = self.saver.get_tuple(config_of(thread_id, checkpoint_ns, checkpoint_id))
             except TypeError as error:
+                # A saver that unpacks the checkpoint itself trips over one that we carry as bytes.
+                if Foreign.__name__ not in str(error):
+                    raise
                 raise UnsupportedError(NEEDS_SERDE) from error
             if saved is None:
                 raise ConflictError(f"Thread {thread_id!r} was pruned or deleted as it was read. Run this again.")
-            if not isinstance(saved.checkpoint, dict):
-                raise UnsupportedError(NEEDS_SERDE)
+            checkpoint = layouts.opened(saved.checkpoint, self.saver.serde)
+            saved = saved._replace(checkpoint=checkpoint, metadata=saved.metadata or {})
             yield Entry(saved, self._task_paths(thread_id, checkpoint_ns, checkpoint_id) or ranked_paths(saved))
 
     def _keys(self, thread_id: str) -> list[tuple[str, str]]:
@@ -69,28 +73,40 @@ class Threads:
         config: Any = {"thread_id": thread_id, "checkpoint_ns": checkpoint_ns, "checkpoint_id": entry.parent_id}
         self.saver.put({"configurable": config}, checkpoint, entry.saved.metadata, new_versions)
 
+    def delete(self, thread_id: str) -> None:
+        self.saver.delete_thread(thread_id)
+
 
 class DatabaseThreads(Threads):
     """PostgresSaver and SqliteSaver, whose `list` would load every state just to give its id."""
 
-    def __init__(self, saver: BaseCheckpointSaver[Any], database: Database) -> None:
+    def __init__(self, saver: BaseCheckpointSaver[Any], database: Database, is_source: bool) -> None:
+        self.database, self.clause = database, ""
+        if is_source:
+            saver, self.clause = layouts.as_today(saver, database)
+        elif database.kind == "sqlite":
+            # It makes its tables at its own first query, and ours come before that.
+            with cast(Any, saver).cursor():
+                pass
         super().__init__(saver)
-        self.database = database
+        self.empty = is_source and not database.columns("checkpoints")
 
     def thread_ids(self) -> Iterator[str]:
-        if self.database.has_table("checkpoints"):
-            for (thread_id,) in self.database.pages("checkpoints", ["thread_id"]):
-                yield thread_id
+        for (thread_id,) in () if self.empty else self.database.pages("checkpoints", ["thread_id"]):
+            yield str(thread_id)
 
     def _keys(self, thread_id: str) -> list[tuple[str, str]]:
-        return self.database.rows("select checkpoint_ns, checkpoint_id from checkpoints where thread_id = ?", thread_id)
+        query = f"{self.clause}select checkpoint_ns, cast(checkpoint_id as text) from checkpoints where thread_id = ?"
+        return [] if self.empty else self.database.rows(query, thread_id)
 
     def _task_paths(self, *checkpoint: str) -> dict[tuple[str, str], str]:
         table = "checkpoint_writes" if self.database.kind == "postgres" else "writes"
         if not getattr(self.saver, "_has_task_path", True):
             return {}
         where = "thread_id = ? and checkpoint_ns = ? and checkpoint_id = ?"
-        rows = self.database.rows(f"select task_id, channel, task_path from {table} where {where}", *checkpoint)
+        rows = self.database.rows(
+            f"{self.clause}select task_id, channel, task_path from {table} where {where}", *checkpoint
+        )
         return {(str(task_id), channel): path for task_id, channel, path in rows}
 
 
@@ -112,13 +128,21 @@ class BucketThreads(Threads):
         for saved, task_paths in self.saver._driver.stream(export.oldest_first(ctx, thread_id)):
             yield Entry(saved, task_paths)
 
-    def carry_extras(self, source: "BucketThreads", thread_id: str) -> None:
-        extras = source.saver._run(export.extras(source.saver._ctx, thread_id))
+    def delete(self, thread_id: str) -> None:
+        self.saver._run(delete_thread(self.saver._ctx, thread_id))
+
+    def backdate(self, thread_id: str, saved_at: float) -> None:
+        self.saver._run(export.backdate(self.saver._ctx, thread_id, saved_at))
+
+    def extras(self, thread_id: str) -> export.Extras:
+        return self.saver._run(export.extras(self.saver._ctx, thread_id))
+
+    def put_extras(self, thread_id: str, extras: export.Extras) -> None:
         self.saver._run(export.put_extras(self.saver._ctx, thread_id, extras))
 
 
-def threads_of(saver: BaseCheckpointSaver[Any]) -> Threads:
+def threads_of(saver: BaseCheckpointSaver[Any], is_source: bool) -> Threads:
     if isinstance(saver, BaseSaver):
         return BucketThreads(saver)
     database = Database.of(saver)
-    return DatabaseThreads(saver, database) if database else Threads(saver)
+    return DatabaseThreads(saver, database, is_source) if database else Threads(saver)

@@ -21,6 +21,8 @@ class ThreadListing:
         self.namespaces: dict[str, NamespaceListing] = {}
         self.values: list[ObjectMeta] = []
         self.tags: dict[Tag, ObjectMeta] = {}
+        # By seq and time. See keys.imported.
+        self.imports: dict[tuple[str, float], ObjectMeta] = {}
         for meta in objects:
             name = meta.key[len(self.thread) :]
             if folder := keys.namespace_of(self.thread, meta.key):
@@ -31,6 +33,8 @@ class ThreadListing:
                 self.values.append(meta)
             elif name.startswith(keys.TAGS) and (tag := Tag.parse(name[len(keys.TAGS) :])):
                 self.tags[tag] = meta
+            elif imported := keys.parse_imported(name):
+                self.imports[imported] = meta
 
     @property
     def root(self) -> str:
@@ -50,7 +54,12 @@ class ThreadListing:
     @property
     def last_activity(self) -> float:
         written = [part.meta for checkpoint in self.checkpoints() for part in checkpoint.writes + checkpoint.manifests]
-        return max((meta.modified for meta in written + self.values), default=0.0)
+        seq, saved_at = max(self.imports, default=("", 0.0))
+        times = (
+            min(m.modified, saved_at) if (keys.seq_of(m.key) or keys.END) <= seq else m.modified
+            for m in written + self.values
+        )
+        return max(times, default=0.0)
 
     def older(self, meta: ObjectMeta, seconds: float) -> bool:
         # Listing times are rounded, so a new object can seem to come from the future.

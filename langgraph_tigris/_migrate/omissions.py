@@ -1,0 +1,51 @@
+"""What a migration would leave behind with no error to say so."""
+
+import warnings
+from typing import Any
+
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+
+from langgraph_tigris._api.stores import Store
+from langgraph_tigris._errors import ConfigurationError
+from langgraph_tigris._migrate.ends import End
+from langgraph_tigris._migrate.sql import Database
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, stacklevel=2)
+
+
+def check_tables(source: End, found_nothing: bool) -> None:
+    """PostgreSQL hides the tables of other schemas, and the rows that a policy keeps from the role."""
+    for holder, table in ((source.saver, "checkpoints"), (source.store, "store")):
+        database = Database.of(holder)
+        if database is None or database.kind != "postgres":
+            continue
+        if database.hides_rows(table):
+            warn(f"The source's table `{table}` has row-level security, so only the rows that this role sees moved.")
+        if (found_nothing or not database.columns(table)) and (schemas := database.other_schemas(table)):
+            where = (
+                f"LangGraph's table `{table}` is in the schema {' and '.join(map(repr, schemas))}, which was not read. "
+                f"Add options=-csearch_path%3D{schemas[0]} to the URL's query, and give the role USAGE on the schema."
+            )
+            if found_nothing:
+                raise ConfigurationError(where)
+            warn(where)
+
+
+def has_vectors(store: Any) -> bool:
+    """For a store that is no bucket, and so does not hand its vectors over."""
+    if database := Database.of(store):
+        return bool(database.columns("store_vectors"))
+    return bool(getattr(store, "index_config", None))
+
+
+def check_items(source: End, target: End, lost_vectors: bool) -> None:
+    if lost_vectors:
+        warn(
+            "The items have vectors in the source and none in the target, where a search by meaning will miss them. "
+            "To embed them, run this again with replace, and with index= or LANGGRAPH_TIGRIS_EMBED."
+        )
+    encrypted = isinstance(source.store, Store) and isinstance(source.store._ctx.codec.serde, EncryptedSerializer)
+    if (encrypted or isinstance(source.saver.serde, EncryptedSerializer)) and Database.of(target.store):
+        warn("LangGraph's database stores cannot encrypt, so the items are in plain text in the target.")
