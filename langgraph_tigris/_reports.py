@@ -34,6 +34,8 @@ class SweepReport:
     waiting: int = 0
     # Threads that were left alone because an object of theirs does not open, with the reason.
     skipped: dict[str, str] = field(default_factory=dict)
+    # Old versions that `purge_versions` removed.
+    versions: int = 0
 
 
 @dataclass

@@ -120,7 +120,7 @@ def make_backend(request, tmp_path):
             return live[-1]
         if kind == "emulator":
             backend = Backend(kind, f"{name}/app", **request.getfixturevalue("tigris_emulator").options)
-            backend.saver().setup(location="iad")
+            backend.saver().setup(location="iad", snapshots=True)
             return backend
         backend = Backend(kind, f"s3://{name}/app", endpoint_url=request.getfixturevalue(f"{kind}_endpoint"))
         if setup:

@@ -5,15 +5,18 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
-from langgraph_tigris._errors import ConfigurationError, TigrisError
+from langgraph_tigris._checkpoints.reader import ObjectReader
+from langgraph_tigris._errors import ConfigurationError, EncryptionError, TigrisError
 from langgraph_tigris._forks import snapshots
+from langgraph_tigris._forks.location import location_of_bucket, stale_reads
 from langgraph_tigris._format import items
 from langgraph_tigris._io.context import Context
-from langgraph_tigris._io.pager import Pager
+from langgraph_tigris._io.pager import Pager, delete_under, exists
 from langgraph_tigris._io.requests import Copy, Describe, Get, Head, List, Op, Put, Request
-from langgraph_tigris._io.waves import both, delete, one
+from langgraph_tigris._io.waves import both, one
 from langgraph_tigris._retention.erase import Erasure
 from langgraph_tigris._threads import legacy
+from langgraph_tigris._threads.listing import ThreadScan
 
 Status = Literal["ok", "warn", "fail", "unknown"]
 _SAMPLES = 5
@@ -57,22 +60,20 @@ class Doctor:
         native = yield from self._forks()
         yield from self._deletes(native)
         yield from self._lifecycle()
-        if self.on_tigris:
-            detail = "The S3 API does not tell. In the dashboard, check that it is Single-region or Multi-region."
-            self._note("location type", "unknown", detail)
+        yield from self._location()
+        yield from self._stored()
         if (yield from legacy.has_legacy_threads(self.ctx)):
             self._note("earlier saver", "warn", legacy.LEGACY_ADVICE.format(url=self.url))
         return self.findings
 
     def _probe(self) -> Op[None]:
         key = self.probe + "a"
-        readable = yield from self._try("GET and HEAD", both(one(Get(key)), one(Head(key))))
-        yield from self._try("COPY", one(Copy(key, self.probe + "b")))
+        readable = yield from self._try("GET and HEAD", _holds_probe(key))
+        yield from self._try("COPY", _copies(key, self.probe + "b"))
         yield from self._listing()
         if readable:
             yield from self._latency({"LIST": List(self.probe, limit=8), "GET": Get(key), "PUT": Put(key, b"probe")})
-        left = [meta.key for meta in (yield from Pager(self.probe).rest())]
-        if not (yield from self._try("DELETE", delete(left))):
+        if not (yield from self._try("DELETE", _empties(self.probe))):
             return
         erasure = Erasure(self.ctx)
         try:
@@ -111,6 +112,30 @@ class Doctor:
         slow = max(medians.values()) > _SLOW_MS
         self._note("latency", "warn" if slow else "ok", detail + " Run nearer to the bucket's region." * slow)
 
+    def _location(self) -> Op[None]:
+        if location := (yield from location_of_bucket()):
+            fault = stale_reads(self.bucket, location)
+            self._note("location type", "fail" if fault else "ok", fault or location)
+        elif self.on_tigris:
+            detail = "It cannot be read. In the dashboard, check that it is Single-region or Multi-region."
+            self._note("location type", "unknown", detail)
+
+    def _stored(self) -> Op[None]:
+        """Open one checkpoint, since the probes pass whatever the encryption keys are."""
+        listing = yield from ThreadScan(self.ctx).next()
+        if not (listing and (listed := listing.listed())):
+            return
+        manifest, reader = next(iter(listed.values()))[0].manifest, ObjectReader(self.ctx, listing.thread)
+        try:
+            yield from reader.fetch([manifest])
+            reader[manifest.key]
+        except TigrisError as error:
+            # With no keys here, the application may well pass them in its code.
+            wrong_keys = isinstance(error, EncryptionError) and self.ctx.codec.ciphers
+            self._note("a stored checkpoint", "fail" if wrong_keys else "warn", error)
+        else:
+            self._note("a stored checkpoint", "ok", "It opens. `verify` reads them all.")
+
     def _forks(self) -> Op[bool]:
         try:
             native = yield from snapshots.enabled(self.bucket)
@@ -131,7 +156,8 @@ class Doctor:
             if versioning is None:
                 versioning = yield from one(Describe("versioning"))
         if snapshots_on or (versioning or {}).get("Status"):
-            self._note("deletes erase", "warn", "No: old versions stay, and are billed. Use `erase` for a user's data.")
+            detail = "No: old versions stay, and are billed, until `erase` or `sweep --purge-versions` removes them."
+            self._note("deletes erase", "warn", detail)
         elif versioning is None or self.on_tigris:
             self._note("deletes erase", "unknown", "Check the bucket's versioning and soft delete in its dashboard.")
         else:
@@ -161,3 +187,20 @@ class Doctor:
             applies = rule.get("Status") == "Enabled" and not (scope.get("Tag") or scope.get("Tags"))
             if takes and applies and any(area.startswith(prefix) or prefix.startswith(area) for area in ours):
                 yield rule.get("ID") or f"the rule on {prefix!r}"
+
+
+def _holds_probe(key: str) -> Op[None]:
+    body, present = yield from both(one(Get(key)), one(Head(key)))
+    if not (present and body and body.data == b"probe"):
+        raise TigrisError("An object that was just stored does not read back. Use another server.")
+
+
+def _copies(source: str, key: str) -> Op[None]:
+    yield [Copy(source, key)]
+    yield from _holds_probe(key)
+
+
+def _empties(prefix: str) -> Op[None]:
+    yield from delete_under(prefix)
+    if (yield from exists(prefix)):
+        raise TigrisError("Objects that were just deleted are still listed. Use another server.")

@@ -1,30 +1,70 @@
-"""Checking that the bucket is there, and creating it when it is not."""
+"""Checking that the bucket is there and fit for use, and creating it when it is missing."""
 
 import re
 import warnings
+from contextlib import suppress
 
 from langgraph_tigris._errors import ConfigurationError, InvalidArgumentError, NoBucketError
-from langgraph_tigris._forks.snapshots import ENABLE_SNAPSHOT
+from langgraph_tigris._forks.location import REGIONS, location_of_bucket, stale_reads
+from langgraph_tigris._forks.snapshots import ENABLE_SNAPSHOT, enabled
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import CreateBucket, Op
 from langgraph_tigris._threads.legacy import LEGACY_ADVICE, has_legacy_threads
 
 
-def setup(ctx: Context, url: str, bucket: str, on_tigris: bool, location: str | None) -> Op[None]:
-    if location is not None and not re.fullmatch("[a-z]{3}", location := location.strip().lower()):
+def setup(
+    ctx: Context, url: str, bucket: str, on_tigris: bool | None, location: str | None, snapshots: bool | None
+) -> Op[None]:
+    """`on_tigris` is None for an endpoint that could be anything, such as a proxy or the emulator."""
+    if location is not None and not re.fullmatch("[a-z]{3}", location := str(location).strip().lower()):
         raise InvalidArgumentError(
             "location must be one Tigris region such as 'iad' (Single-region), or 'usa' or 'eur' (Multi-region). "
             "Global and Dual-region buckets can show a stale latest checkpoint in another region."
         )
+    if not isinstance(snapshots, bool | None):
+        raise InvalidArgumentError("snapshots must be True or False.")
+    created = False
     try:
         # Unlike HeadBucket, a LIST says why it failed, and works with a policy that is limited to the prefix.
         if (yield from has_legacy_threads(ctx)) and not ctx.importing:
-            warnings.warn(LEGACY_ADVICE.format(url=url), stacklevel=1)
+            _warn(LEGACY_ADVICE.format(url=url))
     except NoBucketError:
-        if on_tigris and location is None:
-            raise ConfigurationError(
-                f"Bucket {bucket!r} does not exist. To create it, name its location: setup(location='iad') for "
-                "Single-region, or 'usa' or 'eur' for Multi-region. Tigris's default, Global, can show a stale "
-                "latest checkpoint in another region."
-            ) from None
-        yield [CreateBucket(bucket, {"x-tigris-regions": location, ENABLE_SNAPSHOT: "true"} if location else {})]
+        yield from _create(bucket, bool(on_tigris), location, snapshots)
+        created = True
+
+    actual = (yield from location_of_bucket()) if on_tigris is None or (on_tigris and not created) else None
+    if not (actual or on_tigris):
+        if location or snapshots:
+            _warn(f"location and snapshots are for Tigris buckets, and {url} does not answer as one.")
+        return
+    if actual and (fault := stale_reads(bucket, actual)):
+        _warn(fault)
+    elif actual and location and actual != location:
+        _warn(f"Bucket {bucket!r} is in {actual!r}, not {location!r}. setup does not move a bucket.")
+    if created and location and snapshots is None:
+        _warn(
+            f"Bucket {bucket!r} was created with snapshots on, so that forks copy nothing. What you delete stays as "
+            "an old version, and is billed, until erase or sweep(purge_versions=True) removes it. Pass "
+            "snapshots=True to setup to accept that, or snapshots=False for a bucket whose deletes free space."
+        )
+    elif not created and snapshots is not None:
+        with suppress(ConfigurationError):
+            if (yield from enabled(bucket)) != snapshots:
+                _warn(f"Bucket {bucket!r} has snapshots {'off' if snapshots else 'on'}. Change that in the dashboard.")
+
+
+def _create(bucket: str, on_tigris: bool, location: str | None, snapshots: bool | None) -> Op[None]:
+    if on_tigris and location is None:
+        raise ConfigurationError(
+            f"Bucket {bucket!r} does not exist. To create it, name its location: setup(location='iad') for "
+            "Single-region, or 'usa' or 'eur' for Multi-region. Tigris's default, Global, can show a stale "
+            "latest checkpoint in another region."
+        ) from None
+    headers = {REGIONS: location} if location else {}
+    if snapshots or (location and snapshots is None):
+        headers[ENABLE_SNAPSHOT] = "true"
+    yield [CreateBucket(bucket, headers)]
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=1)

@@ -8,6 +8,7 @@ from langgraph.store.base import TTLConfig
 
 from langgraph_tigris._admin import setup
 from langgraph_tigris._api.connection import Connection
+from langgraph_tigris._api.methods import known_as
 from langgraph_tigris._api.sweeper import Sweeper
 from langgraph_tigris._buckets.address import is_tigris
 from langgraph_tigris._format.limits import check_minutes
@@ -45,19 +46,23 @@ class Connected:
     async def _arun(self, op: Op[T]) -> T:
         return await self._driver.arun(op)
 
-    def _setup(self, *, location: str | None = None) -> Op[None]:
+    def _setup(self, *, location: str | None = None, snapshots: bool | None = None) -> Op[None]:
         """Check the bucket, and create it if it is missing. Optional, and safe to repeat.
 
-        On Tigris a new bucket needs a `location`: a region such as "iad", or "usa" or "eur".
+        On Tigris a new bucket needs a `location`: a region such as "iad", or "usa" or "eur". It gets `snapshots`
+        unless that is False. They make forks free, and keep what you delete until it is purged.
         """
         address = self._connection.address
         if address.scheme == "file":
             yield [CreateBucket(address.name)]
-        yield from setup.setup(self._ctx, self.url, address.name, is_tigris(self._connection.endpoint), location)
+        endpoint = self._connection.endpoint
+        on_tigris = is_tigris(endpoint) or (None if endpoint else False)
+        yield from setup.setup(self._ctx, self.url, address.name, on_tigris, location, snapshots)
 
     def _sweep_ttl(self) -> Op[int]:
         raise NotImplementedError
 
+    @known_as("start_ttl_sweeper")
     def _start_ttl_sweeper(self, sweep_interval_minutes: float | None = None) -> Future[None]:
         """Call `sweep_ttl` in a thread, now and then at each interval. The future is done once it has stopped."""
         check_minutes("sweep_interval_minutes", sweep_interval_minutes)
@@ -66,14 +71,17 @@ class Connected:
             self._sweeper = Sweeper(self.url, self._driver, self._sweep_ttl, minutes)
         return self._sweeper.stopped
 
+    @known_as("stop_ttl_sweeper")
     def _stop_ttl_sweeper(self, timeout: float | None = None) -> bool:
         """Stop the sweeper, and say whether it stopped within `timeout` seconds."""
         return self._sweeper is None or self._sweeper.stop(timeout)
 
+    @known_as("start_ttl_sweeper")
     async def _astart_ttl_sweeper(self, sweep_interval_minutes: float | None = None) -> "asyncio.Future[None]":
         """Call `sweep_ttl` in a thread, now and then at each interval. The future is done once it has stopped."""
         return asyncio.wrap_future(await asyncio.to_thread(self._start_ttl_sweeper, sweep_interval_minutes))
 
+    @known_as("stop_ttl_sweeper")
     async def _astop_ttl_sweeper(self, timeout: float | None = None) -> bool:
         """Stop the sweeper, and say whether it stopped within `timeout` seconds."""
         return await asyncio.to_thread(self._stop_ttl_sweeper, timeout)

@@ -47,9 +47,20 @@ def aiterated(make: Callable[Concatenate[S, P], Stream[T]]) -> Callable[Concaten
     return _named(method, make)
 
 
+def known_as(name: str) -> Callable[[T], T]:
+    """Have the TypeError for a wrong argument name the public method, and not this private one."""
+
+    def rename(function: Any) -> Any:
+        function.__qualname__ = name
+        return function
+
+    return rename
+
+
 def _named(method: T, make: Any) -> T:
     """Give the method the operation's parameters and docstring, under its name without the underscore."""
     wrapper: Any = functools.update_wrapper(method, make, assigned=("__doc__", "__module__"))  # type: ignore[arg-type]
     wrapper.__name__ = wrapper.__qualname__ = make.__name__.lstrip("_")
+    known_as(wrapper.__name__)(make)
     wrapper.__signature__ = inspect.signature(make).replace(return_annotation=inspect.Signature.empty)
     return method

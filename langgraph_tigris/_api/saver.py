@@ -241,7 +241,7 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
 
     def _forks(self) -> Op[builtins.list[str]]:
         """The names of this saver's forks."""
-        return self._forking().records.names()
+        return self._forking().names()
 
     def _snapshot(self, name: str) -> Op[Snapshot]:
         """Take a snapshot of the whole Tigris bucket, for forks to start from."""
@@ -268,13 +268,16 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         *,
         dry_run: bool = False,
         grace_seconds: float = GRACE_SECONDS,
+        purge_versions: bool = False,
     ) -> Op[SweepReport]:
         """Expire the threads idle for `older_than` (a timedelta or seconds), and free what has waited.
 
         An expired thread reads as absent at once, and a sweep `grace_seconds` later deletes its objects.
-        Lower that only when no graph is running.
+        Lower that only when no graph is running. `purge_versions` also removes the old versions of every deleted
+        object, from snapshots too.
         """
-        return sweep.sweep(Removal(self._ctx, grace_seconds, dry_run), older_than)
+        purge_in = self._connection.address.name if purge_versions else None
+        return sweep.sweep(Removal(self._ctx, grace_seconds, dry_run), older_than, purge_in)
 
     def _sweep_ttl(self) -> Op[int]:
         """Sweep with the `default_ttl` of `ttl=`, and give the number of threads that expired."""

@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 
 from botocore import exceptions
 
+from langgraph_tigris._buckets.address import is_tigris
 from langgraph_tigris._errors import ConfigurationError, NoBucketError, TigrisError, UnavailableError
 from langgraph_tigris._io import requests as r
 
@@ -47,6 +48,13 @@ current: ContextVar["S3Call | None"] = ContextVar("langgraph_tigris_call", defau
 def hook(client: Any) -> None:
     client.meta.events.register("before-sign.s3", _before_sign, unique_id="langgraph-tigris-sign")
     client.meta.events.register("before-parse.s3.ListObjectsV2", _before_parse, unique_id="langgraph-tigris-list")
+    client.meta.events.register("before-endpoint-resolution.s3", _keep_virtual, unique_id="langgraph-tigris-host")
+
+
+def _keep_virtual(builtins: dict[str, Any], **_: Any) -> None:
+    # botocore puts the bucket in the path for GetBucketLocation, and Tigris wants it in the host's name.
+    if (call := current.get()) and call.method == "get_bucket_location" and is_tigris(call.endpoint):
+        builtins["AWS::S3::ForcePathStyle"] = False
 
 
 def _before_sign(request: Any, **_: Any) -> None:
@@ -219,11 +227,8 @@ def _translate(bucket: str, request: r.Request[Any], meta: Any) -> tuple[str, di
         case r.ListBuckets():
             return "list_buckets", _given({"ContinuationToken": request.token})
         case r.Describe():
-            lifecycle = request.what == "lifecycle"
-            method, params = (
-                "get_bucket_lifecycle_configuration" if lifecycle else "get_bucket_versioning",
-                {},
-            )
+            part = "lifecycle_configuration" if request.what == "lifecycle" else request.what
+            method, params = f"get_bucket_{part}", {}
     return method, _given({"Bucket": bucket, **params})
 
 
@@ -258,7 +263,14 @@ def _page(xml: bytes, now: float) -> r.Page:
 
 def _versions(response: dict[str, Any], now: float) -> r.Page:
     objects = [
-        r.ObjectMeta(each["Key"], each.get("Size", 0), etag, each["LastModified"].timestamp(), each.get("VersionId"))
+        r.ObjectMeta(
+            each["Key"],
+            each.get("Size", 0),
+            etag,
+            each["LastModified"].timestamp(),
+            each.get("VersionId"),
+            each.get("IsLatest", False),
+        )
         for kind, etag in (("Versions", "version"), ("DeleteMarkers", ""))
         for each in response.get(kind, ())
     ]

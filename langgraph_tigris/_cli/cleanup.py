@@ -91,6 +91,9 @@ def prune(
 def sweep(
     older_than: Annotated[str | None, typer.Option(help="Also expire threads idle this long: 7d, '30 days'.")] = None,
     grace: Grace = "1h",
+    purge_versions: Annotated[
+        bool, typer.Option("--purge-versions", help="Also remove deleted objects' old versions, from snapshots too.")
+    ] = False,
     dry_run: DryRun = False,
     yes: Yes = False,
     url: Url = None,
@@ -112,18 +115,24 @@ def sweep(
             output.say("warning: Threads expire here only with --older-than, not by THREAD_TTL_MINUTES.", stderr=True)
 
         def run(dry_run: bool) -> _Swept:
-            report = _Swept(**vars(saver.sweep(idle, grace_seconds=seconds, dry_run=dry_run)))
-            skips = Skips(report.skipped)
+            skips, items = Skips(), 0
             holders: list[Any] = [] if dry_run else [persistence.store, persistence.cache]
             for holder in holders:
                 on_bucket = hasattr(holder, "_connection")
-                report.items += holder._run(holder._sweep_items(skips)) if on_bucket else holder.sweep_ttl()
+                items += holder._run(holder._sweep_items(skips)) if on_bucket else holder.sweep_ttl()
+            # After the items, so that a purge takes their old versions too.
+            swept = saver.sweep(idle, grace_seconds=seconds, dry_run=dry_run, purge_versions=purge_versions)
             skips.finish()
-            return report
+            swept.skipped |= skips.reasons
+            return _Swept(**vars(swept), items=items)
 
         def describe(report: _Swept, done: bool) -> list[str]:
             items = f"Removed {count(report.items, 'expired item')}."
-            return [*_swept(report, done), items if done else "Store and cache items that have already expired go too."]
+            lines = [items if done else "Store and cache items that have already expired go too."]
+            if purge_versions:
+                old = count(report.versions, "old version")
+                lines.append(f"Purged {old}." if done else f"This purges {old}, and those of what it frees.")
+            return [*_swept(report, done), *lines]
 
         report = _planned(run, describe, dry_run=dry_run, yes=yes, as_json=as_json)
     raise typer.Exit(DAMAGED if report.skipped else 0)

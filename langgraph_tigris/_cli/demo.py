@@ -11,6 +11,9 @@ import typer
 from langgraph_tigris._cli import common, output
 from langgraph_tigris._errors import ConfigurationError, InvalidArgumentError, TigrisError
 
+# Empty TTLs, or the settings would start a sweeper on whatever else is stored there.
+NO_EXPIRY: Any = {"thread_ttl": {}, "store_ttl": {}}
+
 
 def demo(
     url: Annotated[str, typer.Argument(help="Where to store the state.")] = "./.langgraph-tigris",
@@ -31,7 +34,7 @@ def demo(
     context = demo_graph.Reviewing(_chat_model(model) if model else None)
     traveller = f"employee-{secrets.randbelow(10_000)}"
     small, large = (f"demo-{size}-{secrets.token_hex(3)}" for size in ("small", "large"))
-    with open_graph(demo_graph.builder(), url) as graph:
+    with open_graph(demo_graph.builder(), url, **NO_EXPIRY) as graph:
         saver = graph.checkpointer
         output.say(f"Process {os.getpid()} stores its state in {masked(url)}", "bold")
         for thread_id, destination, cost in ((small, "Leeds", 240), (large, "Tokyo", 4800)):
@@ -53,6 +56,8 @@ def demo(
         assert graph.store is not None
         for item in reversed(graph.store.search(demo_graph.APPROVED, filter={"traveller": traveller})):
             output.say(f"The store has approved: {item.key}, ${item.value['cost']:,}")
+
+        output.say(f"Threads {small} and {large}, and what the store has approved, stay there.")
 
         output.say("")
         output.say(f"The checkpoints of thread {large}", "bold")
@@ -85,7 +90,7 @@ def demo_resume(thread_id: str, decision: str) -> None:
     from langgraph_tigris import open_graph
     from langgraph_tigris._cli import demo_graph
 
-    with open_graph(demo_graph.builder(), sys.stdin.read()) as graph:
+    with open_graph(demo_graph.builder(), sys.stdin.read(), **NO_EXPIRY) as graph:
         state = graph.invoke(Command(resume=decision), common.config(thread_id), context=demo_graph.Reviewing())
     output.say(f"Process {os.getpid()} resumed it with the decision: {state['status']}", "bold")
 

@@ -26,7 +26,7 @@ def doctor(url: Url = None, as_json: Json = False) -> None:
             for holder in places.values():
                 label = f"{holder.url}: " * (len(places) > 1)
                 findings += [each._replace(check=label + each.check) for each in holder._run(_examination(holder))]
-            if not _on_bucket(persistence.checkpointer):
+            if not (_on_bucket(persistence.checkpointer) and _on_bucket(persistence.store)):
                 findings.append(Finding("database", "unknown", "It opens. Try it with `langgraph-tigris smoke`."))
     except TigrisError as error:
         findings.append(Finding("open", "fail", str(error)))

@@ -9,6 +9,7 @@ import typer
 
 from langgraph_tigris._cli import common
 from langgraph_tigris._cli.common import Json, Url
+from langgraph_tigris._cli.demo import NO_EXPIRY
 from langgraph_tigris._errors import TigrisError
 
 
@@ -30,6 +31,7 @@ def smoke(
     from langgraph.types import Command, interrupt
 
     from langgraph_tigris import aio, open_graph
+    from langgraph_tigris._api.databases import masked
     from langgraph_tigris._checkpoints import tombstones
 
     name = f"smoke-{secrets.token_hex(6)}"
@@ -41,23 +43,21 @@ def smoke(
         return {"text": text}
 
     builder = StateGraph(_State).add_node(ask).add_edge(START, "ask")
-    # An empty TTL, so that no sweeper starts.
-    quiet: Any = {"thread_ttl": {}, "store_ttl": {}}
 
     def turn(given: Any) -> Any:
         """Each turn opens everything anew, so the second reads the bucket and no cache."""
 
         async def awaited() -> Any:
-            async with aio.open_graph(builder, url, **quiet) as graph:
+            async with aio.open_graph(builder, url, **NO_EXPIRY) as graph:
                 return await graph.ainvoke(given, config)
 
         if use_async:
             return asyncio.run(awaited())
-        with open_graph(builder, url, **quiet) as graph:
+        with open_graph(builder, url, **NO_EXPIRY) as graph:
             return graph.invoke(given, config)
 
     started = time.perf_counter()
-    with open_graph(builder, url, **quiet) as graph:
+    with open_graph(builder, url, **NO_EXPIRY) as graph:
         # LangGraph types both as optional.
         saver: Any = graph.checkpointer
         store: Any = graph.store
@@ -72,6 +72,6 @@ def smoke(
     if state != {"text": "paused"} or item is None or item.value != state:
         raise TigrisError("The graph or the store did not give back what was saved. Run `langgraph-tigris doctor`.")
     seconds = round(time.perf_counter() - started, 2)
-    common.finish(
-        as_json, {"ok": True, "seconds": seconds}, f"A graph paused and resumed, and the store works ({seconds} s)."
-    )
+    where = masked(str(getattr(saver, "url", url or "the configured database")))
+    line = f"A graph paused and resumed, and the store works, in {where} ({seconds} s)."
+    common.finish(as_json, {"ok": True, "seconds": seconds}, line)

@@ -1,12 +1,18 @@
 """Commands that make copies: fork, snapshot, branch and copy."""
 
-from typing import Annotated, Any
+import warnings
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from langgraph_tigris._cli import common, output
 from langgraph_tigris._cli.common import DryRun, Json, Thread, Url, Yes
-from langgraph_tigris._errors import InvalidArgumentError
+from langgraph_tigris._errors import DamagedObjectError, InvalidArgumentError
+
+if TYPE_CHECKING:
+    from langgraph_tigris import Persistence, TigrisSaver
 
 NewThread = Annotated[str, typer.Argument(help="The new thread's id.", show_default=False)]
 
@@ -25,27 +31,52 @@ def fork(
 
     Example: langgraph-tigris fork exp, and later: langgraph-tigris fork exp --drop
     """
-    if (drop and name is None) or (dry_run and not drop):
-        raise InvalidArgumentError("--drop needs a fork's name, and --dry-run goes with --drop.")
+    if drop and name is None:
+        raise InvalidArgumentError("--drop needs a fork's name.")
+    if (dry_run or yes) and not drop:
+        raise InvalidArgumentError("--dry-run and --yes go with --drop.")
+    if (mode != "auto" or snapshot is not None) and (drop or name is None):
+        raise InvalidArgumentError("--mode and --snapshot are for making a fork. Give its name, and no --drop.")
     with common.opened(url) as persistence:
         if name is None:
-            names = common.bucket_saver(persistence).forks()
-            return common.finish(as_json, names, *names)
+            return _list_forks(common.bucket_saver(persistence), as_json)
         if drop:
             plan = [f"This deletes fork {name!r} and all that it holds."]
             # An earlier drop may have been cut short, and then the fork no longer opens.
             if dry_run or not yes:
-                plan.append(f"It is at {common.bucket_saver(persistence).open_fork(name).url}")
+                with suppress(DamagedObjectError):
+                    plan.append(f"It is at {common.bucket_saver(persistence).open_fork(name).url}")
             if common.go_ahead(plan, {"dropped": name}, dry_run=dry_run, yes=yes, as_json=as_json):
                 persistence.drop_fork(name)
                 common.finish(as_json, {"dropped": name}, "Dropped.")
             return None
         how: Any = mode.lower()
         with output.progress("Objects") as advance:
-            made = common.bucket_saver(persistence.fork(name, mode=how, snapshot=snapshot, progress=advance))
-    return common.finish(
-        as_json, {"name": name, "kind": made.fork_kind, "url": made.url}, f"Made a {made.fork_kind} fork at {made.url}"
-    )
+            forked = persistence.fork(name, mode=how, snapshot=snapshot, progress=advance)
+    made = common.bucket_saver(forked)
+    details = {"name": name, "kind": made.fork_kind, "url": made.url}
+    lines = [f"Made a {made.fork_kind} fork at {made.url}"]
+    if (store_url := _store_url(forked)) != made.url:
+        details["store_url"] = store_url
+        lines.append(f"Its store is at {store_url}")
+    return common.finish(as_json, details, *lines)
+
+
+def _list_forks(saver: "TigrisSaver", as_json: bool) -> None:
+    forks, unreadable = saver._run(saver._forking().records.scan())
+    if as_json:
+        output.as_json(list(forks))
+    else:
+        address = saver._connection.address
+        urls = {name: replace(address, name=each.bucket, prefix=each.prefix).url for name, each in forks.items()}
+        output.table(("name", "kind", "url"), ((name, each.kind, urls[name]) for name, each in forks.items()))
+    if unreadable:
+        raise DamagedObjectError(" ".join(f"Fork {name!r} is left out. {why}" for name, why in unreadable.items()))
+
+
+def _store_url(persistence: "Persistence") -> str | None:
+    """None for a database."""
+    return getattr(persistence.store, "url", None)
 
 
 def snapshot(
@@ -60,6 +91,10 @@ def snapshot(
     with common.opened(url) as persistence:
         saver = common.bucket_saver(persistence)
         snapshots = saver.snapshots() if name is None else [saver.snapshot(name)]
+        # A snapshot covers every prefix of its bucket.
+        bucket_url = replace(saver._connection.address, prefix="").url
+        if name is not None and not f"{_store_url(persistence)}/".startswith(f"{bucket_url}/"):
+            warnings.warn("The store is in another place, which needs a snapshot of its own.", stacklevel=1)
     if as_json:
         return output.as_json(snapshots)
     return output.table(("version", "name", "created"), (tuple(vars(each).values()) for each in snapshots))
@@ -76,6 +111,8 @@ def branch(
 
     Example: langgraph-tigris branch chat-7 what-if
     """
+    if checkpoint is not None and not checkpoint.strip():
+        raise InvalidArgumentError("--checkpoint is empty. Leave it out to branch from the latest.")
     with common.opened(url) as persistence:
         common.bucket_saver(persistence).branch(common.config(thread, checkpoint), new)
     common.finish(as_json, {"thread_id": new}, f"Branched {thread!r} as {new!r}.")
@@ -88,6 +125,8 @@ def copy(thread: Thread, new: NewThread, url: Url = None, as_json: Json = False)
     """
     from langgraph_tigris._cli import values
 
+    if thread == new:
+        raise InvalidArgumentError("A copy needs a thread id of its own.")
     with common.opened(url) as persistence:
         saver = common.bucket_saver(persistence)
         values.find(saver, common.config(thread))

@@ -3,9 +3,11 @@
 import re
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from langgraph_tigris._errors import (
+    ConfigurationError,
     ConflictError,
     TigrisError,
     UnavailableError,
@@ -17,7 +19,8 @@ from langgraph_tigris._format.keys import Keys
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager, delete_under
 from langgraph_tigris._io.requests import Copy, Head, Op, Put
-from langgraph_tigris._io.waves import each, gather, one
+from langgraph_tigris._io.skips import Skips
+from langgraph_tigris._io.waves import gather, one
 from langgraph_tigris._threads import copy
 from langgraph_tigris._threads.listing import ThreadScan
 
@@ -38,9 +41,13 @@ def create(records: ForkRecords, name: str, link: bool, asked_to_copy: bool, pro
     if not (link or asked_to_copy):
         message = f"This bucket cannot fork natively, so fork {name!r} copies {total:,} objects."
         warnings.warn(f"{message} Pass mode='copy' to accept that.", stacklevel=1)
+    skips = Skips()
     try:
         yield [Put(fork.prefix + _STARTED)]
-        yield from _copy_objects(records.ctx, fork, lambda done: progress(min(done, total), total))
+        yield from _copy_objects(records.ctx, fork, skips, lambda done: progress(min(done, total), total))
+        # An outage passes, so it fails the whole fork. An object that is refused would fail every later try too.
+        with suppress(ConfigurationError):
+            skips.finish()
         yield from records.claim(record)
     except TigrisError as error:
         # While the bucket does not answer, the record may have landed. A sweep settles that later.
@@ -50,6 +57,11 @@ def create(records: ForkRecords, name: str, link: bool, asked_to_copy: bool, pro
     if not (yield from one(Head(fork.prefix + _STARTED))):
         yield from records.delete(name)
         raise ConflictError(f"Fork {name!r} was dropped or swept while it was being copied. Fork again.")
+    if skips.reasons:
+        raise TigrisError(
+            f"Fork {name!r} was made without {len(skips.reasons):,} of the threads and items. Use open_fork to "
+            f"accept that, or drop_fork. {' '.join(f'{what!r}: {why}' for what, why in [*skips.reasons.items()][:20])}"
+        )
     progress(total, total)
     return fork
 
@@ -68,32 +80,40 @@ def _count(ctx: Context, limit: int | None) -> Op[int]:
     return total
 
 
-def _copy_objects(ctx: Context, fork: Fork, advance: Callable[[int], None]) -> Op[None]:
+def _copy_objects(ctx: Context, fork: Fork, skips: Skips, advance: Callable[[int], None]) -> Op[None]:
     link, done = fork.kind == "link", 0
     target, scan = replace(ctx.cold(), keys=Keys(fork.prefix)), ThreadScan(ctx)
     while batch := (yield from scan.batch()):
-        yield from gather(copy.copy(ctx, s.thread_id, target, s.thread_id, copy.whole, link) for s in batch)
+        yield from gather(
+            skips.attempt(each.thread_id, copy.copy(ctx, each.thread_id, target, each.thread_id, copy.whole, link))
+            for each in batch
+        )
         advance(done := done + sum(len(listing.objects) for listing in batch))
     for area in _FLAT:
         pager = Pager(ctx.keys.prefix + area)
         while page := (yield from pager.next()):
             sources = [meta.key for meta in page if not keys.is_temporary(meta.key)]
-            yield from each(Copy(key, fork.prefix + key[len(ctx.keys.prefix) :], link) for key in sources)
+            requests = (Copy(key, fork.prefix + key[len(ctx.keys.prefix) :], link) for key in sources)
+            yield from gather((skips.attempt(request.source, one(request)) for request in requests), 256)
             advance(done := done + len(page))
 
 
-def sweep(ctx: Context, grace: float, dry_run: bool) -> Op[int]:
+def sweep(ctx: Context, grace: float, dry_run: bool, skips: Skips) -> Op[int]:
     """Delete the copies that no record names: forks that were cut short, or half dropped."""
     records, count, after = ForkRecords(ctx, ""), 0, ""
     while first := (yield from (pager := Pager(records.copies, after, 1)).next()):
-        segment = first[0].key[len(records.copies) :].partition("/")[0]
+        segment, slash, _ = first[0].key[len(records.copies) :].partition("/")
         prefix, (label, _, token) = f"{records.copies}{segment}/", segment.partition(".")
-        after = prefix + keys.END
+        after = prefix + keys.END if slash else first[0].key
         if first[0].key == prefix + _STARTED and grace > 0 and pager.now - first[0].modified < grace:
             continue
-        if not re.fullmatch("[0-9a-f]{8}", token):
-            continue
-        record = yield from records.read(records.root + label)
-        if record is None or record.seq[-8:] != token:
-            count += len((yield from Pager(prefix).rest())) if dry_run else (yield from delete_under(prefix))
+        if slash and re.fullmatch("[0-9a-f]{8}", token):
+            key = records.root + label
+            count += (yield from skips.attempt(key, _sweep_copy(records, key, prefix, dry_run))) or 0
     return count
+
+
+def _sweep_copy(records: ForkRecords, key: str, prefix: str, dry_run: bool) -> Op[int]:
+    if (record := (yield from records.read(key))) and prefix.endswith(f".{record.seq[-8:]}/"):
+        return 0
+    return len((yield from Pager(prefix).rest())) if dry_run else (yield from delete_under(prefix))

@@ -1,10 +1,12 @@
 """Making, opening and dropping a fork, of whichever kind the bucket allows."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from langgraph_tigris._errors import (
     ConfigurationError,
+    DamagedObjectError,
     InvalidArgumentError,
     UnsupportedError,
 )
@@ -13,7 +15,7 @@ from langgraph_tigris._forks.copies import Progress
 from langgraph_tigris._forks.records import Fork, ForkRecords, has_forks, taken
 from langgraph_tigris._format import names
 from langgraph_tigris._format.keys import Keys
-from langgraph_tigris._io.pager import delete_under, exists
+from langgraph_tigris._io.pager import Pager, delete_under, exists
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._reports import Snapshot
 
@@ -43,28 +45,59 @@ class Forks:
         link = self.is_folder and mode != "copy"
         return (yield from copies.create(records, name, link, mode == "copy", progress or (lambda done, total: None)))
 
+    def names(self) -> Op[list[str]]:
+        forks, unreadable = yield from self.records.scan()
+        for name, why in unreadable.items():
+            warnings.warn(f"Fork {name!r} is left out. {why}", stacklevel=1)
+        return list(forks)
+
     def open(self, name: str) -> Op[Fork]:
-        record = yield from self.records.get(name)
-        if record is None or (record.kind == "native" and (yield from tigris.headers_of(self.records, name)) is None):
+        if (record := (yield from self.records.get(name))) is None:
             raise _no_fork(name)
-        return self.records.fork(record)
+        fork = self.records.fork(record)
+        if fork.kind == "native" and (yield from tigris.headers_of(self.records.bucket, fork.bucket)) is None:
+            raise _no_fork(name)
+        return fork
 
     def drop(self, name: str) -> Op[None]:
         records = self.records
-        record = yield from records.get(name)
-        prefix = f"{records.copies}{names.label(name)}."
+        try:
+            record = yield from records.get(name)
+        except DamagedObjectError as error:
+            return (yield from self._drop_damaged(name, error.object_key))
+        prefix = self._copies_of(name)
         if record and record.kind == "native":
-            yield from tigris.drop(records, name)
+            yield from tigris.drop(records.bucket, records.fork(record).bucket, name)
         elif record:
-            prefix = records.fork(record).prefix
-            if (yield from ForkRecords(replace(records.ctx, keys=Keys(prefix)), records.bucket).names()):
-                raise has_forks(name)
+            yield from self._check_childless(name, prefix := records.fork(record).prefix)
         elif not (yield from exists(prefix)):
             raise _no_fork(name)
         # The record goes first, so that no one opens half a fork. A second call finds the rest by its name.
         if record:
             yield from records.delete(name)
         yield from delete_under(prefix)
+
+    def _drop_damaged(self, name: str, key: str) -> Op[None]:
+        """A copy is found by the fork's name alone. Only the record knew a native fork's bucket."""
+        start = self._copies_of(name)
+        if first := (yield from Pager(start, limit=1).next()):
+            yield from self._check_childless(name, f"{start}{first[0].key[len(start) :].partition('/')[0]}/")
+        yield from self.records.delete(name)
+        if not (yield from delete_under(start)) and (yield from self._can_be_native("auto")):
+            raise DamagedObjectError(
+                f"The damaged record of fork {name!r} is deleted, but its bucket may remain. In the Tigris dashboard, "
+                f"delete the fork whose name starts with {self.records.bucket_name(name).rpartition('-')[0]!r}.",
+                key,
+            )
+
+    def _copies_of(self, name: str) -> str:
+        return f"{self.records.copies}{names.label(name)}."
+
+    def _check_childless(self, name: str, prefix: str) -> Op[None]:
+        inner = ForkRecords(replace(self.records.ctx, keys=Keys(prefix)), self.records.bucket)
+        forks, unreadable = yield from inner.scan()
+        if forks or (unreadable and (yield from exists(inner.copies))):
+            raise has_forks(name)
 
     def _can_be_native(self, mode: Mode) -> Op[bool]:
         try:

@@ -6,16 +6,15 @@ from typing import Literal, NamedTuple
 
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from langgraph_tigris._errors import (
-    ConflictError,
-)
+from langgraph_tigris._errors import ConflictError, DamagedObjectError
 from langgraph_tigris._forks import snapshots
-from langgraph_tigris._format import keys, names
+from langgraph_tigris._format import names
 from langgraph_tigris._format.codec import Codec
 from langgraph_tigris._format.records import ForkRecord
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Get, HeadBucket, Op, Put
+from langgraph_tigris._io.skips import Skips
 from langgraph_tigris._io.waves import delete, gather, one
 
 # A record holds no state, and must open after the encryption keys have changed.
@@ -42,24 +41,39 @@ class ForkRecords:
         return f"{self.ctx.keys.prefix}forked/"
 
     def new(self, kind: Literal["native", "link", "copy"], name: str) -> ForkRecord:
-        source = self.bucket if kind == "native" else ""
-        return ForkRecord(kind, names.to_bytes(name), self.ctx.sequencer.next(), source)
+        seq = self.ctx.sequencer.next()
+        # Tigris refuses a deleted bucket's name for minutes, so a token gives each native fork a name of its own.
+        source = f"{self.bucket}/{seq}" if kind == "native" else ""
+        return ForkRecord(kind, names.to_bytes(name), seq, source)
 
     def fork(self, record: ForkRecord) -> Fork:
         name = names.to_text(record.name)
         if record.kind == "native":
-            return Fork("native", self.bucket_name(name), self.ctx.keys.prefix)
+            return Fork("native", self.bucket_name(name, record.source), self.ctx.keys.prefix)
         return Fork(record.kind, self.bucket, f"{self.copies}{names.label(name)}.{record.seq[-8:]}/")
 
-    def bucket_name(self, name: str) -> str:
+    def bucket_name(self, name: str, source: str | None = None) -> str:
         """Bucket names are global, so "exp" alone would be taken."""
         words = re.sub("[^a-z0-9]+", "-", f"{self.bucket[:30]}-{name}".lower())[:52].strip("-")
-        return f"{words}-{names.digest(f'{self.bucket}/{self.ctx.keys.prefix}/{name}')[:10]}"
+        return f"{words}-{names.digest(f'{source or self.bucket}/{self.ctx.keys.prefix}/{name}')[:10]}"
+
+    def scan(self) -> Op[tuple[dict[str, Fork], dict[str, str]]]:
+        """The forks by name, and for each record that cannot be read, the reason."""
+        labels = [meta.key[len(self.root) :] for meta in (yield from Pager(self.root).rest())]
+        skips = Skips()
+        records = yield from gather(
+            skips.attempt(names.parse_label(label) or label, self.read(self.root + label))
+            for label in labels
+            if names.parse_label(label) or re.fullmatch("!![0-9a-f]{32}", label)
+        )
+        skips.finish()
+        forks = {names.to_text(each.name): self.fork(each) for each in records if each and self._is_ours(each)}
+        return dict(sorted(forks.items())), skips.reasons
 
     def names(self) -> Op[list[str]]:
-        objects = yield from Pager(self.root).rest()
-        records = yield from gather(self.read(meta.key) for meta in objects if not keys.is_temporary(meta.key))
-        return sorted(names.to_text(record.name) for record in records if record and self._is_ours(record))
+        """Every fork that there may be: one whose record cannot be read still holds its data."""
+        forks, unreadable = yield from self.scan()
+        return sorted([*forks, *unreadable])
 
     def get(self, name: str) -> Op[ForkRecord | None]:
         snapshots.check_name("fork", name)
@@ -67,20 +81,30 @@ class ForkRecords:
         return record if record and self._is_ours(record) and record.name == names.to_bytes(name) else None
 
     def read(self, key: str) -> Op[ForkRecord | None]:
-        body = yield from one(Get(key))
-        return _PLAIN.unpack(self.ctx.keys.prefix, key, body.data, ForkRecord)[0] if body else None
+        try:
+            body = yield from one(Get(key))
+            return _PLAIN.unpack(self.ctx.keys.prefix, key, body.data, ForkRecord)[0] if body else None
+        except DamagedObjectError as error:
+            raise DamagedObjectError(f"Fork record {key!r} is damaged. Restore it, or drop the fork.", key) from error
 
-    def claim(self, record: ForkRecord) -> Op[None]:
+    def claim(self, record: ForkRecord) -> Op[ForkRecord]:
+        """Take the fork's name, and give the record that now holds it."""
         key = self._key(name := names.to_text(record.name))
         body, _ = _PLAIN.pack(self.ctx.keys.prefix, key, record)
         if (yield from one(Put(key, body, if_absent=True))):
-            return
+            return record
         # A retry after a lost reply meets its own first attempt.
         if (holder := (yield from self.read(key))) == record:
-            return
-        if holder and self._is_ours(holder) and (yield from self.stands(holder)):
-            raise taken(name)
+            return record
+        if holder and self._is_ours(holder):
+            if (yield from self.stands(holder)):
+                raise taken(name)
+            # Its writer may have crashed, or may be creating the bucket this instant. If we ask for the same
+            # bucket, only one of us gets it, and no bucket is left without a record.
+            if record.kind == "native":
+                return holder
         yield [Put(key, body)]
+        return record
 
     def delete(self, name: str) -> Op[None]:
         return delete([self._key(name)])
@@ -91,7 +115,7 @@ class ForkRecords:
 
     def _is_ours(self, record: ForkRecord) -> bool:
         """A native fork inherits the records of its source's native forks, its own among them."""
-        return record.kind != "native" or record.source == self.bucket
+        return record.kind != "native" or record.source.partition("/")[0] == self.bucket
 
     def _key(self, name: str) -> str:
         return self.root + names.label(name)

@@ -1,5 +1,6 @@
 """Native forks: Tigris makes a new bucket that shares its source's objects."""
 
+import warnings
 from contextlib import suppress
 
 from langgraph_tigris._errors import (
@@ -9,6 +10,7 @@ from langgraph_tigris._errors import (
     UnsupportedError,
 )
 from langgraph_tigris._forks import snapshots
+from langgraph_tigris._forks.location import GLOBAL, REGIONS, location_of_bucket
 from langgraph_tigris._forks.records import Fork, ForkRecords, has_forks, taken
 from langgraph_tigris._io.requests import CreateBucket, DeleteBucket, HeadBucket, List, Op, Sleep
 from langgraph_tigris._io.waves import one
@@ -16,29 +18,45 @@ from langgraph_tigris._io.waves import one
 SOURCE = "x-tigris-fork-source-bucket"
 IS_PARENT = "x-tigris-is-fork-parent"
 _WAIT_SECONDS = 60
+# Tigris's own tools spell the header both ways.
+_FORCE = {"tigris-force-delete": "true", "x-tigris-force-delete": "true"}
 
 
 def create(records: ForkRecords, name: str, version: str | None) -> Op[Fork]:
-    record = records.new("native", name)
-    fork = records.fork(record)
-    if (yield from one(HeadBucket(fork.bucket))) is not None:
-        raise taken(name)
-    # First, so that erasure can report the fork even if we crash. The bucket's name decides a race.
-    yield from records.claim(record)
     headers = {SOURCE: records.bucket} | ({f"{SOURCE}-snapshot": version} if version else {})
-    try:
-        created = yield from one(CreateBucket(fork.bucket, headers))
-    except ConfigurationError:
-        yield from records.delete(name)
-        raise
-    if created is None:
-        raise taken(name)
+    # Tigris does not promise that a fork inherits its source's location.
+    if (location := (yield from location_of_bucket())) is None:
+        message = f"The location of bucket {records.bucket!r} cannot be read, so fork {name!r} may be Global."
+        warnings.warn(f"{message} Allow s3:GetBucketLocation, and check the fork in the dashboard.", stacklevel=1)
+    elif location != GLOBAL:
+        headers[REGIONS] = location
+    while True:
+        # The record comes first, so that erasure can report the fork even if we crash.
+        record = yield from records.claim(wanted := records.new("native", name))
+        fork = records.fork(record)
+        try:
+            if (yield from one(CreateBucket(fork.bucket, headers))) is None:
+                raise taken(name)
+            break
+        except ConfigurationError:
+            yield from records.delete(name)
+            # If we took over the record of a drop that crashed, Tigris may still refuse its bucket's name.
+            if record == wanted:
+                raise
+    yield from _wait(records, name, fork)
+    if (yield from records.get(name)) != record:
+        yield [DeleteBucket(fork.bucket, _FORCE)]
+        raise ConflictError(f"Another process made or dropped fork {name!r} at the same time. See forks().")
+    return fork
+
+
+def _wait(records: ForkRecords, name: str, fork: Fork) -> Op[None]:
     seen = None
     for attempt in range(_WAIT_SECONDS + 4):
         with suppress(ConfigurationError):
             if (seen := (yield from one(HeadBucket(fork.bucket)))) and seen.get(SOURCE) == records.bucket:
                 yield [List(fork.prefix, limit=1, name=fork.bucket)]
-                return fork
+                return
         yield [Sleep(min(0.05 * 2**attempt, 1))]
     if seen and SOURCE not in seen:
         yield [DeleteBucket(fork.bucket)]
@@ -50,18 +68,16 @@ def create(records: ForkRecords, name: str, version: str | None) -> Op[Fork]:
     )
 
 
-def headers_of(records: ForkRecords, name: str) -> Op[dict[str, str] | None]:
-    bucket = records.bucket_name(name)
+def headers_of(source: str, bucket: str) -> Op[dict[str, str] | None]:
     headers = yield from one(HeadBucket(bucket))
-    if headers is not None and headers.get(SOURCE) != records.bucket:
-        raise ConflictError(f"Bucket {bucket!r} is not a fork of {records.bucket!r}, so it is left alone.")
+    if headers is not None and headers.get(SOURCE) != source:
+        raise ConflictError(f"Bucket {bucket!r} is not a fork of {source!r}, so it is left alone.")
     return headers
 
 
-def drop(records: ForkRecords, name: str) -> Op[None]:
-    if (headers := (yield from headers_of(records, name))) is None:
+def drop(source: str, bucket: str, name: str) -> Op[None]:
+    if (headers := (yield from headers_of(source, bucket))) is None:
         return
     if headers.get(IS_PARENT) == "true":
         raise has_forks(name)
-    # Tigris's own tools spell the header both ways.
-    yield [DeleteBucket(records.bucket_name(name), {"tigris-force-delete": "true", "x-tigris-force-delete": "true"})]
+    yield [DeleteBucket(bucket, _FORCE)]

@@ -25,6 +25,8 @@ class ObjectMeta(NamedTuple):
     etag: str
     modified: float
     version: str | None = None
+    # In a listing of versions, whether this one is its key's newest.
+    latest: bool = False
 
 
 class Page(NamedTuple):
@@ -140,7 +142,7 @@ class ListBuckets(Request[tuple[list[str], str | None]]):
 class Describe(Request[dict[str, Any] | None]):
     """Gives that part of the bucket's configuration in S3's terms, or None when the server has none."""
 
-    what: Literal["lifecycle", "versioning"]
+    what: Literal["lifecycle", "versioning", "location"]
 
 
 @dataclass(slots=True)

@@ -12,11 +12,13 @@ from langgraph_tigris._io.waves import delete, each, gather, one
 from langgraph_tigris._reports import SweepReport
 from langgraph_tigris._retention.prune import Removal
 from langgraph_tigris._retention.tombstones import OldTombstones
+from langgraph_tigris._retention.versions import purge_deleted
 from langgraph_tigris._threads.delete import hide
 from langgraph_tigris._threads.listing import ThreadListing, ThreadScan, list_thread
 
 
-def sweep(removal: Removal, older_than: timedelta | float | None) -> Op[SweepReport]:
+def sweep(removal: Removal, older_than: timedelta | float | None, purge_in: str | None = None) -> Op[SweepReport]:
+    """`purge_in` is the bucket's name, if its old versions are to go too."""
     idle = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
     if idle is not None and not (isinstance(idle, int | float) and idle >= 0):
         raise InvalidArgumentError("older_than must be a timedelta or a number of seconds, 0 or more.")
@@ -33,7 +35,10 @@ def sweep(removal: Removal, older_than: timedelta | float | None) -> Op[SweepRep
     while page := (yield from entries.next()):
         old = [meta for meta in page if removal.grace <= 0 or entries.now - meta.modified >= removal.grace]
         yield from gather(attempt(meta.key, _sweep_entry(removal, meta, tagged)) for meta in old)
-    removal.report.objects += yield from copies.sweep(ctx, removal.grace, removal.dry_run)
+    removal.report.objects += yield from copies.sweep(ctx, removal.grace, removal.dry_run, removal.skips)
+    if purge_in is not None:
+        purge = purge_deleted(purge_in, ctx.keys.prefix, removal.grace, removal.dry_run)
+        removal.report.versions = (yield from attempt("old versions", purge)) or 0
     return removal.finish()
 
 

@@ -58,7 +58,7 @@ def tigris_bucket(tigris_emulator: TigrisEmulator) -> str:
     """The name of a new snapshot bucket in the emulator."""
     name = f"test-{secrets.token_hex(6)}"
     with TigrisSaver(name, **tigris_emulator.options) as saver:
-        saver.setup(location="iad")
+        saver.setup(location="iad", snapshots=True)
     return name
 
 

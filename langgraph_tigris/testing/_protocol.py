@@ -1,4 +1,4 @@
-"""Tigris's fork and snapshot headers, as a WSGI layer in front of moto.
+"""Tigris's forks, snapshots and bucket locations, as a WSGI layer in front of moto.
 
 It follows the public documentation. Where that is silent, as it is on error codes, the choice is ours.
 """
@@ -17,6 +17,7 @@ from werkzeug import Request, Response
 
 _SOURCE = "X-Tigris-Fork-Source-Bucket"
 _SNAPSHOTS_PER_PAGE = 100
+_NAME_HELD_SECONDS = 600
 
 
 @dataclass
@@ -31,6 +32,8 @@ class TigrisProtocol:
     def __init__(self, moto: Callable[..., Iterable[bytes]]) -> None:
         self._moto = moto
         self._buckets: dict[str, _Bucket] = {}
+        self._locations: dict[str, str] = {}
+        self._deleted_at: dict[str, float] = {}
         # A snapshot is one instant, and moto's store is not safe across threads.
         self._lock = threading.Lock()
 
@@ -56,6 +59,8 @@ class TigrisProtocol:
             return _error(501, "NotImplemented", "The emulator does not read the past or delete snapshots.")
         if not name:
             return self._list_snapshots(request) if "X-Tigris-Snapshot" in request.headers else None
+        if not key and request.method == "GET" and "location" in request.args and name in self._locations:
+            return Response(f"<LocationConstraint>{escape(self._locations[name])}</LocationConstraint>")
         if key or request.args:
             return None
         handler = {"PUT": self._create, "HEAD": self._head, "DELETE": self._delete}.get(request.method)
@@ -71,7 +76,10 @@ class TigrisProtocol:
         source, version = request.headers.get(_SOURCE), request.headers.get(f"{_SOURCE}-Snapshot")
         if source and (source not in self._buckets or (version and version not in self._buckets[source].snapshots)):
             return _error(400, "InvalidRequest", "The source has no snapshots, or not that one.")
+        if source and time.time() - self._deleted_at.get(name, 0) < _NAME_HELD_SECONDS:
+            return _error(409, "BucketInaccessible", "A bucket of this name was deleted a moment ago.")
         self._store.create_bucket(name, "us-east-1")
+        self._locations[name] = request.headers.get("X-Tigris-Regions") or "global"
         if source or request.headers.get("X-Tigris-Enable-Snapshot") == "true":
             self._store.put_bucket_versioning(name, "Enabled")
             self._buckets[name] = _Bucket(source)
@@ -111,6 +119,8 @@ class TigrisProtocol:
         response = self._passed_on(request)
         if name not in self._store.buckets:
             self._buckets.pop(name, None)
+            self._locations.pop(name, None)
+            self._deleted_at[name] = time.time()
         return response
 
     def _list_snapshots(self, request: Request) -> Response:

@@ -124,6 +124,17 @@ def test_on_tigris_a_new_bucket_needs_a_consistent_location(monkeypatch):
     assert b"x-tigris-regions" in create.headers["Authorization"]
 
 
+def test_tigris_is_asked_for_the_location_at_the_buckets_own_host(monkeypatch):
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    saver = TigrisSaver("my-bucket")
+    empty = b"<ListBucketResult><IsTruncated>false</IsTruncated></ListBucketResult>"
+    where = b"<LocationConstraint>global</LocationConstraint>"
+    sent = intercept(saver, lambda request: (200, where if "?location" in request.url else empty))
+    with pytest.warns(UserWarning, match="is Global"):
+        saver.setup()
+    assert sent[-1].url == "https://my-bucket.t3.storage.dev/?location"
+
+
 def test_the_environment_chooses_the_endpoint(monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL_S3", "http://127.0.0.1:7")
     assert TigrisSaver("bucket")._connection.endpoint == "http://127.0.0.1:7"

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.backends import versioned
 from tests.support.command import spawn
-from tests.support.graphs import on, put
+from tests.support.graphs import encrypted, on, put
 from tests.support.planting import plant_legacy
 from tests.support.relay import Relay
 
@@ -87,3 +87,11 @@ def test_snapshots_on_the_emulator(make_backend, shell_on):
     made = sh.json("fork", "exp", "--snapshot", "before")
     assert (made["kind"], sh.json("threads", "--url", made["url"])) == ("native", [])
     assert findings(sh)["forks"]["detail"] == "Native."
+
+
+def test_doctor_fails_on_keys_that_do_not_open_what_is_stored(memory, shell_on, monkeypatch):
+    put(memory.saver(serde=encrypted()), on("t"))
+    sh = shell_on(memory)
+    assert findings(sh)["a stored checkpoint"]["status"] == "warn"
+    monkeypatch.setenv("LANGGRAPH_TIGRIS_ENCRYPTION_KEYS", "hunter2-hunter2-")
+    assert findings(sh, code=3)["a stored checkpoint"]["status"] == "fail"
