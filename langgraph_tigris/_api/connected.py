@@ -1,8 +1,9 @@
 """What savers, stores and caches share: a connection, `with` blocks, `setup` and the background sweeper."""
 
 import asyncio
+import copy
 from concurrent.futures import Future
-from typing import Self, TypeVar
+from typing import NoReturn, Self, TypeVar
 
 from langgraph.store.base import TTLConfig
 
@@ -22,7 +23,6 @@ T = TypeVar("T")
 class Connected:
     _connection: Connection
     ttl_config: TTLConfig | None = None
-    _sweeper: Sweeper | None = None
 
     @property
     def url(self) -> str:
@@ -31,6 +31,23 @@ class Connected:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.url!r})"
+
+    def __copy__(self) -> Self:
+        clone = object.__new__(type(self))
+        vars(clone).update(vars(self))
+        return clone
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """Another handle on the same data and client, with its own `with` blocks and sweeper."""
+        clone = copy.copy(self)
+        clone._connection, clone.ttl_config = self._connection.shared(), copy.copy(self.ttl_config)
+        return clone
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            f"A {type(self).__name__} cannot be pickled, since it holds connections and may hold keys. "
+            "Pass its `url` to the other process, and open it there."
+        )
 
     @property
     def _ctx(self) -> Context:
@@ -66,15 +83,18 @@ class Connected:
     def _start_ttl_sweeper(self, sweep_interval_minutes: float | None = None) -> Future[None]:
         """Call `sweep_ttl` in a thread, now and then at each interval. The future is done once it has stopped."""
         check_minutes("sweep_interval_minutes", sweep_interval_minutes)
-        if self._sweeper is None or not self._sweeper.running:
-            minutes = sweep_interval_minutes or (self.ttl_config or {}).get("sweep_interval_minutes")
-            self._sweeper = Sweeper(self.url, self._driver, self._sweep_ttl, minutes)
-        return self._sweeper.stopped
+        blocks = self._connection.blocks
+        with blocks.lock:
+            if blocks.sweeper is None or not blocks.sweeper.running:
+                minutes = sweep_interval_minutes or (self.ttl_config or {}).get("sweep_interval_minutes")
+                blocks.sweeper = Sweeper(self.url, self._driver, self._sweep_ttl, minutes)
+            return blocks.sweeper.stopped
 
     @known_as("stop_ttl_sweeper")
     def _stop_ttl_sweeper(self, timeout: float | None = None) -> bool:
         """Stop the sweeper, and say whether it stopped within `timeout` seconds."""
-        return self._sweeper is None or self._sweeper.stop(timeout)
+        sweeper = self._connection.blocks.sweeper
+        return sweeper is None or sweeper.stop(timeout)
 
     @known_as("start_ttl_sweeper")
     async def _astart_ttl_sweeper(self, sweep_interval_minutes: float | None = None) -> "asyncio.Future[None]":
@@ -86,28 +106,33 @@ class Connected:
         """Stop the sweeper, and say whether it stopped within `timeout` seconds."""
         return await asyncio.to_thread(self._stop_ttl_sweeper, timeout)
 
-    def _opened(self) -> None:
+    def __enter__(self) -> Self:
+        self._connection.blocks.enter()
         if (self.ttl_config or {}).get("sweep_interval_minutes"):
             self._start_ttl_sweeper()
-
-    def __enter__(self) -> Self:
-        self._opened()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stop_ttl_sweeper()
-        if self._connection.owned:
-            self._driver.bucket.close()
-            self._driver.workers.reset()
+        # Taken first: once this block has left, another may enter and start a sweeper of its own.
+        sweeper = self._connection.blocks.sweeper
+        if self._connection.blocks.leave():
+            self._close(sweeper)
 
     async def __aenter__(self) -> Self:
-        if self._connection.owned:
-            await self._driver.bucket.aopen()
-        self._opened()
-        return self
+        await self._driver.bucket.aopen()
+        return self.__enter__()
 
     async def __aexit__(self, *_: object) -> None:
-        await asyncio.to_thread(self._stop_ttl_sweeper)
-        if self._connection.owned:
+        sweeper = self._connection.blocks.sweeper
+        try:
+            if self._connection.blocks.leave():
+                await asyncio.to_thread(self._close, sweeper)
+        finally:
             await self._driver.bucket.aclose()
+
+    def _close(self, sweeper: Sweeper | None) -> None:
+        if sweeper:
+            sweeper.stop(None)
+        if self._connection.owned:
+            self._driver.bucket.close()
             self._driver.workers.reset()

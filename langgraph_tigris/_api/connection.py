@@ -1,13 +1,17 @@
 """From a connection string and options to a driver and a context."""
 
+import math
 import os
 import time
-from dataclasses import dataclass, replace
+import warnings
+from dataclasses import dataclass, field, replace
 from typing import Any, TypedDict
 
 from langgraph.checkpoint.serde.base import SerializerProtocol, maybe_add_typed_methods
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
+from langgraph_tigris._api.blocks import Blocks
 from langgraph_tigris._buckets import address as addresses
 from langgraph_tigris._buckets import memory
 from langgraph_tigris._buckets.address import Address
@@ -48,11 +52,15 @@ class Connection:
     address: Address
     driver: Driver
     ctx: Context
-    # None for a folder or memory, and where boto3 chooses.
-    endpoint: str | None = None
     # False for what shares another's client, such as a fork or a saver's store.
     owned: bool = True
     fork_kind: str | None = None
+    blocks: Blocks = field(default_factory=Blocks)
+
+    @property
+    def endpoint(self) -> str | None:
+        """The server's URL, if a setting names one. The first use may read the AWS profile."""
+        return self.driver.bucket.endpoint
 
     def shared(self, address: Address | None = None, ctx: Context | None = None) -> "Connection":
         """A connection on the same client, here or at another address."""
@@ -62,7 +70,7 @@ class Connection:
             # A native fork holds the same keys, and one bucket must not answer for the other.
             ctx = ctx.cold()
         ctx = replace(ctx, keys=Keys(address.prefix))
-        return Connection(address, driver, ctx, self.endpoint, False, self.fork_kind)
+        return Connection(address, driver, ctx, False, self.fork_kind)
 
 
 def connect(conn_string: "ConnString | Connection", options: Options) -> Connection:
@@ -75,8 +83,13 @@ def connect(conn_string: "ConnString | Connection", options: Options) -> Connect
     for name, least in (("max_connections", 1), ("timeout_seconds", 0.001), ("cache_bytes", 0)):
         if not (isinstance(value := given.get(name, least), int | float) and value >= least):
             raise InvalidArgumentError(f"{name} must be a number, {least} or more.")
+    if math.inf in (given.get("max_connections"), given.get("timeout_seconds")):
+        raise InvalidArgumentError("max_connections and timeout_seconds must be finite.")
+    if isinstance(given.get("allow_unencrypted"), str):
+        raise InvalidArgumentError('allow_unencrypted must be True or False. Even "false" would turn it on.')
     address = addresses.parse(conn_string).under(given.get("prefix", ""))
-    bucket, threads, endpoint = _bucket(address, given)
+    bucket, threads = _bucket(address, given)
+    _warn_of_unread_settings(address, given)
     serde = maybe_add_typed_methods(given.get("serde") or JsonPlusSerializer())
     ctx = Context(
         Keys(address.prefix),
@@ -85,16 +98,36 @@ def connect(conn_string: "ConnString | Connection", options: Options) -> Connect
         Sequencer(time.time),
         time.time,
     )
-    return Connection(address, Driver(bucket, Workers(threads)), ctx, endpoint)
+    return Connection(address, Driver(bucket, Workers(threads)), ctx)
 
 
-def _bucket(address: Address, given: dict[str, Any]) -> tuple[Bucket, int, str | None]:
+def _warn_of_unread_settings(address: Address, given: dict[str, Any]) -> None:
+    """`open_persistence` turns the settings into keywords, so one that is set without its keyword was not read."""
+    remedies = {}
+    if not isinstance(given.get("serde"), EncryptedSerializer):
+        remedies["ENCRYPTION_KEYS"] = "serde=EncryptedSerializer(KeyRing(key)). Until then, state is not encrypted"
+    if "serde" not in given:
+        remedies["ALLOW"] = "serde=JsonPlusSerializer(allowed_msgpack_modules=[...])"
+    if address.scheme in ("s3", "tigris") and "client" not in given:
+        remedies |= {name.upper(): f"{name}=" for name in ("endpoint_url", "region_name") if name not in given}
+        if "aws_session_token" in given and "aws_access_key_id" not in given:
+            warnings.warn("aws_session_token has no effect without aws_access_key_id and its secret.", stacklevel=1)
+    for name, remedy in remedies.items():
+        if os.environ.get(variable := f"LANGGRAPH_TIGRIS_{name}", "").strip():
+            warnings.warn(
+                f"{variable} is set, but constructors and from_conn_string do not read it. "
+                f"Use open_persistence(), or pass {remedy}.",
+                stacklevel=1,
+            )
+
+
+def _bucket(address: Address, given: dict[str, Any]) -> tuple[Bucket, int]:
     client = given.get("client")
     if address.scheme in ("file", "memory"):
         if client is not None:
             raise ConfigurationError("A client needs the name of a bucket, not a folder or memory://.")
         local = FolderBucket(address.name) if address.scheme == "file" else memory.named(address.name)
-        return local, _LOCAL_THREADS, None
+        return local, int(given.get("max_connections", _LOCAL_THREADS))
 
     # boto3 takes a quarter of a second to import, which a folder need not pay.
     from langgraph_tigris._buckets.s3 import S3Bucket
@@ -119,4 +152,4 @@ def _bucket(address: Address, given: dict[str, Any]) -> tuple[Bucket, int, str |
         int(given.get("max_connections", pool)),
         given.get("timeout_seconds", 10),
     )
-    return S3Bucket(address.name, Clients(settings, client)), settings.max_connections, endpoint
+    return S3Bucket(address.name, Clients(settings, client)), settings.max_connections

@@ -11,7 +11,7 @@ from langgraph_tigris._errors import ConfigurationError
 from langgraph_tigris._format import limits, names
 
 TIGRIS_ENDPOINT = "https://t3.storage.dev"
-_TIGRIS_HOSTS = (".storage.dev", ".tigris.dev")
+_TIGRIS_HOSTS = (".storage.dev", ".storageapi.dev", ".tigris.dev")
 _BUCKET = re.compile(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]")
 _FORMS = "Use my-bucket[/prefix], tigris://my-bucket, s3://my-bucket, ./some/folder or memory://name."
 
@@ -86,14 +86,24 @@ def endpoint_for(address: Address, endpoint_url: str | None) -> str | None:
     chosen = endpoint_url or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
     if not chosen:
         return TIGRIS_ENDPOINT if address.scheme == "tigris" else None
+    return checked(chosen)
+
+
+def checked(endpoint: str) -> str:
     try:
-        parts = urlsplit(chosen.strip())
+        parts = urlsplit(endpoint.strip())
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not parts.username
     except ValueError:
         valid = False
     if not valid:
         raise ConfigurationError("The endpoint must look like https://host[:port], with no user or password.")
     return parts.geturl()
+
+
+def may_name_a_bucket(endpoint: str, bucket: str) -> bool:
+    """True for a URL copied from a console, but also for a gateway that serves S3 under a path."""
+    parts = urlsplit(endpoint)
+    return bool(parts.path.strip("/")) or (parts.hostname or "").startswith(f"{bucket}.")
 
 
 def is_tigris(endpoint: str | None) -> bool:

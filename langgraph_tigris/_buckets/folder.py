@@ -140,7 +140,8 @@ def _make(directory: Path) -> None:
         try:
             directory.mkdir()
         except FileExistsError:
-            if directory.is_file():
+            # Another process may have made it. A link to nowhere, such as an unmounted disk, will never do.
+            if directory.is_file() or directory.is_symlink():
                 raise
         _sync(directory.parent)
 

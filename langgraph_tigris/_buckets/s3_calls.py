@@ -1,5 +1,7 @@
 """A request as a boto3 call, and its response or error as a result. Shared by the sync and async clients."""
 
+import base64
+import hashlib
 import random
 import time
 from contextvars import ContextVar
@@ -11,35 +13,13 @@ from xml.etree import ElementTree
 
 from botocore import exceptions
 
+from langgraph_tigris._buckets import s3_errors
 from langgraph_tigris._buckets.address import is_tigris
-from langgraph_tigris._errors import ConfigurationError, NoBucketError, TigrisError, UnavailableError
+from langgraph_tigris._errors import ConfigurationError, UnavailableError
 from langgraph_tigris._io import requests as r
 
 _ATTEMPTS = 8
 _PATIENCE_SECONDS = 8
-_TRANSIENT = {"InternalError", "SlowDown", "RequestTimeout", "OperationAborted", "ConditionalRequestConflict"}
-# The answer to a HEAD has no body, so its code is its status.
-_TRANSIENT |= {"ServiceUnavailable", "IncompleteBody", "BadDigest", "XAmzContentSHA256Mismatch", "409"}
-_BAD_KEYS = {
-    "InvalidAccessKeyId",
-    "SignatureDoesNotMatch",
-    "ExpiredToken",
-    "InvalidToken",
-    "InvalidClientTokenId",
-}
-_WRONG_REGION = {"PermanentRedirect", "AuthorizationHeaderMalformed", "IllegalLocationConstraintException"}
-_PERMISSIONS: dict[type, str] = {
-    r.Get: "s3:GetObject and s3:ListBucket",
-    r.Head: "s3:GetObject and s3:ListBucket",
-    r.Put: "s3:PutObject",
-    r.Copy: "s3:GetObject and s3:PutObject",
-    r.Delete: "s3:DeleteObject (and s3:DeleteObjectVersion, to erase)",
-    r.List: "s3:ListBucket",
-    r.ListVersions: "s3:ListBucketVersions",
-    r.HeadBucket: "s3:ListBucket",
-    r.CreateBucket: "s3:CreateBucket",
-    r.DeleteBucket: "s3:DeleteBucket",
-}
 
 # The call that this thread or task is making. Outside of one, our hooks leave a shared client alone.
 current: ContextVar["S3Call | None"] = ContextVar("langgraph_tigris_call", default=None)
@@ -64,6 +44,18 @@ def _before_sign(request: Any, **_: Any) -> None:
         for name, value in getattr(call.request, "headers", {}).items():
             del request.headers[name]
             request.headers[name] = value
+        if call.method == "delete_objects":
+            # Every server takes Content-MD5 here, and some do not know the CRC32 that botocore sends in its place.
+            del request.headers["x-amz-checksum-crc32"], request.headers["x-amz-sdk-checksum-algorithm"]
+            _set_md5(request, request.body)
+        elif isinstance(call.request, r.Put) and "request_algorithm" not in request.context.get("checksum", {}):
+            # Object Lock requires a checksum. The caller's own client may have added one.
+            _set_md5(request, call.request.data)
+
+
+def _set_md5(request: Any, body: bytes) -> None:
+    del request.headers["Content-MD5"]
+    request.headers["Content-MD5"] = base64.b64encode(hashlib.md5(body, usedforsecurity=False).digest()).decode()
 
 
 def _before_parse(response_dict: dict[str, Any], **_: Any) -> None:
@@ -86,10 +78,17 @@ class S3Call:
         self.endpoint = client.meta.endpoint_url
         self.method, self.params = _translate(self.bucket, request, client.meta)
         self.listing = b""
+        self.batch_refused = False
         self._attempts = 0
         self._started = time.monotonic()
 
     def result(self, response: dict[str, Any], data: bytes) -> Any:
+        try:
+            return self._read(response, data)
+        except (KeyError, ValueError, ElementTree.ParseError) as error:
+            raise s3_errors.NotS3Error from error
+
+    def _read(self, response: dict[str, Any], data: bytes) -> Any:
         headers = response["ResponseMetadata"]["HTTPHeaders"]
         match self.request:
             case r.Get():
@@ -116,15 +115,24 @@ class S3Call:
         return None
 
     def recover(self, error: Exception) -> Any:
-        """The result that an error stands for. Otherwise raises Retry, or a TigrisError that names the cause."""
-        if isinstance(error, TigrisError):
-            raise error
+        """The result that an error stands for. Otherwise raises Retry, or an error that names the cause."""
         self._attempts += 1
-        if not isinstance(error, exceptions.ClientError):
-            raise self._no_answer(error) from error
-        code = str(error.response.get("Error", {}).get("Code"))
-        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-        match self.request, code:
+        what, error = self._what(), s3_errors.unwrapped(error)
+        if explained := s3_errors.of_credentials(what, error) or s3_errors.of_settings(what, error):
+            raise explained from error
+        if isinstance(error, exceptions.ClientError):
+            return self._refused(error)
+        if s3_errors.is_network(error):
+            raise self._retry(f"there was no usable answer ({type(error).__name__})") from error
+        if s3_errors.is_bad_header(error):
+            # The original quotes the header, which may be the session token.
+            raise ConfigurationError(f"{what}: a header is malformed. Check the credentials for line breaks.") from None
+        # Ours, or a bug. Neither is cured by another attempt.
+        raise error
+
+    def _refused(self, error: exceptions.ClientError) -> Any:
+        refusal = s3_errors.Refusal(error)
+        match self.request, refusal.code:
             case r.Get(), "NoSuchKey":
                 return None
             case (r.Head(), "404" | "NoSuchKey") | (r.Copy(), "NoSuchKey"):
@@ -134,30 +142,26 @@ class S3Call:
             case r.CreateBucket(), "BucketAlreadyOwnedByYou":
                 # After a lost reply, the bucket is the work of our own first attempt.
                 return {} if self._attempts > 1 else None
+            case r.Delete(), "NoSuchKey" | "NoSuchVersion" if self.method == "delete_object":
+                return None
+            case r.Delete(), _ if self.method == "delete_objects" and refusal.may_lack_the_call:
+                self.batch_refused = True
+                return None
             case r.DeleteBucket(), "NoSuchBucket":
                 return None
             case r.ListVersions() | r.Describe(), "NotImplemented" | "MethodNotAllowed":
                 return None
             case r.Describe(), "NoSuchLifecycleConfiguration":
                 return {}
-        if code in _TRANSIENT or status in (408, 429) or (status >= 500 and status != 501):
-            raise self._retry(f"the server answered {code}") from error
-        raise self._refused(code, status, error.response.get("Error", {}).get("Key")) from error
+        if refusal.transient:
+            raise self._retry(f"the server answered {refusal.code}") from error
+        raise refusal.explained(self._what(refusal.key), self.request) from error
 
-    def _no_answer(self, error: Exception) -> Exception:
-        if isinstance(
-            error,
-            exceptions.NoCredentialsError | exceptions.PartialCredentialsError | exceptions.CredentialRetrievalError,
-        ):
-            return ConfigurationError(
-                f"{self._what()}: no credentials were found. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
-            )
-        if isinstance(error, exceptions.SSLError) and "CERTIFICATE_VERIFY_FAILED" in str(error):
-            return ConfigurationError(
-                f"{self._what()}: the server's certificate is not trusted. Check the endpoint and AWS_CA_BUNDLE."
-            )
-        # Cut bodies, resets and timeouts come as a dozen types from botocore, urllib3 and aiohttp.
-        return self._retry(f"there was no usable answer ({type(error).__name__})")
+    def singly(self) -> "S3Call":
+        """Send this Delete of one key as a plain DELETE, for a server that lacks DeleteObjects."""
+        (target,) = self.params.pop("Delete")["Objects"]
+        self.method, self.params = "delete_object", self.params | target
+        return self
 
     def _retry(self, why: str) -> Exception:
         impatient = self._attempts > 1 and time.monotonic() - self._started > _PATIENCE_SECONDS
@@ -167,24 +171,6 @@ class S3Call:
                 "and try again."
             )
         return Retry(min(0.04 * 2**self._attempts, 1.5) * random.uniform(0.3, 1))
-
-    def _refused(self, code: str, status: int, key: str | None) -> TigrisError:
-        if code == "NoSuchBucket":
-            why = "the bucket does not exist. Check its name, or create it with setup()."
-        elif code in _BAD_KEYS:
-            why = f"the credentials were rejected ({code}). Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
-        elif code == "RequestTimeTooSkewed":
-            why = "this host's clock is too far from the server's. Synchronize it."
-        elif code in _WRONG_REGION or status == 301:
-            why = f"the bucket is in another region ({code}). Pass its region_name."
-        elif code == "BucketAlreadyExists":
-            why = "another account has that bucket name. Choose another."
-        elif status in (401, 403) or code == "AccessDenied":
-            needed = _PERMISSIONS.get(type(self.request), "the right to read the bucket's settings")
-            why = f"access was denied. Check the credentials, and that they grant {needed}."
-        else:
-            why = f"the server refused it with {code!r}. Run `langgraph-tigris doctor`."
-        return (NoBucketError if code == "NoSuchBucket" else ConfigurationError)(f"{self._what(key)}: {why}")
 
     def _what(self, key: str | None = None) -> str:
         key = key or self.params.get("Key") or self.params.get("Prefix")

@@ -7,7 +7,7 @@ import inspect
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,12 +17,15 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError
 from botocore.loaders import create_loader
 
-from langgraph_tigris._buckets import s3_calls
-from langgraph_tigris._buckets.address import is_tigris
+from langgraph_tigris._buckets import s3_calls, s3_errors
+from langgraph_tigris._buckets.address import checked, is_tigris
 from langgraph_tigris._errors import ConfigurationError
 from langgraph_tigris._process import PerProcess
 
 _CONNECT_SECONDS = 3
+# A forked child shares its parent's epoll. Closing one of the parent's async clients there, even by dropping the
+# last reference to it, would stop the parent from hearing its own sockets.
+_INHERITED: list[object] = []
 
 
 @dataclass(frozen=True)
@@ -33,8 +36,22 @@ class ClientSettings:
     max_connections: int
     timeout_seconds: float
 
+    @functools.cached_property
+    def endpoint(self) -> str | None:
+        """`endpoint_url`, or else the one that boto3 would take from the AWS profile."""
+        if self.endpoint_url:
+            return self.endpoint_url
+        with _configuring():
+            session = botocore.session.get_session()
+            if session.get_config_variable("ignore_configured_endpoint_urls"):
+                return None
+            profile = session.get_scoped_config()
+            services = session.full_config.get("services", {}).get(profile.get("services"), {})
+        configured = services.get("s3", {}).get("endpoint_url") or profile.get("endpoint_url")
+        return checked(configured) if configured else None
+
     def arguments(self, config_class: Any) -> dict[str, Any]:
-        tigris = is_tigris(self.endpoint_url)
+        tigris = is_tigris(self.endpoint)
         config = config_class(
             max_pool_connections=self.max_connections,
             connect_timeout=min(_CONNECT_SECONDS, self.timeout_seconds),
@@ -42,7 +59,7 @@ class ClientSettings:
             # We retry, since botocore does not cover 409, cut bodies or failures inside a 200.
             retries={"total_max_attempts": 1},
             s3={"addressing_style": "virtual"} if tigris else None,
-            # Bodies carry their own checksum, and some servers reject botocore's.
+            # We send Content-MD5, since some servers reject botocore's checksums.
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",
             parameter_validation=False,
@@ -57,6 +74,15 @@ class ClientSettings:
         }
 
 
+@dataclass
+class _LoopClient:
+    """An aioboto3 client works on one event loop, and lasts while that loop has an `async with` block open."""
+
+    blocks: int = 0
+    client: Any = None
+    opening: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
 class Clients(PerProcess):
     """Our own clients are made on first use. The caller's own is used as it is, and never closed."""
 
@@ -65,16 +91,14 @@ class Clients(PerProcess):
         self.given = given
         self.given_is_async = inspect.iscoroutinefunction(getattr(given, "_make_api_call", None))
         self._sync: Any = None
-        self.aio: Any = None
-        self.loop: asyncio.AbstractEventLoop | None = None
-        self._stack = AsyncExitStack()
+        self._by_loop: dict[asyncio.AbstractEventLoop, _LoopClient] = {}
         super().__init__()
+        self._given_aio = given if self.given_is_async else None
+        # The loop of the caller's async client.
+        self.loop = running_loop() if self.given_is_async else None
         if given is not None:
             s3_calls.hook(given)
-            if self.given_is_async:
-                self.aio, self.loop = given, running_loop()
-            else:
-                self._sync = given
+            self._sync = None if self.given_is_async else given
 
     def reset(self) -> None:
         super().reset()
@@ -84,7 +108,9 @@ class Clients(PerProcess):
             self._sync.close()
         else:
             self._sync = None
-        self.aio = self.loop = None
+        _INHERITED.extend(self._by_loop.values())
+        self._by_loop = {}
+        self._given_aio = self.loop = None
 
     def sync(self) -> Any:
         with self.lock:
@@ -96,28 +122,51 @@ class Clients(PerProcess):
                 self._sync = client
             return self._sync
 
+    def aio(self) -> Any:
+        """The async client for the running loop, if it has one."""
+        loop = asyncio.get_running_loop()
+        if self._given_aio is not None:
+            self.loop = self.loop or loop
+            return self._given_aio if self.loop is loop else None
+        held = self._by_loop.get(loop)
+        return held and held.client
+
     async def aopen(self) -> None:
-        if self.given is not None or self.aio is not None or importlib.util.find_spec("aioboto3") is None:
+        if self.given is not None or importlib.util.find_spec("aioboto3") is None:
             return
+        held = self._by_loop.setdefault(asyncio.get_running_loop(), _LoopClient())
+        held.blocks += 1
+        try:
+            async with held.opening:
+                held.client = held.client or await self._new_aio()
+        except BaseException:
+            await self.aclose()
+            raise
+
+    async def _new_aio(self) -> Any:
         import aioboto3
         from aiobotocore.config import AioConfig
         from aiobotocore.session import get_session
 
         with _configuring():
-            opening = _session(aioboto3.Session, get_session()).client("s3", **self.settings.arguments(AioConfig))
-            self.aio = await self._stack.enter_async_context(opening)
-        self.loop = asyncio.get_running_loop()
-        _prepare(self.aio)
+            session = _session(aioboto3.Session, get_session())
+            client = await session.client("s3", **self.settings.arguments(AioConfig)).__aenter__()
+        _prepare(client)
+        return client
 
     def close(self) -> None:
         if self._sync is not None and self.given is None:
             self._sync.close()
 
     async def aclose(self) -> None:
-        if self.given is None:
-            self.aio = self.loop = None
-            await self._stack.aclose()
-        self.close()
+        loop = asyncio.get_running_loop()
+        if (held := self._by_loop.get(loop)) is None:
+            return
+        held.blocks -= 1
+        if not held.blocks:
+            del self._by_loop[loop]
+            if held.client is not None:
+                await held.client.__aexit__(None, None, None)
 
 
 _loader = functools.cache(create_loader)
@@ -153,5 +202,10 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
 def _configuring() -> Iterator[None]:
     try:
         yield
-    except (BotoCoreError, ValueError) as error:
-        raise ConfigurationError(f"The S3 client cannot be set up: {error}. Check your AWS settings.") from error
+    except Exception as error:
+        what = "The S3 client cannot be set up"
+        if explained := s3_errors.of_credentials(what, error):
+            raise explained from error
+        if isinstance(error, BotoCoreError | ValueError):
+            raise ConfigurationError(f"{what}: {error}. Check your AWS settings.") from error
+        raise

@@ -17,6 +17,11 @@ class Bucket(ABC):
     @abstractmethod
     def perform(self, request: Request[Any]) -> Any: ...
 
+    @property
+    def endpoint(self) -> str | None:
+        """The server's URL. None for a folder or memory, and for AWS when no setting names it."""
+        return None
+
     def async_sender(self) -> Sender | None:
         """A way to perform requests on the running loop, if there is one. Otherwise threads are used."""
         return None
@@ -34,8 +39,8 @@ class Bucket(ABC):
     def close(self) -> None:  # noqa: B027
         pass
 
-    async def aclose(self) -> None:
-        self.close()
+    async def aclose(self) -> None:  # noqa: B027
+        """Undo one `aopen` on this loop."""
 
 
 def oversized(key: str, size: int) -> DamagedObjectError | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
@@ -14,14 +15,17 @@ from langgraph_tigris import (
     EncryptionError,
     FormatVersionError,
     InvalidArgumentError,
+    TigrisCache,
     TigrisError,
     TigrisSaver,
+    TigrisStore,
     UnavailableError,
+    open_persistence,
 )
 from langgraph_tigris.aio import AsyncTigrisSaver
 from tests.support.backends import counting
 from tests.support.graphs import encrypted, on, prose, put, values
-from tests.support.relay import Relay
+from tests.support.relay import Relay, error_body
 
 
 @pytest.mark.parametrize(
@@ -73,6 +77,9 @@ def test_bad_connection_strings(typed, cause):
         {"endpoint": "x"},
         {"endpoint_url": "localhost:9000"},
         {"max_connections": 0},
+        {"max_connections": float("inf")},
+        {"timeout_seconds": float("inf")},
+        {"allow_unencrypted": "false"},
         {"client": 1},
         {"index_fields": "a"},
     ],
@@ -147,6 +154,78 @@ def test_the_environment_chooses_the_endpoint(monkeypatch):
     assert b"<LocationConstraint>eu-west-1" in sent[-1].body
 
 
+@pytest.mark.parametrize(
+    "profile",
+    [
+        "endpoint_url = https://t3.storageapi.dev",
+        "endpoint_url = http://127.0.0.1:9\nservices = own\n[services own]\ns3 =\n  endpoint_url = https://t3.storageapi.dev",
+    ],
+)
+def test_tigris_is_recognised_in_an_aws_profile(monkeypatch, tmp_path, profile):
+    (tmp_path / "config").write_text(f"[profile work]\n{profile}\n")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_PROFILE", "work")
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    saver = TigrisSaver("s3://my-bucket")
+    sent = intercept(saver, no_bucket)
+    with pytest.raises(ConfigurationError, match=r"setup\(location="):
+        saver.setup()
+    assert sent[0].url.startswith("https://my-bucket.t3.storageapi.dev/?")
+    assert b"/auto/s3/" in sent[0].headers["Authorization"]
+    monkeypatch.setenv("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", "true")
+    assert TigrisSaver("s3://my-bucket")._connection.endpoint is None
+
+
+@pytest.mark.parametrize("endpoint", ["https://my-bucket.s3.example.test", "https://t3.storage.dev/my-bucket"])
+def test_an_endpoint_that_holds_the_bucket_is_listed_before_any_write(endpoint):
+    store = TigrisStore("my-bucket", endpoint_url=endpoint)
+    sent = intercept(store, lambda request: (404, error_body("NoSuchKey")))
+    for call in (lambda: store.get(("n",), "k"), lambda: store.put(("n",), "k", {})):
+        with pytest.raises(ConfigurationError, match=f"{endpoint}.* without the bucket's name"):
+            call()
+    assert all("list-type" in request.url for request in sent)
+
+
+def test_a_gateway_under_a_path_costs_one_listing():
+    store = TigrisStore("storage", endpoint_url="http://127.0.0.1:9/storage")
+    empty = b"<ListBucketResult><IsTruncated>false</IsTruncated></ListBucketResult>"
+    sent = intercept(store, lambda request: (200, empty) if "?" in request.url else (404, error_body("NoSuchKey")))
+    assert [store.get(("n",), "k"), store.get(("n",), "k")] == [None, None]
+    assert ["list-type" in request.url for request in sent] == [True, False, False]
+
+
+@pytest.mark.parametrize("cls", [TigrisSaver, AsyncTigrisSaver, TigrisStore, TigrisCache])
+def test_encryption_keys_that_a_class_does_not_read_are_warned_of(monkeypatch, cls):
+    monkeypatch.setenv("LANGGRAPH_TIGRIS_ENCRYPTION_KEYS", "k" * 32)
+    with pytest.warns(UserWarning, match="ENCRYPTION_KEYS is set.*open_persistence.*serde=") as caught:
+        cls.from_conn_string("memory://unread")
+    assert "k" * 32 not in str(caught[0].message)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("ENDPOINT_URL", "http://127.0.0.1:9"), ("REGION_NAME", "eu-west-1"), ("ALLOW", "a:B")]
+)
+def test_other_unread_settings_are_warned_of(monkeypatch, name, value):
+    monkeypatch.setenv(f"LANGGRAPH_TIGRIS_{name}", value)
+    with pytest.warns(UserWarning, match=f"{name} is set"):
+        TigrisSaver("bucket")
+    with warnings.catch_warnings(action="error"), open_persistence("bucket", setup=False):
+        pass
+
+
+@pytest.mark.filterwarnings("error")
+def test_no_warning_where_the_keys_are_in_use(monkeypatch):
+    monkeypatch.setenv("LANGGRAPH_TIGRIS_ENCRYPTION_KEYS", "k" * 32)
+    with open_persistence("memory://keys-in-use", endpoint_url="http://127.0.0.1:9") as persistence:
+        put(persistence.fork("f", mode="copy").checkpointer, on("t"), {"x": 1})
+    assert values(TigrisSaver("memory://keys-in-use", serde=encrypted()).open_fork("f"), on("t")) == {"x": 1}
+
+
+def test_a_session_token_without_its_key_is_warned_of():
+    with pytest.warns(UserWarning, match="aws_session_token has no effect"):
+        TigrisSaver("bucket", aws_session_token="token")
+
+
 def failures(backend, **options):
     """The errors of a read and a write, through both clients."""
 
@@ -182,6 +261,18 @@ def test_absent_credentials(minio, monkeypatch):
     assert_all(failures(minio), ConfigurationError, "no credentials")
 
 
+@pytest.mark.parametrize("server", ["minio", "moto"])
+@pytest.mark.parametrize("path", ["", "/", "/app"])
+def test_an_endpoint_that_ends_in_the_bucket(make_backend, server, path):
+    backend = make_backend(server)
+    backend.store().put(("n",), "k", {"v": 1})
+    keys, endpoint = backend.keys(), f"{backend.options['endpoint_url']}/{backend.name}{path}"
+    assert_all(failures(backend, endpoint_url=endpoint), ConfigurationError, endpoint)
+    with pytest.raises(ConfigurationError, match="without the bucket's name"):
+        backend.store(endpoint_url=endpoint).get(("n",), "k")
+    assert [each["Key"] for each in backend.s3.list_objects_v2(Bucket=backend.name)["Contents"]] == keys
+
+
 def test_denied_access(minio):
     with Relay(minio.options["endpoint_url"], lambda request: "403") as relay:
         assert_all(failures(minio, endpoint_url=relay.url), ConfigurationError, "access was denied")
@@ -192,6 +283,14 @@ def test_denied_access(minio):
 def test_an_unreachable_endpoint(make_backend):
     backend = make_backend("moto", setup=False)
     assert_all(failures(backend, endpoint_url=f"http://127.0.0.1:{free_port()}"), UnavailableError, "the network")
+
+
+def test_a_link_to_nowhere_in_place_of_the_folder(tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path / "unmounted")
+    saver = TigrisSaver(tmp_path / "link")
+    for call in (saver.setup, lambda: put(saver, on("t"))):
+        with pytest.raises(ConfigurationError, match="Name a folder"):
+            call()
 
 
 def test_a_file_in_place_of_the_folder(tmp_path):

@@ -1,6 +1,7 @@
 """Both clients behind a relay that spoils requests, and what else can happen to a process."""
 
 import asyncio
+import gc
 import itertools
 import multiprocessing
 import random
@@ -153,6 +154,30 @@ def test_a_saver_carried_across_os_fork(minio, opened):
         asyncio.run(fork_beside_a_talk(minio.saver(**options)))
     for name in (0, 1, "parent"):
         assert said(minio.saver(), on(f"{name}-sync")) == said(minio.saver(), on(f"{name}-async")) == script(3)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_enters_and_leaves_its_parents_saver(minio):
+    async def visit(saver):
+        async with saver:
+            await atalk(saver, on("child"), 1)
+        gc.collect()
+
+    async def main():
+        async with behind(minio, "aioboto3", lambda request: None) as (saver, relay):
+            await atalk(saver, on("before"), 1)
+            child = multiprocessing.get_context("fork").Process(target=lambda: asyncio.run(visit(saver)))
+            child.start()
+            await asyncio.to_thread(child.join, 60)
+            child.kill()
+            assert child.exitcode == 0
+            relay.seen.clear()
+            await saver.aget_tuple(on("absent"))
+            # A connection that the child had spoiled would time out, and the request would be sent again.
+            assert ["aiobotocore" in headers["User-Agent"] for _, _, headers in relay.seen] == [True]
+
+    asyncio.run(main())
+    assert said(minio.saver(), on("child")) == script(1)
 
 
 def fill_the_disk(folder):

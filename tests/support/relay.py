@@ -25,8 +25,12 @@ FAULTS += ["short page", "empty page"]
 STALL_SECONDS = 1.5
 
 
+def error_body(code):
+    return f"<Error><Code>{code}</Code><Message>spoiled</Message></Error>".encode()
+
+
 class Relay(ThreadingHTTPServer):
-    """`fault(request)` names what to do to a request, or returns None to pass it on."""
+    """`fault(request)` names what to do to a request, gives a status and a body to answer with, or gives None."""
 
     daemon_threads = True
     request_queue_size = 512
@@ -83,6 +87,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.seen.append((self.command, self.path, dict(self.headers)))
         if fault := self.server.fault(self):
             self.server.spoiled.append(fault)
+        if isinstance(fault, tuple):
+            return self.answer(fault[0], [], fault[1])
         if fault in _STATUSES:
             return self.error(*_STATUSES[fault])
         if fault == "stall":
@@ -120,7 +126,7 @@ class _Handler(BaseHTTPRequestHandler):
         return b"<ListBucketResult>%s</ListBucketResult>" % b"".join([more, *encoding, *entry.findall(page)[:count]])
 
     def error(self, status, code):
-        self.answer(status, [], f"<Error><Code>{code}</Code><Message>spoiled</Message></Error>".encode())
+        self.answer(status, [], error_body(code))
 
     def answer(self, status, headers, data, cut=False):
         self.send_response(status)

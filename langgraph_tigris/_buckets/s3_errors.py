@@ -1,0 +1,143 @@
+"""Why a call failed: whether another attempt may help, and what to tell the user if it cannot."""
+
+import traceback
+
+from botocore import exceptions
+from botocore.parsers import ResponseParserError
+
+from langgraph_tigris._errors import ConfigurationError, NoBucketError, TigrisError, UnavailableError
+from langgraph_tigris._io import requests as r
+
+_TRANSIENT = {"InternalError", "SlowDown", "RequestTimeout", "OperationAborted", "ConditionalRequestConflict"}
+# The answer to a HEAD has no body, so its code is its status.
+_TRANSIENT |= {"ServiceUnavailable", "IncompleteBody", "BadDigest", "XAmzContentSHA256Mismatch", "409"}
+_BAD_KEYS = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "InvalidTokenId", "InvalidClientTokenId"}
+_EXPIRED = {"ExpiredToken", "TokenRefreshRequired"}
+_WRONG_REGION = {"PermanentRedirect", "AuthorizationHeaderMalformed", "IllegalLocationConstraintException"}
+_PERMISSIONS: dict[type, str] = {
+    r.Get: "s3:GetObject and s3:ListBucket",
+    r.Head: "s3:GetObject and s3:ListBucket",
+    r.Put: "s3:PutObject",
+    r.Copy: "s3:GetObject and s3:PutObject",
+    r.Delete: "s3:DeleteObject (and s3:DeleteObjectVersion, to erase)",
+    r.List: "s3:ListBucket",
+    r.ListVersions: "s3:ListBucketVersions",
+    r.HeadBucket: "s3:ListBucket",
+    r.CreateBucket: "s3:CreateBucket",
+    r.DeleteBucket: "s3:DeleteBucket",
+}
+_CHECK_ENDPOINT = "Check that the endpoint is an S3 server's own address, without the bucket's name."
+
+
+class NotS3Error(Exception):
+    """The server reported success, but its answer lacks what S3 puts in one."""
+
+
+_NETWORK = (
+    OSError,
+    NotS3Error,
+    ResponseParserError,
+    exceptions.ConnectionError,
+    exceptions.HTTPClientError,
+    exceptions.IncompleteReadError,
+    exceptions.FlexibleChecksumError,
+)
+# While a body is read, botocore lets through the errors of these libraries. aiohttp may not be installed.
+_TRANSPORTS = ("urllib3.", "aiohttp.", "http.client")
+
+
+class Refusal:
+    """An error that the server sent."""
+
+    def __init__(self, error: exceptions.ClientError) -> None:
+        details = error.response.get("Error", {})
+        self.status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        self.code, self.key = str(details.get("Code") or self.status), details.get("Key")
+        # Never shown, since a server may quote the request in it.
+        self._message = str(details.get("Message")).lower()
+
+    @property
+    def transient(self) -> bool:
+        return self.code in _TRANSIENT or self.status in (408, 429) or (self.status >= 500 and self.status != 501)
+
+    @property
+    def may_lack_the_call(self) -> bool:
+        """Servers do not agree on how to say that they lack a call."""
+        explained = self.transient or self.code in {"NoSuchBucket", *_BAD_KEYS, *_EXPIRED, *_WRONG_REGION}
+        return self.status in (400, 404, 405, 501) and not explained
+
+    def explained(self, what: str, request: r.Request[object]) -> TigrisError:
+        code = self.code
+        if code == "NoSuchBucket":
+            return NoBucketError(f"{what}: the bucket does not exist. Check its name, or create it with setup().")
+        if code in _EXPIRED:
+            why = f"the credentials have expired ({code}). Renew them, or use a profile or role that refreshes them."
+        elif code in _BAD_KEYS:
+            why = f"the credentials were rejected ({code}). Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+        elif code == "RequestTimeTooSkewed":
+            why = "this host's clock is too far from the server's. Synchronize it."
+        elif code in _WRONG_REGION or self.status == 301:
+            why = f"the bucket is in another region ({code}). Pass its region_name."
+        elif code == "BucketAlreadyExists":
+            why = "another account has that bucket name. Choose another."
+        elif isinstance(request, r.Delete) and ("object lock" in self._message or "worm" in self._message):
+            why = "Object Lock protects that version. Try again when its retention or legal hold has ended."
+        elif self.status in (401, 403) or code == "AccessDenied":
+            needed = _PERMISSIONS.get(type(request), "the right to read the bucket's settings")
+            why = f"access was denied. Check the credentials, and that they grant {needed}."
+        elif code == "400" and isinstance(request, r.Head | r.HeadBucket):
+            why = "the server refused it with '400'. The credentials may have expired, or the region may be wrong."
+        elif code == "NoSuchKey" or code.isdigit():
+            # A server that takes the bucket's name from the endpoint reads a listing as a GET of an object.
+            why = f"the answer ({code}) is not one that a bucket gives. {_CHECK_ENDPOINT}"
+        else:
+            why = f"the server refused it with {code!r}. Run `langgraph-tigris doctor`."
+        return ConfigurationError(f"{what}: {why}")
+
+
+def unwrapped(error: Exception) -> Exception:
+    """botocore wraps whatever it does not know in a plain HTTPClientError, even a TypeError."""
+    inner = vars(error)["kwargs"].get("error") if type(error) is exceptions.HTTPClientError else None
+    return inner if isinstance(inner, Exception) else error
+
+
+def is_network(error: Exception) -> bool:
+    return isinstance(error, _NETWORK) or type(error).__module__.startswith(_TRANSPORTS)
+
+
+def is_bad_header(error: Exception) -> bool:
+    return type(error) is ValueError and "header" in str(error)
+
+
+def of_credentials(what: str, error: Exception) -> TigrisError | None:
+    """The error to raise if the request could not be signed."""
+    if isinstance(error, exceptions.NoCredentialsError | exceptions.PartialCredentialsError):
+        found = "no credentials were" if isinstance(error, exceptions.NoCredentialsError) else "half a key pair was"
+        return ConfigurationError(f"{what}: {found} found. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.")
+    # A provider can raise anything: STS's ClientError looks like the bucket's, and a missing token file like a
+    # socket's OSError. Only the place where it was raised tells them apart.
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
+    known = exceptions.CredentialRetrievalError | exceptions.TokenRetrievalError | exceptions.SSOError
+    if not (isinstance(error, known) or any(module.endswith("botocore.credentials") for module in modules)):
+        return None
+    cause, passing = type(error).__name__, isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError)
+    if isinstance(error, exceptions.ClientError):
+        refusal = Refusal(error)
+        cause, passing = f"{error.operation_name} answered {refusal.code}", refusal.transient
+    elif "still expired" in str(error):
+        cause = "the new ones have expired too"
+    failed = f"{what}: the credentials could not be loaded or refreshed ({cause})."
+    if passing:
+        return UnavailableError(f"{failed} Check that their provider can be reached, and try again.")
+    return ConfigurationError(f"{failed} Sign in again, or check the AWS profile or role.")
+
+
+def of_settings(what: str, error: Exception) -> TigrisError | None:
+    """The error to raise if the client's settings kept the request from being sent."""
+    if isinstance(error, exceptions.SSLError) and "CERTIFICATE_VERIFY_FAILED" in str(error):
+        return ConfigurationError(
+            f"{what}: the server's certificate is not trusted. {_CHECK_ENDPOINT} A private CA goes in AWS_CA_BUNDLE."
+        )
+    if isinstance(error, exceptions.BotoCoreError) and not is_network(error):
+        return ConfigurationError(f"{what}: botocore raised {type(error).__name__}. Check your AWS settings.")
+    return None

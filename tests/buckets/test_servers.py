@@ -1,0 +1,72 @@
+"""Servers and buckets that ask for more than plain S3 does, or offer less."""
+
+import asyncio
+
+import pytest
+
+from langgraph_tigris import ConfigurationError
+from langgraph_tigris._io.requests import Delete
+from langgraph_tigris._io.waves import one
+from langgraph_tigris.aio import AsyncTigrisSaver
+from tests.support.backends import every_version, versioned
+from tests.support.graphs import on, put, said, script, talk
+from tests.support.relay import Relay, error_body
+
+
+@pytest.mark.parametrize("own_client", [False, True])
+def test_each_upload_and_batch_delete_has_one_checksum(minio, own_client):
+    with Relay(minio.options["endpoint_url"]) as relay:
+        client = {"client": minio.client(endpoint_url=relay.url), "endpoint_url": None}
+        saver = minio.saver(**client if own_client else {"endpoint_url": relay.url})
+        put(saver, on("t"))
+        saver.delete_thread("t")
+    checksums = {
+        (method, *sorted({"content-md5", "x-amz-checksum-crc32"} & set(map(str.lower, headers))))
+        for method, _, headers in relay.seen
+        if method in ("PUT", "POST")
+    }
+    assert checksums == {("PUT", "x-amz-checksum-crc32" if own_client else "content-md5"), ("POST", "content-md5")}
+    assert minio.keys("threads/") == []
+
+
+@pytest.mark.parametrize(
+    ("status", "code"), [(501, "NotImplemented"), (405, "MethodNotAllowed"), (400, "InvalidArgument")]
+)
+def test_single_deletes_serve_where_delete_objects_is_missing(minio, status, code):
+    for user in ("ann", "bob"):
+        talk(versioned(minio).saver(), on(user, user_id=user), 1)
+
+    async def erase(url):
+        async with minio.open(AsyncTigrisSaver, endpoint_url=url) as saver:
+            await saver.erase("bob")
+
+    def refuse(request):
+        return (status, error_body(code)) if request.command == "POST" else None
+
+    with Relay(minio.options["endpoint_url"], refuse) as relay:
+        minio.saver(endpoint_url=relay.url).erase("ann")
+        assert said(minio.saver(), on("bob")) == script(1)
+        asyncio.run(erase(relay.url))
+    assert [key for key in every_version(minio) if "/ann" in key or "/bob" in key] == []
+
+
+@pytest.mark.slow
+def test_a_bucket_with_object_lock(make_backend):
+    backend = make_backend("minio", setup=False)
+    backend.s3.create_bucket(Bucket=backend.name, ObjectLockEnabledForBucket=True)
+    lock = {"ObjectLockEnabled": "Enabled", "Rule": {"DefaultRetention": {"Mode": "GOVERNANCE", "Days": 1}}}
+    backend.s3.put_object_lock_configuration(Bucket=backend.name, ObjectLockConfiguration=lock)
+
+    def as_aws_does(request):
+        unchecked = request.command == "PUT" and not {"Content-MD5", "x-amz-copy-source"} & set(request.headers)
+        return (400, error_body("InvalidRequest")) if unchecked else None
+
+    with Relay(backend.options["endpoint_url"], as_aws_does) as relay:
+        saver = backend.saver(endpoint_url=relay.url)
+        talk(saver, on("t", user_id="ann"), 2)
+        saver.copy_thread("t", "u")
+        saver.delete_thread("t")
+        assert (said(backend.saver(), on("u")), backend.keys("threads/t/")) == (script(2), [])
+    locked = backend.s3.list_object_versions(Bucket=backend.name)["Versions"][0]
+    with pytest.raises(ConfigurationError, match="Object Lock protects"):
+        backend.run(one(Delete([locked["Key"]], [locked["VersionId"]])))
