@@ -77,8 +77,12 @@ class ItemMove:
         for each in self.source.side.each(read(self.source.store)):
             if isinstance(each, Memory):
                 yield each
-            else:
-                self.skips.item(*each)
+                continue
+            try:
+                with self.source.side.blamed():
+                    raise each.error
+            except Exception as error:
+                self.skips.item(each.name, error)
 
     def _step(self, step: Callable[[list[Memory]], list[Memory]], batch: list[Memory]) -> list[Memory]:
         """When a batch fails, its items go one by one, to find those at fault."""
@@ -182,7 +186,7 @@ def _from_row(store: Any, prefix: str, key: str, text: Any, *times: Any) -> Memo
         created_at = datetime.fromtimestamp(seconds(created), UTC) if created else updated_at
         ends = seconds(until) if until else NEVER
     except (TypeError, ValueError, OverflowError, RecursionError):
-        why = "In the source: its row's value is not a JSON object, or one of its times is not a date."
+        why = "Its row's value is not a JSON object, or one of its times is not a date."
         return Unread(f"{prefix}/{key}", DamagedObjectError(why))
     item = Item(namespace=tuple(prefix.split(".")), key=key, value=value, created_at=created_at, updated_at=updated_at)
     # PostgreSQL rounds the TTL to whole minutes, and so a short one to 0.

@@ -141,7 +141,7 @@ def test_odd_rows_of_a_store_that_has_no_threads_beside_it(restore, sh, kind):
             ('n', 'list', '["secret"]', null, null, null), ('n..m', 'k', '{{}}', null, null, null);"""
     done = sh("migrate", restore(f"{kind}-0.6.11", rows), sh.backend.url, code=5)
     assert "2 items" in done.out
-    assert "Skipped item 'n/list'. In the source: its row's value is not a JSON object" in done.out
+    assert "Skipped item 'n/list'. In the source: Its row's value is not a JSON object" in done.out
     assert "Skipped item 'n..m/k'. Namespace labels cannot be empty" in done.out
     assert "secret" not in done.out + done.err
     assert sh.backend.store().get(("n",), "").updated_at == datetime.fromtimestamp(0, UTC)

@@ -38,6 +38,7 @@ def test_a_damaged_item_in_the_source_is_named(sh, backup):
     backup.write(backup.keys("store/n/a.")[0], b"nonsense")
     report = sh.json("migrate", backup.url, sh.backend.url, code=5)
     assert (report["items"], list(report["skipped_items"])) == (2, ["store/n/a.item"])
+    assert report["skipped_items"]["store/n/a.item"].startswith("In the source")
     assert held(sh.backend) == {"b": 0, "c": 0}
 
 
