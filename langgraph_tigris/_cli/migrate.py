@@ -21,11 +21,12 @@ def migrate(
 ) -> None:
     """Copy and verify threads and store items between buckets, folders and databases. Run it again to resume.
 
-    Exits with 6 when the source is empty, lacks a --thread, or is behind the target.
+    Exits with 6 when the source is an empty prefix, lacks a --thread, or is behind the target.
 
     Example: langgraph-tigris migrate postgresql://localhost/app my-bucket
     """
     import langgraph_tigris
+    from langgraph_tigris._api import databases
 
     report = MigrateReport()
 
@@ -44,7 +45,8 @@ def migrate(
             _show(report, as_json)
         raise
     _show(report, as_json)
-    if report.skipped or not (report.threads or report.items):
+    # Empty tables show that a database is the right one. An empty prefix looks just like a mistyped one.
+    if report.skipped or not (report.threads or report.items or databases.kind(source)):
         raise typer.Exit(6)
 
 

@@ -31,6 +31,9 @@ def check_tables(source: End, found_nothing: bool) -> None:
             if found_nothing:
                 raise ConfigurationError(where)
             warn(where)
+    database = Database.of(source.saver)
+    if found_nothing and source.side.url and database and not any(map(database.columns, ("checkpoints", "store"))):
+        raise ConfigurationError("The database has none of LangGraph's tables. Check its name in the URL.")
 
 
 def has_vectors(store: Any) -> bool:

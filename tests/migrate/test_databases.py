@@ -151,6 +151,15 @@ def test_an_application_s_own_table_named_store_is_passed_over(restore, memory):
     assert migrate(restore("sqlite-0.2.60", "create table store (id, address);"), memory.url).threads == 1
 
 
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+def test_empty_tables_are_migrated_and_missing_ones_are_an_error(make_database, sh, kind):
+    run(url := make_database(kind), "create table other (id int)")
+    assert "none of LangGraph's tables" in sh("migrate", url, sh.backend.url, code=3).err
+    with open_persistence(url):
+        pass
+    assert "nothing was migrated" in sh("migrate", url, sh.backend.url).err
+
+
 @pytest.mark.slow
 def test_tables_in_another_schema(restore, sh):
     url = restore("postgres-0.6.11", "alter schema public rename to agents; create schema public;")
