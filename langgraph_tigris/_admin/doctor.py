@@ -21,7 +21,7 @@ from langgraph_tigris._threads.listing import ThreadScan
 Status = Literal["ok", "warn", "fail", "unknown"]
 _SAMPLES = 5
 _SLOW_MS = 100
-_AREAS = ("threads/", "index/", "forks/", "forked/", items.STORE, items.STAMPS)
+_AREAS = ("threads/", "index/", "deleted/", "forks/", "forked/", items.STORE, items.STAMPS)
 _UNREADABLE = ("GLACIER", "DEEP_ARCHIVE")
 
 

@@ -75,6 +75,7 @@ def copy(
         except MissingObjectError as error:
             failure = error
             continue
+        failure = None
         if not plan.listed:
             if (yield from _has_checkpoints(ctx, source_id)):
                 continue
