@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from typing import Any
 
+from langgraph_tigris._io.sorted_keys import SortedKeys
 from langgraph_tigris._process import PerProcess
 
 # What Python spends on an entry besides its content.
@@ -20,6 +21,7 @@ class ByteCache(PerProcess):
         super().reset()
         self.size = 0
         self._entries: OrderedDict[str, tuple[Any, int]] = OrderedDict()
+        self._keys = SortedKeys()
 
     def get(self, key: str) -> Any:
         with self.lock:
@@ -31,9 +33,13 @@ class ByteCache(PerProcess):
     def set(self, key: str, value: object, size: int = 0) -> None:
         size += len(key) + _OVERHEAD
         with self.lock:
-            self._drop(key)
             if size > self.limit // 2:
+                self._drop(key)
                 return
+            if replaced := self._entries.pop(key, None):
+                self.size -= replaced[1]
+            else:
+                self._keys.add(key)
             self._entries[key] = (value, size)
             self.size += size
             while self.size > self.limit:
@@ -51,9 +57,10 @@ class ByteCache(PerProcess):
 
     def drop_under(self, prefix: str) -> None:
         with self.lock:
-            for key in [key for key in self._entries if key.startswith(prefix)]:
+            for key in self._keys.under(prefix):
                 self._drop(key)
 
     def _drop(self, key: str) -> None:
         if entry := self._entries.pop(key, None):
             self.size -= entry[1]
+            self._keys.remove(key)
