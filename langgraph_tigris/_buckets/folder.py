@@ -17,7 +17,7 @@ from langgraph_tigris._buckets.local import LocalBucket
 from langgraph_tigris._errors import ConfigurationError, UnavailableError
 from langgraph_tigris._format.keys import TEMPORARY
 from langgraph_tigris._io.bucket import oversized
-from langgraph_tigris._io.requests import Body, Copy, CreateBucket, ObjectMeta, Request
+from langgraph_tigris._io.requests import Body, Copy, CreateBucket, ObjectMeta, Put, Request
 
 T = TypeVar("T")
 _ATTEMPTS = 20
@@ -40,18 +40,29 @@ class FolderBucket(LocalBucket):
                 raise UnavailableError(f"{where} Check the disk and the limit on open files.") from error
             raise ConfigurationError(f"{where} Name a folder that this user may read and write.") from error
 
-    def read(self, key: str) -> Body | None:
+    def read(self, key: str, span: tuple[int, int] | None = None) -> Body | None:
         try:
             with open(self.root / key, "rb") as file:
                 status = os.fstat(file.fileno())
-                if error := oversized(key, status.st_size):
+                start, end = (min(at, status.st_size) for at in span or (0, status.st_size))
+                if error := oversized(key, end - start):
                     raise error
-                return Body(file.read(), _etag(status))
+                file.seek(start)
+                return Body(file.read(max(end - start, 0)), _etag(status))
         except FileNotFoundError:
             return None
 
     def exists(self, key: str) -> bool:
         return (self.root / key).exists()
+
+    def put(self, request: Put) -> str | None:
+        if request.create_only and self.exists(request.key):
+            with suppress(FileNotFoundError):
+                # Whoever wrote it may not have synced its name yet.
+                _sync((self.root / request.key).parent)
+                return None
+        # Two who race for an immutable key write the same content. A rename serves them, and needs no hard links.
+        return self.write(request.key, request.data, request.if_absent)
 
     def write(self, key: str, data: bytes, if_absent: bool) -> str | None:
         def store(path: Path) -> str | None:

@@ -14,7 +14,7 @@ class LocalBucket(Bucket):
     clock: Callable[[], float] = staticmethod(time.time)
 
     @abstractmethod
-    def read(self, key: str) -> r.Body | None: ...
+    def read(self, key: str, span: tuple[int, int] | None = None) -> r.Body | None: ...
 
     @abstractmethod
     def write(self, key: str, data: bytes, if_absent: bool) -> str | None: ...
@@ -29,6 +29,9 @@ class LocalBucket(Bucket):
     def exists(self, key: str) -> bool:
         return self.read(key) is not None
 
+    def put(self, request: r.Put) -> str | None:
+        return self.write(request.key, request.data, request.create_only)
+
     def copy(self, request: r.Copy) -> bool:
         body = self.read(request.source)
         return body is not None and self.write(request.key, body.data, False) is not None
@@ -42,11 +45,11 @@ class LocalBucket(Bucket):
     def perform(self, request: r.Request[Any]) -> Any:
         match request:
             case r.Get():
-                return self.read(request.key)
+                return self.read(request.key, request.span)
             case r.Head():
                 return self.exists(request.key)
             case r.Put():
-                return self.write(request.key, request.data, request.if_absent)
+                return self.put(request)
             case r.Copy():
                 return self.copy(request)
             case r.Delete():

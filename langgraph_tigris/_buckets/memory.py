@@ -16,9 +16,9 @@ class MemoryBucket(LocalBucket, PerProcess):
         self._objects: dict[str, tuple[bytes, ObjectMeta]] = {}
         self._keys: list[str] = []
 
-    def read(self, key: str) -> Body | None:
+    def read(self, key: str, span: tuple[int, int] | None = None) -> Body | None:
         entry = self._objects.get(key)
-        return Body(entry[0], entry[1].etag) if entry else None
+        return Body(entry[0][slice(*span)] if span else entry[0], entry[1].etag) if entry else None
 
     def write(self, key: str, data: bytes, if_absent: bool) -> str | None:
         etag = xxhash.xxh3_128_hexdigest(data)

@@ -10,7 +10,7 @@ from langgraph_tigris._buckets import s3_calls
 from langgraph_tigris._buckets.address import may_name_a_bucket
 from langgraph_tigris._buckets.s3_clients import Clients, running_loop
 from langgraph_tigris._errors import ConfigurationError
-from langgraph_tigris._io.bucket import Bucket, Sender, oversized
+from langgraph_tigris._io.bucket import Bucket, Sender
 from langgraph_tigris._io.requests import Delete, Get, Head, List, Put, Request
 
 _BYTES_PER_TIMEOUT = 256 << 10
@@ -26,6 +26,7 @@ class S3Bucket(Bucket):
         self.clients = clients
         # Whether the endpoint has been seen to lead to this bucket.
         self._reached = False
+        self._rejects_conditions = False
 
     @property
     def endpoint(self) -> str | None:
@@ -72,8 +73,14 @@ class S3Bucket(Bucket):
         unproven = key and not self._reached
         if unproven and (isinstance(request, Head) or may_name_a_bucket(client.meta.endpoint_url, self.name)):
             yield s3_calls.S3Call(self.name, List(str(key), limit=1), client)
-        yield (call := s3_calls.S3Call(self.name, request, client))
-        if isinstance(request, Delete) and call.batch_refused:
+        call = s3_calls.S3Call(self.name, request, client)
+        may_be_plain = isinstance(request, Put) and request.create_only and not request.if_absent
+        yield call.unconditionally() if may_be_plain and self._rejects_conditions else call
+        if may_be_plain and call.unsupported:
+            yield s3_calls.S3Call(self.name, request, client).unconditionally()
+            # Only now is it known that the condition was at fault.
+            self._rejects_conditions = True
+        if isinstance(request, Delete) and call.unsupported:
             for at, each in enumerate(request.keys):
                 single = Delete([each], request.versions and [request.versions[at]])
                 yield s3_calls.S3Call(self.name, single, client).singly()
@@ -117,8 +124,10 @@ def _attempt(client: Any, call: s3_calls.S3Call) -> Any:
         response, data = getattr(client, call.method)(**call.params), b""
         if isinstance(call.request, Get):
             with response["Body"]:
-                _check_size(call.request, response)
-                data = response["Body"].read()
+                download = _download(call.request, response)
+                while download.add(response["Body"].read(download.CHUNK_BYTES)):
+                    pass
+                data = download.data
         return call.result(response, data)
     except Exception as error:
         return call.recover(error)
@@ -133,8 +142,10 @@ async def _aattempt(client: Any, call: s3_calls.S3Call) -> Any:
             response, data = await getattr(client, call.method)(**call.params), b""
         if isinstance(call.request, Get):
             async with response["Body"]:
-                _check_size(call.request, response)
-                data = await response["Body"].read()
+                download = _download(call.request, response)
+                while download.add(await response["Body"].read(download.CHUNK_BYTES)):
+                    pass
+                data = download.data
         return call.result(response, data)
     except Exception as error:
         return call.recover(error)
@@ -148,6 +159,5 @@ def _upload_seconds(client: Any, request: Request[Any]) -> float | None:
     return timeout * (2 + size / _BYTES_PER_TIMEOUT) if timeout and size > _BYTES_PER_TIMEOUT else None
 
 
-def _check_size(request: Get, response: dict[str, Any]) -> None:
-    if error := oversized(request.key, response.get("ContentLength", 0)):
-        raise error
+def _download(request: Get, response: dict[str, Any]) -> s3_calls.Download:
+    return s3_calls.Download(request, response["ResponseMetadata"]["HTTPStatusCode"], response.get("ContentLength", 0))

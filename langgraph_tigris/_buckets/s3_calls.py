@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import random
+import sys
 import time
 from contextvars import ContextVar
 from datetime import datetime
@@ -17,6 +18,7 @@ from langgraph_tigris._buckets import s3_errors
 from langgraph_tigris._buckets.address import is_tigris
 from langgraph_tigris._errors import ConfigurationError, UnavailableError
 from langgraph_tigris._io import requests as r
+from langgraph_tigris._io.bucket import oversized
 
 _ATTEMPTS = 8
 _PATIENCE_SECONDS = 8
@@ -69,6 +71,32 @@ class Retry(Exception):
         self.seconds = seconds
 
 
+class Download:
+    """Takes from a GET's body the bytes that were asked for, even if the server ignores Range and sends them all."""
+
+    CHUNK_BYTES = 1 << 20
+
+    def __init__(self, request: r.Get, status: int, length: int) -> None:
+        start, end = request.span or (0, sys.maxsize)
+        self._skip, self._lacking = 0 if status == 206 else start, max(end - start, 0)
+        self._unread = length
+        self._chunks: list[bytes] = []
+        if error := oversized(request.key, min(length - self._skip, self._lacking)):
+            raise error
+
+    def add(self, chunk: bytes) -> bool:
+        """Says whether to read on. A body that is read to its end leaves its connection fit for use."""
+        self._chunks.append(kept := chunk[self._skip : self._skip + self._lacking])
+        self._skip = max(self._skip - len(chunk), 0)
+        self._lacking -= len(kept)
+        self._unread -= len(chunk)
+        return bool(chunk) and (self._lacking > 0 or self._unread == 0)
+
+    @property
+    def data(self) -> bytes:
+        return b"".join(self._chunks)
+
+
 class S3Call:
     """One request, across its attempts."""
 
@@ -78,7 +106,8 @@ class S3Call:
         self.endpoint = client.meta.endpoint_url
         self.method, self.params = _translate(self.bucket, request, client.meta)
         self.listing = b""
-        self.batch_refused = False
+        # Whether the server refused it in a way that a plainer call may get around.
+        self.unsupported = False
         self._attempts = 0
         self._started = time.monotonic()
 
@@ -135,9 +164,11 @@ class S3Call:
         match self.request, refusal.code:
             case r.Get(), "NoSuchKey":
                 return None
+            case r.Get(span=(_, _)), _ if refusal.status == 416:
+                return r.Body(b"", "")
             case (r.Head(), "404" | "NoSuchKey") | (r.Copy(), "NoSuchKey"):
                 return False
-            case (r.Put(if_absent=True), "PreconditionFailed") | (r.HeadBucket(), "404" | "NoSuchBucket"):
+            case (r.Put(create_only=True), "PreconditionFailed") | (r.HeadBucket(), "404" | "NoSuchBucket"):
                 return None
             case r.CreateBucket(), "BucketAlreadyOwnedByYou":
                 # After a lost reply, the bucket is the work of our own first attempt.
@@ -145,7 +176,10 @@ class S3Call:
             case r.Delete(), "NoSuchKey" | "NoSuchVersion" if self.method == "delete_object":
                 return None
             case r.Delete(), _ if self.method == "delete_objects" and refusal.may_lack_the_call:
-                self.batch_refused = True
+                self.unsupported = True
+                return None
+            case r.Put(if_absent=False), _ if "IfNoneMatch" in self.params and refusal.may_lack_the_call:
+                self.unsupported = True
                 return None
             case r.DeleteBucket(), "NoSuchBucket":
                 return None
@@ -161,6 +195,11 @@ class S3Call:
         """Send this Delete of one key as a plain DELETE, for a server that lacks DeleteObjects."""
         (target,) = self.params.pop("Delete")["Objects"]
         self.method, self.params = "delete_object", self.params | target
+        return self
+
+    def unconditionally(self) -> "S3Call":
+        """Send this Put without If-None-Match, for a server that rejects it."""
+        del self.params["IfNoneMatch"]
         return self
 
     def _retry(self, why: str) -> Exception:
@@ -183,11 +222,14 @@ def _translate(bucket: str, request: r.Request[Any], meta: Any) -> tuple[str, di
     match request:
         case r.Get():
             method, params = "get_object", {"Key": request.key}
+            if request.span:
+                # HTTP has no empty range.
+                params["Range"] = f"bytes={request.span[0]}-{max(request.span[0], request.span[1] - 1)}"
         case r.Head():
             method, params = "head_object", {"Key": request.key}
         case r.Put():
             method, params = "put_object", {"Key": request.key, "Body": request.data}
-            params["IfNoneMatch"] = "*" if request.if_absent else None
+            params["IfNoneMatch"] = "*" if request.create_only else None
         case r.Copy():
             source = {"Bucket": bucket, "Key": request.source}
             method, params = "copy_object", {"Key": request.key, "CopySource": source}

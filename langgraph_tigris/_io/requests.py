@@ -52,9 +52,13 @@ class Request(Generic[R_co]):
 
 @dataclass(slots=True)
 class Get(Request[Body | None]):
-    """Gives None when there is no such object."""
+    """Gives None when there is no such object.
+
+    `span` is a half-open range of bytes, cut to what the object has. If it has none of them, the ETag may be empty.
+    """
 
     key: str
+    span: tuple[int, int] | None = None
 
 
 @dataclass(slots=True)
@@ -66,11 +70,20 @@ class Head(Request[bool]):
 
 @dataclass(slots=True)
 class Put(Request[str | None]):
-    """Gives the ETag, or None when `if_absent` found the key taken."""
+    """Gives the ETag, or None when the key was taken and so left alone.
+
+    With `if_absent`, the caller acts on the answer. With `immutable` or an empty body, the key always stands for the
+    same content, so None is success too, and a server that takes no condition simply writes it again.
+    """
 
     key: str
     data: bytes = field(default=b"", repr=False)
     if_absent: bool = False
+    immutable: bool = False
+
+    @property
+    def create_only(self) -> bool:
+        return self.if_absent or self.immutable or not self.data
 
 
 @dataclass(slots=True)

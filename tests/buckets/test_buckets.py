@@ -8,6 +8,7 @@ from multiprocessing import get_context
 
 import pytest
 
+from langgraph_tigris import DamagedObjectError
 from langgraph_tigris._buckets.folder import FolderBucket
 from langgraph_tigris._format import limits
 from langgraph_tigris._format.keys import MANIFEST, Keys, Tag, namespace, part
@@ -46,6 +47,35 @@ def test_a_conditional_put_does_not_overwrite(backend, run):
     assert run(one(Put(key, b"first", if_absent=True)))
     assert run(one(Put(key, b"second", if_absent=True))) is None
     assert backend.read(key) == b"first"
+
+
+def test_an_immutable_or_empty_put_leaves_what_is_there(backend, run):
+    key, marker = backend.prefix + "value", backend.prefix + "marker"
+    assert all(run(each([Put(key, b"first", immutable=True), Put(marker)])))
+    before = backend.objects()
+    assert run(each([Put(key, b"second", immutable=True), Put(key), Put(marker)])) == [None] * 3
+    assert (backend.objects(), backend.read(key)) == (before, b"first")
+
+
+def test_a_span_gives_the_bytes_that_there_are(backend, run):
+    key, empty, data = backend.prefix + "digits", backend.prefix + "empty", b"0123456789"
+    etag, _ = run(each([Put(key, data), Put(empty)]))
+    spans = [(0, 1), (2, 5), (0, 10), (7, 99), (10, 12), (50, 60), (3, 3), (0, 0)]
+    bodies = run(each(Get(key, span) for span in spans))
+    assert [body.data for body in bodies] == [data[start:end] for start, end in spans]
+    assert {body.etag for body in bodies if body.data} == {etag}
+    assert run(one(Get(empty, (0, 5)))).data == b""
+    assert run(one(Get(backend.prefix + "absent", (0, 5)))) is None
+
+
+@pytest.mark.parametrize("backend", ["folder", "minio"], indirect=True)
+def test_the_size_limit_is_on_the_span(backend, run, monkeypatch):
+    backend.write(key := backend.prefix + "digits", b"0123456789")
+    monkeypatch.setattr(limits, "OBJECT_BYTES", 4)
+    assert run(one(Get(key, (5, 9)))).data == b"5678"
+    for span in (None, (0, 5)):
+        with pytest.raises(DamagedObjectError, match="larger than any of ours"):
+            run(one(Get(key, span)))
 
 
 def test_listings_are_in_byte_order_and_paged(backend, run):

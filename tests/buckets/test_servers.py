@@ -1,11 +1,12 @@
 """Servers and buckets that ask for more than plain S3 does, or offer less."""
 
 import asyncio
+import os
 
 import pytest
 
 from langgraph_tigris import ConfigurationError
-from langgraph_tigris._io.requests import Delete
+from langgraph_tigris._io.requests import Delete, Get, Put
 from langgraph_tigris._io.waves import one
 from langgraph_tigris.aio import AsyncTigrisSaver
 from tests.support.backends import every_version, versioned
@@ -48,6 +49,35 @@ def test_single_deletes_serve_where_delete_objects_is_missing(minio, status, cod
         assert said(minio.saver(), on("bob")) == script(1)
         asyncio.run(erase(relay.url))
     assert [key for key in every_version(minio) if "/ann" in key or "/bob" in key] == []
+
+
+@pytest.mark.parametrize(("status", "code"), [(501, "NotImplemented"), (400, "InvalidArgument")])
+def test_plain_puts_serve_where_the_condition_is_rejected(minio, status, code):
+    def refuse(request):
+        return (status, error_body(code)) if "If-None-Match" in request.headers else None
+
+    with Relay(minio.options["endpoint_url"], refuse) as relay:
+        run = minio.saver(endpoint_url=relay.url)._run
+        assert run(one(Put("app/a", b"data", immutable=True)))
+        assert run(one(Put("app/b")))
+        with pytest.raises(ConfigurationError, match=code):
+            run(one(Put("app/c", b"data", if_absent=True)))
+    assert ["If-None-Match" in headers for _, _, headers in relay.seen] == [True, False, False, True]
+    assert minio.keys() == ["app/a", "app/b"]
+
+
+def test_a_server_that_ignores_range():
+    data = os.urandom(3 << 20)
+    spans = [(0, 5), (1_000_000, 2_200_000), (3_000_000, 4_000_000), (4_000_000, 4_000_001), (7, 7)]
+
+    async def main(url):
+        async with AsyncTigrisSaver("s3://bucket", endpoint_url=url) as saver:
+            for span in spans:
+                bodies = [saver._run(one(Get("app/large", span))), await saver._arun(one(Get("app/large", span)))]
+                assert [body.data == data[slice(*span)] for body in bodies] == [True, True]
+
+    with Relay("http://127.0.0.1:9", lambda request: (200, data, {"ETag": '"etag"'})) as relay:
+        asyncio.run(main(relay.url))
 
 
 @pytest.mark.slow

@@ -30,7 +30,7 @@ def error_body(code):
 
 
 class Relay(ThreadingHTTPServer):
-    """`fault(request)` names what to do to a request, gives a status and a body to answer with, or gives None."""
+    """`fault(request)` names what to do to a request, gives a status, a body and any headers, or gives None."""
 
     daemon_threads = True
     request_queue_size = 512
@@ -88,7 +88,8 @@ class _Handler(BaseHTTPRequestHandler):
         if fault := self.server.fault(self):
             self.server.spoiled.append(fault)
         if isinstance(fault, tuple):
-            return self.answer(fault[0], [], fault[1])
+            status, data, *headers = fault
+            return self.answer(status, dict(*headers).items(), data)
         if fault in _STATUSES:
             return self.error(*_STATUSES[fault])
         if fault == "stall":
