@@ -56,9 +56,13 @@ def _plan(lineage: Lineage, listing: ThreadListing, start: CheckpointObjects, is
         if seqs := [part.seq for part in checkpoint.manifests if part.key in copies and checkpoint not in listed]:
             kind = keys.UNLISTED if checkpoint in ancestors else keys.RETIRED
             markers.append(keys.part(checkpoint.namespace.folder, checkpoint.checkpoint_id, kind, seqs[-1]))
-    held = {tag for manifest in (yield from lineage.manifests(listed)).values() for tag in manifest.tags}
-    # A user who spoke in an earlier turn is still in the state, so erasing them must find the branch too.
-    return Plan(listing, listed, copies, markers, [t for t in listing.tags if t.field != RUN_ID or str(t) in held])
+    held, inherited = (yield from lineage.tags(listed)), (yield from lineage.tags(ancestors))
+    tags = [tag for tag in listing.tags if str(tag) in held or (tag.field != RUN_ID and str(tag) in inherited)]
+    # A user who spoke in an earlier turn is still in the state, so erasing them must find the branch too. Each
+    # subgraph call left a tag for them, and one is enough.
+    covered = {tag[:2] for tag in tags}
+    earlier = {tag[:2]: tag for tag in listing.tags if tag.field != RUN_ID and tag[:2] not in covered}
+    return Plan(listing, listed, copies, markers, [*tags, *earlier.values()])
 
 
 def _is_paused(reader: ObjectReader, checkpoint: CheckpointObjects) -> Op[bool]:

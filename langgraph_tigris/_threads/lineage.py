@@ -9,6 +9,14 @@ from langgraph_tigris._io.requests import Op
 from langgraph_tigris._threads.listing import ThreadListing
 
 
+def may_need(checkpoints: Iterable[CheckpointObjects], bases: Iterable[CheckpointObjects]) -> list[CheckpointObjects]:
+    """Those that could build on one of `bases`, or replay it. They share its namespace, and have no lower id."""
+    lowest: dict[str, str] = {}
+    for base in bases:
+        lowest[base.namespace.folder] = min(base.checkpoint_id, lowest.get(base.namespace.folder, base.checkpoint_id))
+    return [c for c in checkpoints if c.namespace.folder in lowest and c.checkpoint_id >= lowest[c.namespace.folder]]
+
+
 class Lineage:
     def __init__(self, reader: ObjectReader, listing: ThreadListing) -> None:
         self.reader = reader
@@ -21,6 +29,9 @@ class Lineage:
         checkpoints = list(checkpoints)
         yield from self.reader.fetch(checkpoint.manifest for checkpoint in checkpoints)
         return {checkpoint: self.reader.manifest(checkpoint) for checkpoint in checkpoints}
+
+    def tags(self, checkpoints: Iterable[CheckpointObjects]) -> Op[set[str]]:
+        return {tag for manifest in (yield from self.manifests(checkpoints)).values() for tag in manifest.tags}
 
     def ancestors(self, checkpoints: Iterable[CheckpointObjects]) -> Op[set[CheckpointObjects]]:
         """The checkpoints whose writes or snapshots these replay for a DeltaChannel."""

@@ -4,6 +4,7 @@ import pytest
 from langgraph.types import Command
 
 from langgraph_tigris import ConflictError, InvalidArgumentError
+from tests.support.backends import counting
 from tests.support.graphs import (
     Review,
     counter,
@@ -111,3 +112,19 @@ def test_bad_branches(memory):
     with pytest.raises(ConflictError, match="already exists"):
         saver.branch(on("a"), "b")
     assert len(memory.keys()) == 2
+
+
+def test_a_branch_writes_one_index_entry_for_each_user(memory):
+    graph = nested(memory.saver(), pause=False, depth=1)
+    for user in ["ann"] * 5 + ["bob"] * 5:
+        graph.invoke({"text": "a"}, on("source", user_id=user))
+    with counting(saver := memory.saver()) as tally:
+        saver.branch(on("source"), "branch")
+    # A tag and an entry for each user, and the marker that hides the branch meanwhile.
+    assert tally.kinds["Put"] - sum(".0-retired." in key for key in memory.keys("threads/branch/")) == 5
+    saver.delete_thread("source")
+    assert saver.verify().ok
+    graph.invoke({"text": "a"}, on("branch", user_id="cy"))
+    saver.prune(["branch"], grace_seconds=0)
+    for user in ("ann", "bob", "cy"):
+        assert [thread.thread_id for thread in saver.threads(user_id=user)] == ["branch"]
