@@ -1,12 +1,33 @@
 """Deleting what is hidden or orphaned, once no put in flight can be building on it."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._format import keys
 from langgraph_tigris._io.context import RUN_ID, Context
 from langgraph_tigris._io.requests import ObjectMeta, Op
 from langgraph_tigris._io.waves import delete
-from langgraph_tigris._threads.lineage import Lineage
+from langgraph_tigris._threads.lineage import Lineage, may_need
 from langgraph_tigris._threads.listing import ThreadListing
+
+
+class Garbage(NamedTuple):
+    """What one thread has to free."""
+
+    thread_id: str
+    objects: list[ObjectMeta]
+    # Their keys and those of their index entries. Each stage must be gone before the next starts.
+    stages: list[list[str]]
+
+    @classmethod
+    def of(cls, ctx: Context, listing: ThreadListing, stages: list[list[ObjectMeta]]) -> "Garbage":
+        manifests, contents, tags, markers = ([meta.key for meta in stage] for stage in stages)
+        spent = set(tags)
+        # Entries before tags: after a crash, the next sweep can find an entry only through its tag.
+        entries = [ctx.keys.entry(listing.thread_id, tag) for tag, meta in listing.tags.items() if meta.key in spent]
+        objects = [meta for stage in stages for meta in stage]
+        return cls(listing.thread_id, objects, [manifests, contents, entries, tags, markers])
 
 
 def in_grace(listing: ThreadListing, checkpoint: CheckpointObjects, grace: float) -> bool:
@@ -31,11 +52,11 @@ def garbage(lineage: Lineage, listing: ThreadListing, grace: float) -> Op[list[l
     needed = {part.key for checkpoint in roots for part in checkpoint.manifests + checkpoint.writes}
     held: set[str] | None = None
     if not roots or any(old(meta) for meta in [*listing.values, *(marker.meta for marker in markers)]):
-        ancestors = yield from lineage.ancestors(
-            [checkpoint for checkpoint in checkpoints if checkpoint.listed] + waiting
-        )
-        needed = yield from lineage.keys({*roots, *ancestors})
-        held = {tag for manifest in (yield from lineage.manifests(roots)).values() for tag in manifest.tags}
+        # Any namespace may name a large value.
+        heirs = roots if any(map(old, listing.values)) else may_need(roots, set(checkpoints).difference(roots))
+        ancestors = yield from lineage.ancestors(heir for heir in heirs if heir.listed or not heir.readable)
+        needed |= yield from lineage.keys([*heirs, *ancestors])
+        held = yield from _held_tags(lineage, listing, roots)
     needed.update(meta.key for meta in listing.objects if not old(meta))
 
     manifests = [part.meta for checkpoint in checkpoints for part in checkpoint.manifests if part.key not in needed]
@@ -53,6 +74,14 @@ def garbage(lineage: Lineage, listing: ThreadListing, grace: float) -> Op[list[l
     return [[meta for meta in stage if meta.key not in needed] for stage in stages]
 
 
+def _held_tags(lineage: Lineage, listing: ThreadListing, roots: list[CheckpointObjects]) -> Op[set[str]]:
+    """A tag has the seq of the first manifest that held it. If that one is gone, only a later one can hold it."""
+    seqs = {checkpoint.manifest.seq for checkpoint in roots}
+    oldest = min((tag.seq for tag in listing.tags if tag.seq not in seqs), default=keys.END)
+    inherited = yield from lineage.tags(checkpoint for checkpoint in roots if checkpoint.manifest.seq >= oldest)
+    return inherited | {str(tag) for tag in listing.tags if tag.seq in seqs}
+
+
 def _spent_tags(listing: ThreadListing, held: set[str], alive: bool, grace: float) -> list[ObjectMeta]:
     """A user stays in the state after their checkpoints are pruned, so one tag for them has to stay too."""
     root = listing.namespaces.get(listing.root)
@@ -65,11 +94,10 @@ def _spent_tags(listing: ThreadListing, held: set[str], alive: bool, grace: floa
     ]
 
 
-def free(ctx: Context, listing: ThreadListing, stages: list[list[ObjectMeta]]) -> Op[None]:
-    tags = {meta.key: tag for tag, meta in listing.tags.items()}
-    for stage in stages:
-        # Entries first: after a crash, the next sweep can find an entry only through its tag.
-        yield from delete(ctx.keys.entry(listing.thread_id, tags[meta.key]) for meta in stage if meta.key in tags)
-        yield from delete(meta.key for meta in stage)
-        for meta in stage:
-            ctx.cache.drop(meta.key)
+def free(ctx: Context, threads: Sequence[Garbage]) -> Op[None]:
+    """The threads go through the stages together, and so share their DELETE calls."""
+    for stage in zip(*(thread.stages for thread in threads), strict=True):
+        doomed = [key for of_thread in stage for key in of_thread]
+        yield from delete(doomed)
+        for key in doomed:
+            ctx.cache.drop(key)

@@ -1,29 +1,33 @@
-"""Pruning and deleting runs: choose what to keep, hide the rest with markers, and free what has waited."""
+"""Pruning and deleting runs: hide what is not kept with markers, and free what has waited."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 
 from langgraph_tigris._checkpoints import sightings, tombstones
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.reader import ObjectReader
-from langgraph_tigris._errors import InvalidArgumentError, MissingObjectError
+from langgraph_tigris._errors import InvalidArgumentError, MissingObjectError, TigrisError
 from langgraph_tigris._format import keys, names
 from langgraph_tigris._format.keys import Tag
-from langgraph_tigris._format.records import Manifest
 from langgraph_tigris._io.context import RUN_ID, Context, many
+from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import ObjectMeta, Op, Put
 from langgraph_tigris._io.skips import Skips, log_skipped
-from langgraph_tigris._io.waves import each, gather
+from langgraph_tigris._io.waves import batches, each, gather
 from langgraph_tigris._reports import SweepReport
 from langgraph_tigris._retention import collect
+from langgraph_tigris._retention.choose import newest, other_runs
 from langgraph_tigris._threads.delete import delete_thread
-from langgraph_tigris._threads.lineage import Lineage
+from langgraph_tigris._threads.lineage import Lineage, may_need
 from langgraph_tigris._threads.listing import ThreadListing, list_thread
-from langgraph_tigris._threads.search import indexed_threads
 
 Choice = Callable[[Lineage, ThreadListing], Op[set[CheckpointObjects]]]
 _ATTEMPTS = 8
+# So many threads share their DELETE calls. With more, a thread's listing would be old by the time of its deletes.
+_THREADS = 100
 
 
 @dataclass
@@ -37,6 +41,7 @@ class Removal:
         if not (isinstance(self.grace, int | float) and self.grace >= 0):
             raise InvalidArgumentError("grace_seconds must be a number, 0 or more.")
         self.skips = Skips(self.report.skipped)
+        self._garbage: list[collect.Garbage] = []
 
     def finish(self) -> SweepReport:
         # LangGraph's own callers of prune expect no report, and never look at it.
@@ -52,22 +57,43 @@ class Removal:
 
         def prune_thread(thread_id: str) -> Op[None]:
             if strategy == "keep_latest":
-                yield from self._retain(thread_id, lambda lineage, listing: self._newest(lineage, listing, keep_last))
+                yield from self._retain(thread_id, partial(newest, count=keep_last, grace=self.grace))
             else:
                 yield from self.delete((yield from list_thread(self.ctx, thread_id)))
 
-        yield from gather(self.skips.attempt(each, prune_thread(each)) for each in many("thread_ids", thread_ids))
+        for batch in batches(many("thread_ids", thread_ids), _THREADS):
+            yield from self.in_threads((thread_id, prune_thread(thread_id)) for thread_id in batch)
         return self.finish()
 
     def delete_for_runs(self, run_ids: Iterable[str]) -> Op[SweepReport]:
         runs = [Tag.of(RUN_ID, run_id) for run_id in many("run_ids", run_ids, names.indexed)]
-        threads = yield from gather(indexed_threads(self.ctx, run) for run in runs)
+        entries = yield from gather(Pager(self.ctx.keys.entries(run)).rest() for run in runs)
+        tags: dict[str, list[Tag]] = {}
+        for meta in chain.from_iterable(entries):
+            if entry := self.ctx.keys.parse_entry(meta.key):
+                tags.setdefault(entry[0], []).append(entry[1])
         doomed = {run[:2] for run in runs}
-        yield from gather(
-            self.skips.attempt(thread_id, self._retain(thread_id, partial(_other_runs, runs=doomed)))
-            for thread_id in sorted(set().union(*threads))
-        )
+        for batch in batches(sorted(tags), _THREADS):
+            yield from self.in_threads(
+                (thread_id, self._retain(thread_id, partial(other_runs, runs=doomed, indexed=tags[thread_id])))
+                for thread_id in batch
+            )
         return self.finish()
+
+    def in_threads(self, work: Iterable[tuple[str, Op[None]]]) -> Op[None]:
+        """Do each thread's work, and then free the garbage that it found."""
+        yield from gather(self.skips.attempt(thread_id, op) for thread_id, op in work)
+        garbage, self._garbage = self._garbage, []
+        if len(garbage) > 1:
+            with suppress(TigrisError):
+                return (yield from self._free(garbage))
+        # One key that is refused fails a whole call. Thread by thread, only its own thread is skipped.
+        yield from gather(self.skips.attempt(thread.thread_id, self._free([thread])) for thread in garbage)
+
+    def _free(self, garbage: list[collect.Garbage]) -> Op[None]:
+        if not self.dry_run:
+            yield from collect.free(self.ctx, garbage)
+        self._count([meta for thread in garbage for meta in thread.objects])
 
     def delete(self, listing: ThreadListing) -> Op[None]:
         if not self.dry_run:
@@ -92,20 +118,21 @@ class Removal:
             lineage = Lineage(ObjectReader(self.ctx, listing.thread), listing)
             try:
                 wanted = yield from choose(lineage, listing)
-                ancestors = yield from lineage.ancestors(wanted)
+                going = (c for c in listing.checkpoints() if c.readable and c not in wanted)
+                ancestors = yield from lineage.ancestors(may_need(wanted, going))
                 break
             except MissingObjectError:
                 # Another removal got there first.
                 if attempt == _ATTEMPTS - 1:
                     raise
         yield from self._hide(listing, wanted, ancestors)
-        yield from self.free(listing, lineage)
+        yield from self.find_garbage(listing, lineage)
 
     def _hide(
         self, listing: ThreadListing, wanted: set[CheckpointObjects], ancestors: set[CheckpointObjects]
     ) -> Op[None]:
         listed = listing.listed()
-        newest = {checkpoints[0] for checkpoints in listed.values()}
+        latest = {checkpoints[0] for checkpoints in listed.values()}
         # A namespace's newest goes last, so that a crash never shows the middle of a removed run as the latest.
         waves: tuple[list[Put], list[Put], list[Put]] = ([], [], [])
         for checkpoint in listing.checkpoints():
@@ -120,81 +147,22 @@ class Removal:
             marker = checkpoint.mark(kind, max(part.seq for part in checkpoint.parts), listing.now)
             listing.objects.append(marker)
             is_root = checkpoint.namespace.folder == listing.root
-            waves[0 if checkpoint not in newest else 1 if is_root else 2].append(Put(marker.key))
+            waves[0 if checkpoint not in latest else 1 if is_root else 2].append(Put(marker.key))
             sightings.forget(self.ctx, checkpoint.namespace, checkpoint.checkpoint_id)
         if listed and not wanted:
             self.report.threads.append(listing.thread_id)
         for wave in () if self.dry_run else waves:
             yield from each(wave)
 
-    def free(self, listing: ThreadListing, lineage: Lineage | None = None) -> Op[None]:
+    def find_garbage(self, listing: ThreadListing, lineage: Lineage | None = None) -> Op[None]:
         lineage = lineage or Lineage(ObjectReader(self.ctx, listing.thread), listing)
         try:
             stages = yield from collect.garbage(lineage, listing, self.grace)
         except MissingObjectError:
             # Another removal is at work here, and the next call frees what it leaves.
             return
-        if not self.dry_run:
-            yield from collect.free(self.ctx, listing, stages)
-        self._count([meta for stage in stages for meta in stage])
+        if any(stages):
+            self._garbage.append(collect.Garbage.of(self.ctx, listing, stages))
         self.report.waiting += sum(
             len(c.parts) for c in listing.checkpoints() if collect.in_grace(listing, c, self.grace)
         )
-
-    def _newest(self, lineage: Lineage, listing: ThreadListing, count: int) -> Op[set[CheckpointObjects]]:
-        """The newest of each namespace, less the subgraph calls of checkpoints that go."""
-        listed = listing.listed()
-        wanted = {checkpoint for checkpoints in listed.values() for checkpoint in checkpoints[:count]}
-        manifests = yield from lineage.manifests(wanted)
-
-        def outlived(checkpoint: CheckpointObjects, folder: str, parent_id: str) -> bool:
-            if parent := lineage.checkpoint(folder, parent_id):
-                return parent not in wanted
-            # The calling checkpoint is absent: it was freed, or its PUT is still under way, since a subgraph can
-            # save first. Only when a later one exists, and the call is old, is it surely the former.
-            overtaken = folder in listed and listed[folder][0].checkpoint_id > parent_id
-            return overtaken and listing.older(listed[checkpoint.namespace.folder][0].manifest.meta, self.grace)
-
-        for checkpoint in _outermost_first(manifests):
-            if any(outlived(checkpoint, *parent) for parent in _callers(listing, manifests[checkpoint])):
-                wanted.remove(checkpoint)
-        return wanted
-
-
-def _other_runs(lineage: Lineage, listing: ThreadListing, runs: set[tuple[str, str]]) -> Op[set[CheckpointObjects]]:
-    """The checkpoints of all other runs, and those that a subgraph which they paused in still hangs on."""
-    listed = listing.listed()
-    manifests = yield from lineage.manifests(
-        checkpoint for checkpoints in listed.values() for checkpoint in checkpoints
-    )
-    doomed = {
-        checkpoint
-        for checkpoint, manifest in manifests.items()
-        if any(tag and tag[:2] in runs for tag in map(Tag.parse, manifest.tags))
-    }
-
-    def callers(checkpoint: CheckpointObjects) -> set[CheckpointObjects]:
-        return {parent for at in _callers(listing, manifests[checkpoint]) if (parent := lineage.checkpoint(*at))}
-
-    newest = {checkpoints[0] for checkpoints in listed.values()}
-    # Say that run 1 paused in a subgraph, and run 2 resumed it and paused again. The root's checkpoint is run 1's,
-    # but run 2 cannot go on without it. Such a checkpoint stays, with the other subgraphs that it is paused in.
-    open_steps = {
-        parent for checkpoint in newest - doomed if callers(checkpoint) <= newest for parent in callers(checkpoint)
-    }
-    paused = {checkpoint for checkpoint in newest if callers(checkpoint) & open_steps & doomed}
-    doomed -= open_steps | paused
-    for checkpoint in _outermost_first(manifests):
-        if callers(checkpoint) & doomed:
-            doomed.add(checkpoint)
-    return manifests.keys() - doomed
-
-
-def _callers(listing: ThreadListing, manifest: Manifest) -> list[tuple[str, str]]:
-    """The folder and id of each checkpoint that a subgraph call runs under."""
-    parents = manifest.parents.items() if manifest.is_call else ()
-    return [(keys.namespace(listing.thread, ns), at) for ns, at in parents if ns != manifest.checkpoint_ns]
-
-
-def _outermost_first(manifests: dict[CheckpointObjects, Manifest]) -> list[CheckpointObjects]:
-    return sorted(manifests, key=lambda checkpoint: manifests[checkpoint].checkpoint_ns.count("|"))

@@ -7,7 +7,7 @@ from langgraph_tigris._forks import copies
 from langgraph_tigris._format import keys
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._io.pager import Pager, exists
-from langgraph_tigris._io.requests import Head, ObjectMeta, Op, Put
+from langgraph_tigris._io.requests import PAGE, Head, ObjectMeta, Op, Put
 from langgraph_tigris._io.waves import delete, each, gather, one
 from langgraph_tigris._reports import SweepReport
 from langgraph_tigris._retention.prune import Removal
@@ -26,10 +26,11 @@ def sweep(removal: Removal, older_than: timedelta | float | None, purge_in: str 
     # Hashes, since a large bucket has millions. A collision only spares an entry.
     tagged: set[int] = set()
     tombstones = yield from OldTombstones.listed(removal)
-    while batch := (yield from scan.batch()):
+    # The threads of one page were listed together, and share their DELETE calls.
+    while batch := (yield from scan.batch(objects=PAGE)):
         tagged.update(hash(meta.key) for listing in batch for meta in listing.tags.values())
         yield from gather(attempt(each.thread_id, tombstones.settle(each)) for each in batch)
-        yield from gather(attempt(each.thread_id, _sweep_thread(removal, each, idle)) for each in batch)
+        yield from removal.in_threads((each.thread_id, _sweep_thread(removal, each, idle)) for each in batch)
     yield from attempt(ctx.keys.deleted, tombstones.free())
     entries = Pager(ctx.keys.index)
     while page := (yield from entries.next()):
@@ -50,7 +51,7 @@ def _sweep_thread(removal: Removal, listing: ThreadListing, idle: float | None) 
     if is_idle(listing) and is_idle(listing := (yield from list_thread(removal.ctx, listing.thread_id))):
         yield from removal.delete(listing) if removal.grace <= 0 else _expire(removal, listing)
     else:
-        yield from removal.free(listing)
+        yield from removal.find_garbage(listing)
 
 
 def _expire(removal: Removal, listing: ThreadListing) -> Op[None]:

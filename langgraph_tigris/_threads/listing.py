@@ -95,8 +95,10 @@ class ThreadScan:
                 thread = self._ctx.keys.thread(thread_id)
             objects.append(meta)
 
-    def batch(self, size: int = 16) -> Op[list[ThreadListing]]:
+    def batch(self, size: int = 16, objects: int = 0) -> Op[list[ThreadListing]]:
+        """The next `size` threads, and more until they hold that many objects."""
         listings: list[ThreadListing] = []
-        while len(listings) < size and (listing := (yield from self.next())):
+        while (len(listings) < size or objects > 0) and (listing := (yield from self.next())):
             listings.append(listing)
+            objects -= len(listing.objects)
         return listings

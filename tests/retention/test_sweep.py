@@ -6,11 +6,9 @@ from datetime import timedelta
 
 import pytest
 
-from langgraph_tigris import (
-    TigrisSaver,
-)
+from langgraph_tigris import ConfigurationError, TigrisSaver
 from langgraph_tigris._format.keys import Tag
-from tests.support.backends import DAY, HOUR
+from tests.support.backends import DAY, HOUR, counting
 from tests.support.graphs import dump, encrypted, nested, on, prose, put, said, script, talk, values
 
 
@@ -91,3 +89,36 @@ def test_a_sweep_leaves_alone_a_thread_that_it_cannot_read(memory):
     before = memory.keys()
     assert "is encrypted" in memory.saver().sweep(grace_seconds=0).skipped["t"]
     assert memory.keys() == before
+
+
+def pruned_threads(backend, count):
+    saver = backend.saver()
+    for thread in range(count):
+        put(saver, put(saver, on(thread), {"x": 1}, run_id="first"), {"x": 2})
+    saver.prune(range(count))
+    backend.pass_time(HOUR)
+    return saver
+
+
+@pytest.mark.parametrize("free", [TigrisSaver.sweep, lambda saver: saver.prune(range(100))])
+def test_threads_share_their_delete_calls(memory, free):
+    with counting(saver := pruned_threads(memory, 100)) as tally:
+        assert free(saver).objects == 300
+    # Manifests, index entries, tags and markers.
+    assert tally.kinds["Delete"] == 4
+    assert [values(memory.saver(), on(thread)) for thread in range(100)] == [{"x": 2}] * len(memory.keys())
+
+
+def test_a_refused_key_keeps_only_its_own_thread_from_being_freed(memory, monkeypatch):
+    saver, bucket = pruned_threads(memory, 3), memory.connection.driver.bucket
+    refused = memory.keys("threads/1/")
+
+    def remove(keys):
+        type(bucket).remove(bucket, [key for key in keys if key not in refused])
+        if set(keys) & set(refused):
+            raise ConfigurationError("Refused.")
+
+    monkeypatch.setattr(bucket, "remove", remove)
+    with pytest.raises(ConfigurationError, match=r"1 were skipped, among them \['1'\]"):
+        saver.sweep()
+    assert [len(memory.keys(f"threads/{thread}/")) for thread in range(3)] == [1, len(refused), 1]
