@@ -5,6 +5,7 @@ directories as they empty them, so whatever creates a file retries when its dire
 """
 
 import errno
+import heapq
 import os
 import secrets
 import time
@@ -124,17 +125,18 @@ class FolderBucket(LocalBucket):
         return self._scan(prefix[: prefix.rfind("/") + 1], prefix, after)
 
     def _scan(self, directory: str, prefix: str, after: str) -> Iterator[ObjectMeta]:
+        start = prefix[len(directory) :]
         try:
             with os.scandir(self.root / directory) as entries:
-                keys = sorted(directory + entry.name + "/" * entry.is_dir() for entry in entries)
+                names = [entry.name + "/" * entry.is_dir() for entry in entries if entry.name.startswith(start)]
         except FileNotFoundError:
             return
-        for key in keys:
-            if not key.startswith(prefix):
-                continue
-            if key.endswith("/"):
-                if key > after or after.startswith(key):
-                    yield from self._scan(key, prefix, after)
+        keys = [key for name in names if (key := directory + name) > after or after.startswith(key)]
+        # Most listings stop after a few keys, and a heap puts only those in order.
+        heapq.heapify(keys)
+        while keys:
+            if (key := heapq.heappop(keys)).endswith("/"):
+                yield from self._scan(key, prefix, after)
             elif key > after:
                 with suppress(FileNotFoundError):
                     status = os.stat(f"{self.root}/{key}")

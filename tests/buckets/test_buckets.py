@@ -1,6 +1,7 @@
 """The contract that every kind of bucket keeps, through both drivers."""
 
 import asyncio
+import heapq
 import os
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -166,3 +167,17 @@ def test_a_folder_write_is_synced_before_and_after_its_rename(tmp_path, monkeypa
         monkeypatch.setattr(os, name, lambda *args, name=name, real=real: (events.append(name), real(*args)))
     FolderBucket(str(tmp_path)).write("new/key", b"data", False)
     assert events == ["fsync", "fsync", "replace", "fsync"]
+
+
+@pytest.mark.parametrize(
+    ("asked", "first"), [(List("", limit=2), 100), (List("", "250", 2), 251), (List("27", limit=2), 270)]
+)
+def test_a_folder_puts_in_order_only_the_keys_that_a_page_takes(tmp_path, monkeypatch, asked, first):
+    for number in range(100, 300):
+        (tmp_path / str(number)).touch()
+    ordered, pop = [], heapq.heappop
+    monkeypatch.setattr(heapq, "heappop", lambda keys: ordered.append(keys[0]) or pop(keys))
+    page = FolderBucket(str(tmp_path)).page(asked)
+    assert [meta.key for meta in page.objects] == [str(first), str(first + 1)]
+    assert page.token in ordered
+    assert len(ordered) < 10
