@@ -8,11 +8,17 @@ import os
 import sys
 from pathlib import Path
 
-from benchmarks import chart, load, servers, shapes, stores, turns
+from benchmarks import agents, chart, load, migration, recall, servers, shapes, stores, turns
 
 WORK = [turns.scorecard, turns.long_thread, turns.pods, turns.delta_channel, shapes.shapes]
-WORK += [load.concurrency, load.memory, stores.store, stores.migration]
+WORK += [agents.agents, turns.near_database, turns.tail, load.concurrency, load.concurrent_peers, load.memory]
+WORK += [stores.store, stores.large_store, stores.many_users, agents.deepagents_ls, recall.recall, migration.migration]
 RESULTS = Path(__file__).parent.parent / "docs" / "performance.json"
+
+
+def _rounded(value):
+    """A small figure, such as a recall or an error, keeps three digits."""
+    return round(value, 1) if abs(value) >= 10 else float(f"{value:.3g}")
 
 
 def main(names):
@@ -21,13 +27,14 @@ def main(names):
         raise SystemExit(f"The benchmarks are: {' '.join(known)}")
     # Spares the peers a 30 s stall of MinIO after an empty PUT. Ours does not need it.
     os.environ.update(servers.OFFLINE_ENV, BOTO_EXPERIMENTAL__NO_EMPTY_CONTINUE="true")
+    os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", ORT_DISABLE_TELEMETRY="1")
     results = json.loads(RESULTS.read_text()) if names and RESULTS.exists() else {}
     for name in [name for name in known if name in names or not names]:
         cards = results[name] = known[name]()
         for saver, card in cards.items():
             for work, figures in card.items():
-                figures.update((figure, round(value, 1)) for figure, value in figures.items())
-                print(f"{name:14}{saver:14}{work:28}", *(f"{k}={v:,}" for k, v in figures.items()), flush=True)
+                figures.update((figure, _rounded(value)) for figure, value in figures.items())
+                print(f"{name:17}{saver:17}{work:38}", *(f"{k}={v:,}" for k, v in figures.items()), flush=True)
         RESULTS.write_text(json.dumps(results, indent=1) + "\n")
         if name == "scorecard":
             chart.draw(cards, RESULTS.with_suffix(".png"))

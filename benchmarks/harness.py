@@ -1,5 +1,6 @@
 """Opening each saver on an empty server, and metering work across the delayed wire."""
 
+import math
 import random
 import statistics
 import time
@@ -15,6 +16,8 @@ from benchmarks.wire import Wire
 BUCKET = "benchmark"
 RTT_MS = 20
 OURS, S3_PEERS, POSTGRES = "ours", ["tigris-0.1", "objectstorage"], "postgres"
+# Enough for the largest table to stay in memory.
+POSTGRES_OPTIONS = ["--shared_buffers=1GB", "--work_mem=64MB"]
 WORDS = [word for word in " ".join(topics.values()).split() if word.isalpha()]
 
 
@@ -86,7 +89,7 @@ def backend(name):
     if name == POSTGRES:
         import psycopg
 
-        with servers.postgres() as port, Wire(port, http=False) as wire:
+        with servers.postgres(*POSTGRES_OPTIONS) as port, Wire(port, http=False) as wire:
 
             def table_bytes():
                 with psycopg.connect(postgres_url(port)) as database:
@@ -101,8 +104,8 @@ def backend(name):
             yield wire, lambda: sum(stored.size for stored in bucket.objects.all())
 
 
-def metered(wire, work, *args):
-    wire.reset(RTT_MS)
+def metered(wire, work, *args, rtt_ms=RTT_MS):
+    wire.reset(rtt_ms)
     start = time.perf_counter()
     work(*args)
     ms = (time.perf_counter() - start) * 1000
@@ -118,11 +121,17 @@ def median(runs):
     return {figure: statistics.median(run[figure] for run in runs) for figure in runs[0]}
 
 
-def cold(name, wire, builder, work, serde=None):
+def percentiles(times):
+    times = sorted(times)
+    slow = times[math.ceil(0.99 * len(times)) - 1]
+    return {"ms": statistics.median(times), "99th percentile ms": slow, "samples": len(times)}
+
+
+def cold(name, wire, builder, work, serde=None, rtt_ms=RTT_MS):
     """The median of `work(graph)` on three new savers."""
 
     def once():
         with open_saver(name, wire.port, serde) as saver:
-            return metered(wire, work, builder.compile(saver))
+            return metered(wire, work, builder.compile(saver), rtt_ms=rtt_ms)
 
     return median(once() for _ in range(3))

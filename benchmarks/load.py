@@ -1,9 +1,12 @@
 """Many threads at once, and memory. Each measurement has a process of its own."""
 
 import asyncio
+import importlib
 import multiprocessing
 import os
 import random
+import subprocess
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -11,8 +14,10 @@ from pathlib import Path
 from langgraph.checkpoint.base import empty_checkpoint
 
 from benchmarks.harness import CHAT, OURS, RTT_MS, S3_PEERS, backend, on, open_async_saver, open_saver, prose, user
+from benchmarks.servers import scratch
 
 SPAWN = multiprocessing.get_context("spawn")
+RELEASE = "1c77588"
 THREADS, TURNS = 200, 3
 VALUE_BYTES = 50_000_000
 CACHE_BYTES = 32 << 20
@@ -23,7 +28,7 @@ def _in_a_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
-def _converse(name, port, label, barrier):
+def _converse(name, port, label, threads, barrier):
     async def main():
         async with open_async_saver(name, port) as saver:
             graph = CHAT.compile(saver)
@@ -36,7 +41,7 @@ def _converse(name, port, label, barrier):
             await talk("warm")
             barrier.wait()
             start, cpu = time.time(), time.process_time()
-            await asyncio.gather(*map(talk, range(THREADS)))
+            await asyncio.gather(*map(talk, range(threads)))
             return start, time.time(), time.process_time() - cpu
 
     return asyncio.run(main())
@@ -47,27 +52,44 @@ def _busy_seconds():
     return (user_time + nice + system + irq + softirq) / os.sysconf("SC_CLK_TCK")
 
 
+def _at_once(name, processes=1, source=None):
+    with backend(name) as (wire, _), SPAWN.Manager() as manager:
+        wire.reset(RTT_MS)
+        barrier = manager.Barrier(processes + 1)
+        with ProcessPoolExecutor(processes, SPAWN, _import_from if source else None, (source,)) as pool:
+            futures = [pool.submit(_converse, name, wire.port, n, THREADS, barrier) for n in range(processes)]
+            barrier.wait(300)
+            busy = _busy_seconds()
+            starts, ends, cpus = zip(*(future.result() for future in futures), strict=True)
+            busy = _busy_seconds() - busy
+    turns, seconds = processes * THREADS * TURNS, max(ends) - min(starts)
+    return {
+        f"{processes} process(es)": {
+            "turns a second": turns / seconds,
+            "client CPU ms a turn": 1000 * sum(cpus) / turns,
+            "cores busy": busy / seconds,
+        }
+    }
+
+
+def _import_from(source):
+    sys.path.insert(0, source)
+    assert importlib.import_module("langgraph_tigris").__file__.startswith(source)
+
+
 def concurrency():
-    """200 threads at once through each async saver."""
-    cards = {}
-    for name in (OURS, *S3_PEERS):
-        with backend(name) as (wire, _), SPAWN.Manager() as manager:
-            wire.reset(RTT_MS)
-            for count in (1, 2) if name == OURS else (1,):
-                barrier = manager.Barrier(count + 1)
-                with ProcessPoolExecutor(count, SPAWN) as pool:
-                    futures = [pool.submit(_converse, name, wire.port, f"{count}-{n}", barrier) for n in range(count)]
-                    barrier.wait(300)
-                    busy = _busy_seconds()
-                    starts, ends, cpus = zip(*(future.result() for future in futures), strict=True)
-                    busy = _busy_seconds() - busy
-                turns, seconds = count * THREADS * TURNS, max(ends) - min(starts)
-                cards.setdefault(name, {})[f"{count} process(es)"] = {
-                    "turns a second": turns / seconds,
-                    "client CPU ms a turn": 1000 * sum(cpus) / turns,
-                    "cores busy": busy / seconds,
-                }
-    return cards
+    """200 threads at once through our async saver, and through that of the first release."""
+    with scratch() as source:
+        archive = subprocess.check_output(
+            ["git", "archive", RELEASE, "langgraph_tigris"], cwd=Path(__file__).parents[1]
+        )
+        subprocess.run(["tar", "-x", "-C", source], input=archive, check=True)
+        return {OURS: _at_once(OURS) | _at_once(OURS, 2), "release": _at_once(OURS, source=source)}
+
+
+def concurrent_peers():
+    """The same load through the other S3 savers, which takes about ten minutes."""
+    return {name: _at_once(name) for name in S3_PEERS}
 
 
 def _megabytes(field):

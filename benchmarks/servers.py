@@ -102,8 +102,8 @@ def moto():
 
 
 @contextmanager
-def postgres():
-    """User `postgres`, no password."""
+def postgres(*options):
+    """User `postgres`, no password. The options go on the server's command line."""
     port = free_port()
     user = "nobody" if os.geteuid() == 0 else None
     initdb, server, ready = (_program(name, "postgresql") for name in ("initdb", "postgres", "pg_isready"))
@@ -112,7 +112,7 @@ def postgres():
             shutil.chown(data, user)
         command = [initdb, "-U", "postgres", "-A", "trust", "-E", "UTF8", data]
         subprocess.run(command, check=True, capture_output=True, user=user, cwd=data)
-        command = [server, "-D", data, "-h", "127.0.0.1", "-p", str(port), "-k", data]
+        command = [server, "-D", data, "-h", "127.0.0.1", "-p", str(port), "-k", data, *options]
         probe = [ready, "-q", "-h", "127.0.0.1", "-p", str(port), "-U", "postgres"]
         with running(command, lambda: subprocess.run(probe, check=True), user=user, cwd=data):
             yield port
