@@ -131,12 +131,15 @@ class FolderBucket(LocalBucket):
                 names = [entry.name + "/" * entry.is_dir() for entry in entries if entry.name.startswith(start)]
         except FileNotFoundError:
             return
-        keys = [key for name in names if (key := directory + name) > after or after.startswith(key)]
+        if after.startswith(directory):
+            reached = after[len(directory) :].partition("/")[0]
+            names = [name for name in names if name >= reached]
         # Most listings stop after a few keys, and a heap puts only those in order.
-        heapq.heapify(keys)
-        while keys:
-            if (key := heapq.heappop(keys)).endswith("/"):
-                yield from self._scan(key, prefix, after)
+        heapq.heapify(names)
+        while names:
+            if (key := directory + heapq.heappop(names)).endswith("/"):
+                if key > after or after.startswith(key):
+                    yield from self._scan(key, prefix, after)
             elif key > after:
                 with suppress(FileNotFoundError):
                     status = os.stat(f"{self.root}/{key}")
