@@ -2,22 +2,24 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from langgraph_tigris._buckets import s3_calls
 from langgraph_tigris._buckets.address import may_name_a_bucket
+from langgraph_tigris._buckets.s3_calls import Retry, S3Call
 from langgraph_tigris._buckets.s3_clients import Clients, running_loop
+from langgraph_tigris._buckets.s3_direct import Redirected, Routes
 from langgraph_tigris._errors import ConfigurationError
 from langgraph_tigris._io.bucket import Bucket, Sender
 from langgraph_tigris._io.requests import Delete, Get, Head, List, Put, Request
 
+if TYPE_CHECKING:
+    from langgraph_tigris._buckets.s3_aiohttp import LoopPool
+
 _BYTES_PER_TIMEOUT = 256 << 10
-
-
-class _Closed(Exception):
-    pass
+_LARGE_BYTES = 256 << 10
 
 
 class S3Bucket(Bucket):
@@ -39,51 +41,90 @@ class S3Bucket(Bucket):
         if self.clients.given_is_async:
             return self._on_its_loop(request)
         client = self.clients.sync()
-        # Beyond the pool's size, urllib3 would open a connection for each request and throw it away.
+        # Beyond the pool's size, each request would open a connection.
         with self.clients.slots:
             for call in self._calls(request, client):
-                result = _complete(client, call)
+                result = self._complete(call)
         return result
 
+    def _complete(self, call: S3Call) -> Any:
+        while True:
+            try:
+                return self._attempt(call)
+            except Retry as retry:
+                time.sleep(retry.seconds)
+
+    def _attempt(self, call: S3Call) -> Any:
+        if routes := self.clients.routes(call):
+            try:
+                if route := routes.of(call.bucket):
+                    return self.clients.pool.send(route, call, routes.credentials.get_frozen_credentials())
+            except Redirected:
+                return _follow(routes, call)
+            except Exception as error:
+                return call.recover(error)
+        return _through_boto3(call)
+
     def async_sender(self) -> Sender | None:
-        return self._aperform if self.clients.aio() is not None else None
+        return self._aperform if self.clients.aio() or self.clients.given_aio() else None
 
     async def _aperform(self, request: Request[Any]) -> Any:
-        if (client := self.clients.aio()) is not None:
-            with suppress(_Closed):
-                for call in self._calls(request, client):
-                    result = await self._acomplete(client, call)
-                return result
-        # The last `async with` block ended while the operation was under way.
-        return await asyncio.to_thread(self.perform, request)
+        if (client := self.clients.given_aio()) is not None:
+            return await self._acomplete(request, client, _through_aioboto3)
+        pool, client = self.clients.aio(), self.clients.made()
+        if pool is None or client is None:
+            return await self.clients.in_thread(self.perform, request)
+        pool.requests += 1
+        try:
+            async with pool.slots:
+                return await self._acomplete(request, client, partial(self._aattempt, pool))
+        finally:
+            pool.requests -= 1
+            await pool.close_if_unused()
 
-    async def _acomplete(self, client: Any, call: s3_calls.S3Call) -> Any:
-        while self.clients.aio() is client:
+    async def _acomplete(self, request: Request[Any], client: Any, attempt: Callable[[S3Call], Awaitable[Any]]) -> Any:
+        for call in self._calls(request, client):
+            while True:
+                try:
+                    result = await attempt(call)
+                    break
+                except Retry as retry:
+                    await asyncio.sleep(retry.seconds)
+        return result
+
+    async def _aattempt(self, pool: "LoopPool", call: S3Call) -> Any:
+        in_thread = self.clients.in_thread
+        # Hashing a large body would stall the loop, and aiohttp has no timeout for sending one.
+        if (routes := self.clients.routes(call)) and len(call.params.get("Body", b"")) <= _LARGE_BYTES:
             try:
-                return await _aattempt(client, call)
-            except s3_calls.Retry as retry:
-                await asyncio.sleep(retry.seconds)
-        raise _Closed
+                if route := routes.known.get(call.bucket) or await in_thread(routes.of, call.bucket):
+                    freeze = routes.credentials.get_frozen_credentials
+                    return await pool.send(route, call, await in_thread(freeze) if routes.may_refresh else freeze())
+            except Redirected:
+                return await in_thread(_follow, routes, call)
+            except Exception as error:
+                return call.recover(error)
+        return await in_thread(self._attempt, call)
 
-    def _calls(self, request: Request[Any], client: Any) -> Iterator[s3_calls.S3Call]:
+    def _calls(self, request: Request[Any], client: Any) -> Iterator[S3Call]:
         """The calls that make up a request, nearly always one. The last gives its result."""
         key = next(iter(request.keys), None) if isinstance(request, Delete) else getattr(request, "key", None)
         # An endpoint that holds the bucket's name shifts every key, so all objects look absent. A HEAD gets the
         # same bare 404 from a missing bucket as from any web server. A listing fails in each of these cases.
         unproven = key and not self._reached
         if unproven and (isinstance(request, Head) or may_name_a_bucket(client.meta.endpoint_url, self.name)):
-            yield s3_calls.S3Call(self.name, List(str(key), limit=1), client)
-        call = s3_calls.S3Call(self.name, request, client)
+            yield S3Call(self.name, List(str(key), limit=1), client)
+        call = S3Call(self.name, request, client)
         may_be_plain = isinstance(request, Put) and request.create_only and not request.if_absent
         yield call.unconditionally() if may_be_plain and self._rejects_conditions else call
         if may_be_plain and call.unsupported:
-            yield s3_calls.S3Call(self.name, request, client).unconditionally()
+            yield S3Call(self.name, request, client).unconditionally()
             # Only now is it known that the condition was at fault.
             self._rejects_conditions = True
         if isinstance(request, Delete) and call.unsupported:
             for at, each in enumerate(request.keys):
                 single = Delete([each], request.versions and [request.versions[at]])
-                yield s3_calls.S3Call(self.name, single, client).singly()
+                yield S3Call(self.name, single, client).singly()
         if key or isinstance(request, List):
             self._reached = True
 
@@ -110,18 +151,18 @@ class S3Bucket(Bucket):
         await self.clients.aclose()
 
 
-def _complete(client: Any, call: s3_calls.S3Call) -> Any:
-    while True:
-        try:
-            return _attempt(client, call)
-        except s3_calls.Retry as retry:
-            time.sleep(retry.seconds)
+def _follow(routes: Routes, call: S3Call) -> Any:
+    """botocore finds the bucket's region and remembers it, so the route is then found anew."""
+    try:
+        return _through_boto3(call)
+    finally:
+        routes.known.pop(call.bucket, None)
 
 
-def _attempt(client: Any, call: s3_calls.S3Call) -> Any:
+def _through_boto3(call: S3Call) -> Any:
     token = s3_calls.current.set(call)
     try:
-        response, data = getattr(client, call.method)(**call.params), b""
+        response, data = getattr(call.client, call.method)(**call.params), b""
         if isinstance(call.request, Get):
             with response["Body"]:
                 download = _download(call.request, response)
@@ -135,11 +176,11 @@ def _attempt(client: Any, call: s3_calls.S3Call) -> Any:
         s3_calls.current.reset(token)
 
 
-async def _aattempt(client: Any, call: s3_calls.S3Call) -> Any:
+async def _through_aioboto3(call: S3Call) -> Any:
     token = s3_calls.current.set(call)
     try:
-        async with asyncio.timeout(_upload_seconds(client, call.request)):
-            response, data = await getattr(client, call.method)(**call.params), b""
+        async with asyncio.timeout(_upload_seconds(call.client, call.request)):
+            response, data = await getattr(call.client, call.method)(**call.params), b""
         if isinstance(call.request, Get):
             async with response["Body"]:
                 download = _download(call.request, response)

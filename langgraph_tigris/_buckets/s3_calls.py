@@ -6,15 +6,12 @@ import random
 import sys
 import time
 from contextvars import ContextVar
-from datetime import datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
-from urllib.parse import unquote_plus
-from xml.etree import ElementTree
 
 from botocore import exceptions
 
-from langgraph_tigris._buckets import s3_errors
+from langgraph_tigris._buckets import s3_errors, s3_listing
 from langgraph_tigris._buckets.address import is_tigris
 from langgraph_tigris._errors import ConfigurationError, UnavailableError
 from langgraph_tigris._io import requests as r
@@ -22,6 +19,7 @@ from langgraph_tigris._io.bucket import oversized
 
 _ATTEMPTS = 8
 _PATIENCE_SECONDS = 8
+_LONGEST_PAUSE_SECONDS = 1.5
 
 # The call that this thread or task is making. Outside of one, our hooks leave a shared client alone.
 current: ContextVar["S3Call | None"] = ContextVar("langgraph_tigris_call", default=None)
@@ -57,11 +55,15 @@ def _before_sign(request: Any, **_: Any) -> None:
 
 def _set_md5(request: Any, body: bytes) -> None:
     del request.headers["Content-MD5"]
-    request.headers["Content-MD5"] = base64.b64encode(hashlib.md5(body, usedforsecurity=False).digest()).decode()
+    request.headers["Content-MD5"] = content_md5(body)
+
+
+def content_md5(body: bytes) -> str:
+    return base64.b64encode(hashlib.md5(body, usedforsecurity=False).digest()).decode()
 
 
 def _before_parse(response_dict: dict[str, Any], **_: Any) -> None:
-    # botocore's general parser takes twenty times as long over a listing as `_page` does.
+    # botocore's general parser takes twenty times as long over a listing as ours does.
     if (call := current.get()) and response_dict["status_code"] == 200:
         call.listing, response_dict["body"] = response_dict["body"], b"<ListBucketResult/>"
 
@@ -103,6 +105,7 @@ class S3Call:
     def __init__(self, bucket: str, request: r.Request[Any], client: Any) -> None:
         self.request = request
         self.bucket = getattr(request, "name", None) or bucket
+        self.client = client
         self.endpoint = client.meta.endpoint_url
         self.method, self.params = _translate(self.bucket, request, client.meta)
         self.listing = b""
@@ -114,7 +117,7 @@ class S3Call:
     def result(self, response: dict[str, Any], data: bytes) -> Any:
         try:
             return self._read(response, data)
-        except (KeyError, ValueError, ElementTree.ParseError) as error:
+        except (KeyError, ValueError) as error:
             raise s3_errors.NotS3Error from error
 
     def _read(self, response: dict[str, Any], data: bytes) -> Any:
@@ -132,7 +135,7 @@ class S3Call:
                     if failure.get("Code") not in ("NoSuchKey", "NoSuchVersion"):
                         raise exceptions.ClientError({"Error": failure}, "DeleteObjects")
             case r.List():
-                return _page(self.listing, _now(headers))
+                return s3_listing.page(self.listing, _now(headers))
             case r.ListVersions():
                 return _versions(response, _now(headers))
             case r.HeadBucket() | r.CreateBucket():
@@ -209,7 +212,7 @@ class S3Call:
                 f"{self._what()}: {why}, after {self._attempts} attempts. Check the endpoint and the network, "
                 "and try again."
             )
-        return Retry(min(0.04 * 2**self._attempts, 1.5) * random.uniform(0.3, 1))
+        return Retry(min(0.04 * 2**self._attempts, _LONGEST_PAUSE_SECONDS) * random.uniform(0.3, 1))
 
     def _what(self, key: str | None = None) -> str:
         key = key or self.params.get("Key") or self.params.get("Prefix")
@@ -266,27 +269,6 @@ def _given(params: dict[str, Any]) -> dict[str, Any]:
 
 def _now(headers: dict[str, str]) -> float:
     return parsedate_to_datetime(headers["date"]).timestamp()
-
-
-def _page(xml: bytes, now: float) -> r.Page:
-    """Raises on anything but a whole listing, since an empty one would read as a thread that does not exist."""
-    root = ElementTree.fromstring(xml)
-    space = root.tag.removesuffix("ListBucketResult")
-    truncated, token = root.findtext(f"{space}IsTruncated"), root.findtext(f"{space}NextContinuationToken")
-    if space == root.tag or not (truncated == "false" or (truncated == "true" and token)):
-        raise ValueError("not a listing")
-    decode = unquote_plus if root.findtext(f"{space}EncodingType") == "url" else str
-    key, size, etag, modified = (space + name for name in ("Key", "Size", "ETag", "LastModified"))
-    objects = [
-        r.ObjectMeta(
-            decode(entry.findtext(key, "")),
-            int(entry.findtext(size, "")),
-            entry.findtext(etag, "").strip('"'),
-            datetime.fromisoformat(entry.findtext(modified, "")).timestamp(),
-        )
-        for entry in root.findall(f"{space}Contents")
-    ]
-    return r.Page(objects, token if truncated == "true" else None, now)
 
 
 def _versions(response: dict[str, Any], now: float) -> r.Page:

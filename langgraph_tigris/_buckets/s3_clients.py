@@ -1,29 +1,39 @@
-"""The boto3 and aioboto3 clients that a bucket, its forks and their savers share."""
+"""The clients and connections that a bucket, its forks and their savers share."""
 
 import asyncio
+import contextvars
 import functools
 import importlib.util
 import inspect
 import os
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import boto3
 import botocore.session
 from botocore.config import Config
+from botocore.credentials import Credentials
 from botocore.exceptions import BotoCoreError
 from botocore.loaders import create_loader
 
 from langgraph_tigris._buckets import s3_calls, s3_errors
 from langgraph_tigris._buckets.address import checked, is_tigris
+from langgraph_tigris._buckets.s3_direct import METHODS, Routes
+from langgraph_tigris._buckets.s3_http import Pool
 from langgraph_tigris._errors import ConfigurationError
 from langgraph_tigris._process import PerProcess
 
+if TYPE_CHECKING:
+    from langgraph_tigris._buckets.s3_aiohttp import LoopPool
+
+T = TypeVar("T")
 _CONNECT_SECONDS = 3
-# A forked child shares its parent's epoll. Closing one of the parent's async clients there, even by dropping the
+# A forked child shares its parent's epoll. Closing one of the parent's async pools there, even by dropping the
 # last reference to it, would stop the parent from hearing its own sockets.
 _INHERITED: list[object] = []
 
@@ -50,11 +60,15 @@ class ClientSettings:
         configured = services.get("s3", {}).get("endpoint_url") or profile.get("endpoint_url")
         return checked(configured) if configured else None
 
-    def arguments(self, config_class: Any) -> dict[str, Any]:
+    @property
+    def connect_seconds(self) -> float:
+        return min(_CONNECT_SECONDS, self.timeout_seconds)
+
+    def arguments(self) -> dict[str, Any]:
         tigris = is_tigris(self.endpoint)
-        config = config_class(
+        config = Config(
             max_pool_connections=self.max_connections,
-            connect_timeout=min(_CONNECT_SECONDS, self.timeout_seconds),
+            connect_timeout=self.connect_seconds,
             read_timeout=self.timeout_seconds,
             # We retry, since botocore does not cover 409, cut bodies or failures inside a 200.
             retries={"total_max_attempts": 1},
@@ -74,24 +88,15 @@ class ClientSettings:
         }
 
 
-@dataclass
-class _LoopClient:
-    """An aioboto3 client works on one event loop, and lasts while that loop has an `async with` block open."""
-
-    blocks: int = 0
-    client: Any = None
-    opening: asyncio.Lock = field(default_factory=asyncio.Lock)
-
-
 class Clients(PerProcess):
-    """Our own clients are made on first use. The caller's own is used as it is, and never closed."""
+    """Our own client is made on first use. The caller's own is used as it is, and never closed."""
 
     def __init__(self, settings: ClientSettings, given: Any = None) -> None:
         self.settings = settings
         self.given = given
         self.given_is_async = inspect.iscoroutinefunction(getattr(given, "_make_api_call", None))
+        self._by_loop: dict[asyncio.AbstractEventLoop, LoopPool] = {}
         self._sync: Any = None
-        self._by_loop: dict[asyncio.AbstractEventLoop, _LoopClient] = {}
         super().__init__()
         self._given_aio = given if self.given_is_async else None
         # The loop of the caller's async client.
@@ -103,6 +108,10 @@ class Clients(PerProcess):
     def reset(self) -> None:
         super().reset()
         self.slots = threading.BoundedSemaphore(self.settings.max_connections)
+        self.pool = Pool()
+        self._renew_threads()
+        self._routes: Routes | None = None
+        self._mocked: Any = None
         if self._sync is not None and self._sync is self.given:
             # Empties its pool of the parent's sockets. It opens new ones as it needs them.
             self._sync.close()
@@ -112,75 +121,108 @@ class Clients(PerProcess):
         self._by_loop = {}
         self._given_aio = self.loop = None
 
-    def sync(self) -> Any:
-        with self.lock:
-            if self._sync is None:
-                with _configuring():
-                    session = _session(boto3.Session, botocore.session.get_session())
-                    client = session.client("s3", **self.settings.arguments(Config))
-                _prepare(client)
-                self._sync = client
-            return self._sync
+    def _renew_threads(self) -> None:
+        # An executor starts no thread until it has work, and its threads end when it is dropped.
+        self._threads = ThreadPoolExecutor(self.settings.max_connections, "langgraph-tigris-boto3")
 
-    def aio(self) -> Any:
-        """The async client for the running loop, if it has one."""
-        loop = asyncio.get_running_loop()
-        if self._given_aio is not None:
-            self.loop = self.loop or loop
-            return self._given_aio if self.loop is loop else None
-        held = self._by_loop.get(loop)
-        return held and held.client
+    def made(self) -> Any:
+        """The boto3 client to use now, or None if it has yet to be made."""
+        return self._mocked if self.given is None and _moto_is_mocking() else self._sync
+
+    def sync(self) -> Any:
+        if (client := self.made()) is not None:
+            return client
+        with self.lock, _configuring():
+            if (client := self.made()) is not None:
+                return client
+            mocked, core = _moto_is_mocking(), botocore.session.get_session()
+            client = _new_client(core, self.settings)
+            if mocked:
+                self._mocked = client
+            else:
+                ca_bundle = core.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE")
+                self._routes = Routes(client, self._credentials(core), ca_bundle)
+                self._sync = client
+            return client
+
+    def _credentials(self, core: Any) -> Any:
+        """Those that the client was made with."""
+        given = self.settings.credentials
+        if "aws_access_key_id" not in given:
+            return core.get_credentials()
+        return Credentials(given["aws_access_key_id"], given["aws_secret_access_key"], given.get("aws_session_token"))
+
+    def routes(self, call: s3_calls.S3Call) -> Routes | None:
+        """None unless the call may be sent directly. The hooks on a caller's client, or moto's, must see every call."""
+        routes = self._routes
+        return routes if routes and routes.client is call.client and call.method in METHODS else None
+
+    def given_aio(self) -> Any:
+        """The caller's async client, if the running loop is its own."""
+        if self._given_aio is None:
+            return None
+        self.loop = self.loop or asyncio.get_running_loop()
+        return self._given_aio if self.loop is asyncio.get_running_loop() else None
+
+    def aio(self) -> "LoopPool | None":
+        return self._by_loop.get(asyncio.get_running_loop())
+
+    async def in_thread(self, function: Callable[..., T], *args: Any) -> T:
+        """The loop's own executor has too few threads for a wave of requests."""
+        run = functools.partial(contextvars.copy_context().run, function, *args)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, run)
 
     async def aopen(self) -> None:
-        if self.given is not None or importlib.util.find_spec("aioboto3") is None:
+        if self.given is not None or (pool_class := await asyncio.to_thread(self._load_for_loops)) is None:
             return
-        held = self._by_loop.setdefault(asyncio.get_running_loop(), _LoopClient())
-        held.blocks += 1
-        try:
-            async with held.opening:
-                held.client = held.client or await self._new_aio()
-        except BaseException:
-            await self.aclose()
-            raise
+        if (pool := self.aio()) is None:
+            pool = pool_class(
+                self.settings.max_connections, self.settings.connect_seconds, self.settings.timeout_seconds
+            )
+            self._by_loop[asyncio.get_running_loop()] = pool
+        pool.blocks += 1
 
-    async def _new_aio(self) -> Any:
-        import aioboto3
-        from aiobotocore.config import AioConfig
-        from aiobotocore.session import get_session
+    def _load_for_loops(self) -> "type[LoopPool] | None":
+        """The import and the client each take long enough to stall a loop."""
+        if importlib.util.find_spec("aiohttp") is None:
+            return None
+        from langgraph_tigris._buckets.s3_aiohttp import LoopPool
 
-        with _configuring():
-            session = _session(aioboto3.Session, get_session())
-            client = await session.client("s3", **self.settings.arguments(AioConfig)).__aenter__()
-        _prepare(client)
-        return client
+        self.sync()
+        return LoopPool
 
     def close(self) -> None:
-        if self._sync is not None and self.given is None:
-            self._sync.close()
+        if self.given is None:
+            self.pool.close()
+            self._renew_threads()
+            for client in filter(None, (self._sync, self._mocked)):
+                client.close()
 
     async def aclose(self) -> None:
-        loop = asyncio.get_running_loop()
-        if (held := self._by_loop.get(loop)) is None:
-            return
-        held.blocks -= 1
-        if not held.blocks:
-            del self._by_loop[loop]
-            if held.client is not None:
-                await held.client.__aexit__(None, None, None)
+        if (pool := self.aio()) is not None:
+            pool.blocks -= 1
+            if not pool.blocks:
+                del self._by_loop[asyncio.get_running_loop()]
+                await pool.close_if_unused()
+
+
+def _moto_is_mocking() -> bool:
+    """moto's `mock_aws` catches only what botocore sends, and only from clients made after moto was imported.
+
+    Anything else would reach the real service. So while it is on, all goes through a client made in that time.
+    """
+    stubber = getattr(sys.modules.get("moto.core.models"), "botocore_stubber", None)
+    return stubber is not None and stubber.enabled
 
 
 _loader = functools.cache(create_loader)
 
 
-def _session(session_class: Any, core: Any) -> Any:
-    """Each session would parse S3's model anew, and leave so many objects that a full collection soon follows."""
-    session = session_class(botocore_session=core)
+def _new_client(core: Any, settings: ClientSettings) -> Any:
+    session = boto3.Session(botocore_session=core)
+    # Each session would parse S3's model anew, and leave so many objects that a full collection soon follows.
     core.register_component("data_loader", _loader(core.get_config_variable("data_path")))
-    return session
-
-
-def _prepare(client: Any) -> None:
-    """For our own clients only."""
+    client = session.client("s3", **settings.arguments())
     s3_calls.hook(client)
     # No endpoint rule reads the object's key, but botocore caches the outcome by it, and so spends a quarter of
     # each request evaluating the rules again.
@@ -189,6 +231,7 @@ def _prepare(client: Any) -> None:
         resolver.construct_endpoint = lambda call_args, **others: resolve(
             call_args={name: value for name, value in call_args.items() if name == "Bucket"}, **others
         )
+    return client
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:

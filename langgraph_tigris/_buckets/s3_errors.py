@@ -1,5 +1,6 @@
 """Why a call failed: whether another attempt may help, and what to tell the user if it cannot."""
 
+import ssl
 import traceback
 
 from botocore import exceptions
@@ -13,7 +14,7 @@ _TRANSIENT = {"InternalError", "SlowDown", "RequestTimeout", "OperationAborted",
 _TRANSIENT |= {"ServiceUnavailable", "IncompleteBody", "BadDigest", "XAmzContentSHA256Mismatch", "409"}
 _BAD_KEYS = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "InvalidTokenId", "InvalidClientTokenId"}
 _EXPIRED = {"ExpiredToken", "TokenRefreshRequired"}
-_WRONG_REGION = {"PermanentRedirect", "AuthorizationHeaderMalformed", "IllegalLocationConstraintException"}
+WRONG_REGION = {"PermanentRedirect", "AuthorizationHeaderMalformed", "IllegalLocationConstraintException"}
 _PERMISSIONS: dict[type, str] = {
     r.Get: "s3:GetObject and s3:ListBucket",
     r.Head: "s3:GetObject and s3:ListBucket",
@@ -42,7 +43,8 @@ _NETWORK = (
     exceptions.IncompleteReadError,
     exceptions.FlexibleChecksumError,
 )
-# While a body is read, botocore lets through the errors of these libraries. aiohttp may not be installed.
+# Direct requests raise the errors of these libraries, as botocore does while a body is read.
+# aiohttp may not be installed.
 _TRANSPORTS = ("urllib3.", "aiohttp.", "http.client")
 
 
@@ -63,7 +65,7 @@ class Refusal:
     @property
     def may_lack_the_call(self) -> bool:
         """Servers do not agree on how to say that they lack a call."""
-        explained = self.transient or self.code in {"NoSuchBucket", *_BAD_KEYS, *_EXPIRED, *_WRONG_REGION}
+        explained = self.transient or self.code in {"NoSuchBucket", *_BAD_KEYS, *_EXPIRED, *WRONG_REGION}
         return self.status in (400, 404, 405, 501) and not explained
 
     def explained(self, what: str, request: r.Request[object]) -> TigrisError:
@@ -76,7 +78,7 @@ class Refusal:
             why = f"the credentials were rejected ({code}). Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
         elif code == "RequestTimeTooSkewed":
             why = "this host's clock is too far from the server's. Synchronize it."
-        elif code in _WRONG_REGION or self.status == 301:
+        elif code in WRONG_REGION or self.status == 301:
             why = f"the bucket is in another region ({code}). Pass its region_name."
         elif code == "BucketAlreadyExists":
             why = "another account has that bucket name. Choose another."
@@ -134,7 +136,7 @@ def of_credentials(what: str, error: Exception) -> TigrisError | None:
 
 def of_settings(what: str, error: Exception) -> TigrisError | None:
     """The error to raise if the client's settings kept the request from being sent."""
-    if isinstance(error, exceptions.SSLError) and "CERTIFICATE_VERIFY_FAILED" in str(error):
+    if isinstance(error, exceptions.SSLError | ssl.SSLError) and "CERTIFICATE_VERIFY_FAILED" in str(error):
         return ConfigurationError(
             f"{what}: the server's certificate is not trusted. {_CHECK_ENDPOINT} A private CA goes in AWS_CA_BUNDLE."
         )

@@ -6,7 +6,7 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from aiobotocore.client import AioBaseClient
+from aiohttp import ClientSession
 
 from langgraph_tigris import TigrisCache, TigrisSaver, TigrisStore
 from langgraph_tigris.aio import AsyncTigrisSaver, AsyncTigrisStore
@@ -38,15 +38,16 @@ def test_the_last_block_to_leave_closes_the_connections(minio, cls):
             with holder:
                 holder.setup()
             holder.setup()
-        assert len(relay.sockets) == 1
-        holder.setup()
+        # One for direct requests, and one of boto3's.
         assert len(relay.sockets) == 2
+        holder.setup()
+        assert len(relay.sockets) == 4
 
 
 @pytest.mark.parametrize("cls", [AsyncTigrisSaver, AsyncTigrisStore, TigrisCache])
 def test_overlapping_async_blocks_share_one_client_on_each_loop(cls, monkeypatch):
-    closed, close = [], AioBaseClient.__aexit__
-    monkeypatch.setattr(AioBaseClient, "__aexit__", lambda self, *args: closed.append(self) or close(self, *args))
+    closed, close = [], ClientSession.close
+    monkeypatch.setattr(ClientSession, "close", lambda self: closed.append(self) or close(self))
     holder = cls("s3://bucket", endpoint_url="http://127.0.0.1:9")
     clients = holder._connection.driver.bucket.clients
 
@@ -61,7 +62,7 @@ def test_overlapping_async_blocks_share_one_client_on_each_loop(cls, monkeypatch
         assert first is not None
         assert others == [first, first]
         assert clients.aio() is None
-        assert closed.count(first) == 1
+        assert closed.count(first._session) == 1
         return first
 
     with ThreadPoolExecutor(2) as pool:
@@ -72,17 +73,21 @@ def test_a_call_that_outlives_the_last_block_finishes(minio):
     talk(minio.saver(), on("t"), 1)
 
     async def main():
-        loop, asked = asyncio.get_running_loop(), asyncio.Event()
+        loop, asked, left = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
 
         def busy_until_closed(request):
             loop.call_soon_threadsafe(asked.set)
-            return "503" if "aiobotocore" in request.headers["User-Agent"] else None
+            return None if left.is_set() else "503"
 
         with Relay(minio.options["endpoint_url"], busy_until_closed) as relay:
             async with minio.open(AsyncTigrisSaver, endpoint_url=relay.url) as saver:
                 reading = asyncio.create_task(saver.aget_tuple(on("t")))
                 await asked.wait()
-            return await reading
+                pool = saver._driver.bucket.clients.aio()
+            left.set()
+            read = await reading
+            assert pool._session.closed
+            return read
 
     assert asyncio.run(main()) == minio.saver().get_tuple(on("t"))
 

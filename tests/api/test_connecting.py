@@ -22,6 +22,7 @@ from langgraph_tigris import (
     UnavailableError,
     open_persistence,
 )
+from langgraph_tigris._buckets import s3_calls, s3_direct
 from langgraph_tigris.aio import AsyncTigrisSaver
 from tests.support.backends import counting
 from tests.support.graphs import encrypted, on, prose, put, values
@@ -102,7 +103,13 @@ def intercept(saver, answer):
         status, body = answer(request)
         return AWSResponse(request.url, status, {"Date": "Fri, 25 Dec 2026 00:00:00 GMT"}, Raw(body))
 
-    saver._connection.driver.bucket.clients.sync().meta.events.register("before-send.s3", before_send)
+    def send(route, call, credentials):
+        response = before_send(route.signed(call, credentials, "test"))
+        return s3_direct.result(call, response.status_code, response.headers.items(), response.content)
+
+    clients = saver._connection.driver.bucket.clients
+    clients.sync().meta.events.register("before-send.s3", before_send)
+    clients.pool.send = send
     return sent
 
 
@@ -171,7 +178,7 @@ def test_tigris_is_recognised_in_an_aws_profile(monkeypatch, tmp_path, profile):
     with pytest.raises(ConfigurationError, match=r"setup\(location="):
         saver.setup()
     assert sent[0].url.startswith("https://my-bucket.t3.storageapi.dev/?")
-    assert b"/auto/s3/" in sent[0].headers["Authorization"]
+    assert "/auto/s3/" in sent[0].headers["Authorization"]
     monkeypatch.setenv("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", "true")
     assert TigrisSaver("s3://my-bucket")._connection.endpoint is None
 
@@ -280,7 +287,8 @@ def test_denied_access(minio):
 
 
 @pytest.mark.slow
-def test_an_unreachable_endpoint(make_backend):
+def test_an_unreachable_endpoint(make_backend, monkeypatch):
+    monkeypatch.setattr(s3_calls, "_LONGEST_PAUSE_SECONDS", 0.002)
     backend = make_backend("moto", setup=False)
     assert_all(failures(backend, endpoint_url=f"http://127.0.0.1:{free_port()}"), UnavailableError, "the network")
 
@@ -374,11 +382,11 @@ def test_the_callers_async_client(minio):
 
 
 @pytest.mark.parametrize("installed", [True, False])
-def test_the_async_saver_uses_aioboto3_when_it_is_installed(minio, monkeypatch, installed):
+def test_the_async_saver_uses_aiohttp_when_it_is_installed(minio, monkeypatch, installed):
     if installed:
-        pytest.importorskip("aioboto3")
+        pytest.importorskip("aiohttp")
     else:
-        monkeypatch.setitem(sys.modules, "aioboto3", None)
+        monkeypatch.setitem(sys.modules, "aiohttp", None)
 
     async def main(url):
         async with minio.open(AsyncTigrisSaver, endpoint_url=url) as saver:
@@ -387,5 +395,5 @@ def test_the_async_saver_uses_aioboto3_when_it_is_installed(minio, monkeypatch, 
     with Relay(minio.options["endpoint_url"]) as relay:
         asyncio.run(main(relay.url))
     ((_, _, headers),) = relay.seen
-    assert ("aiobotocore" in headers["User-Agent"]) == installed
+    assert ("aiohttp" in headers["User-Agent"]) == installed
     assert "Expect" not in headers

@@ -18,11 +18,11 @@ NOWHERE = "http://127.0.0.1:9"
 GET = Get("key")
 
 
-@pytest.fixture(params=["boto3", "aioboto3"])
+@pytest.fixture(params=["threads", "aiohttp"])
 def send(request):
     async def main(endpoint, sent, options):
         saver = AsyncTigrisSaver("s3://bucket", endpoint_url=endpoint, **options)
-        if request.param == "boto3":
+        if request.param == "threads":
             with saver:
                 return saver._run(one(sent))
         async with saver:
@@ -105,7 +105,7 @@ def test_a_line_break_in_a_token_is_named_and_the_token_is_not(send):
     "places",
     [
         ["botocore.auth.SigV4Auth.add_auth"],
-        ["urllib3.HTTPConnectionPool.urlopen", "aiohttp.ClientSession._request"],
+        ["http.client.HTTPConnection.connect", "aiohttp.ClientSession._request"],
     ],
     ids=["signing", "sending"],
 )

@@ -18,15 +18,17 @@ from tests.support.graphs import chat, on, prose, said, script, talk
 from tests.support.relay import FAULTS, Relay
 from tests.support.simulation import LONG
 
-both_clients = pytest.mark.parametrize("client", ["boto3", "aioboto3"])
+both_clients = pytest.mark.parametrize("client", ["threads", "aiohttp"])
 
 
 @asynccontextmanager
-async def behind(backend, client, fault):
+async def behind(backend, client, fault, timeout_seconds=1):
     with Relay(backend.options["endpoint_url"], fault) as relay:
-        saver = backend.open(AsyncTigrisSaver, endpoint_url=relay.url, timeout_seconds=1, cache_bytes=100_000)
-        # Only `async with` opens aioboto3.
-        if client == "boto3":
+        saver = backend.open(
+            AsyncTigrisSaver, endpoint_url=relay.url, timeout_seconds=timeout_seconds, cache_bytes=100_000
+        )
+        # Only `async with` opens aiohttp.
+        if client == "threads":
             with saver:
                 yield saver, relay
         else:
@@ -50,7 +52,7 @@ def test_each_fault_on_each_kind_of_request(minio, client, fault):
         return fault if tries[kind] == 1 or (fault != "stall" and tries[kind] % 4 == 0) else None
 
     async def main():
-        async with behind(minio, client, spoil) as (saver, _):
+        async with behind(minio, client, spoil, 0.3 if fault == "stall" else 1) as (saver, _):
             await atalk(saver, on("t", user_id="ann"), 3)
             assert len(minio.keys("threads/t/root/")) == 3 * 5
             await saver.acopy_thread("t", "u")
@@ -164,7 +166,7 @@ def test_a_forked_child_enters_and_leaves_its_parents_saver(minio):
         gc.collect()
 
     async def main():
-        async with behind(minio, "aioboto3", lambda request: None) as (saver, relay):
+        async with behind(minio, "aiohttp", lambda request: None) as (saver, relay):
             await atalk(saver, on("before"), 1)
             child = multiprocessing.get_context("fork").Process(target=lambda: asyncio.run(visit(saver)))
             child.start()
@@ -174,7 +176,7 @@ def test_a_forked_child_enters_and_leaves_its_parents_saver(minio):
             relay.seen.clear()
             await saver.aget_tuple(on("absent"))
             # A connection that the child had spoiled would time out, and the request would be sent again.
-            assert ["aiobotocore" in headers["User-Agent"] for _, _, headers in relay.seen] == [True]
+            assert ["aiohttp" in headers["User-Agent"] for _, _, headers in relay.seen] == [True]
 
     asyncio.run(main())
     assert said(minio.saver(), on("child")) == script(1)

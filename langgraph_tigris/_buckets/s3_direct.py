@@ -1,0 +1,185 @@
+"""GET, HEAD, PUT and LIST without botocore's pipeline, which costs several times what the request itself does.
+
+botocore still says where a bucket is, signs, and reads errors. s3_http.py and s3_aiohttp.py send.
+"""
+
+import ssl
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from botocore.auth import S3SigV4Auth
+from botocore.credentials import RefreshableCredentials
+from botocore.exceptions import ClientError
+from botocore.handlers import add_recursion_detection_header
+from botocore.httpsession import get_cert_path
+from botocore.parsers import RestXMLParser
+from botocore.utils import get_environ_proxies
+
+from langgraph_tigris._buckets.s3_calls import S3Call, content_md5
+from langgraph_tigris._buckets.s3_errors import WRONG_REGION
+from langgraph_tigris._errors import ConfigurationError
+
+METHODS = {"get_object": "GET", "head_object": "HEAD", "put_object": "PUT", "list_objects_v2": "GET"}
+_HEADERS = {"Range": "Range", "IfNoneMatch": "If-None-Match"}
+_QUERY = {
+    "Prefix": "prefix",
+    "MaxKeys": "max-keys",
+    "ContinuationToken": "continuation-token",
+    "StartAfter": "start-after",
+}
+# The answer to a HEAD has only its status for a code.
+_REGION_CODES = {*WRONG_REGION, "400"}
+_METADATA = "x-amz-meta-"
+# botocore starts to refresh credentials 15 minutes before they expire.
+_REFRESH_SECONDS = 15 * 60 + 1
+_rehearsing = ContextVar("langgraph_tigris_rehearsing", default=False)
+
+
+class Redirected(Exception):
+    """The bucket may be in another region, which botocore knows how to find."""
+
+
+@dataclass(slots=True)
+class HttpRequest:
+    """With the attributes that botocore's signer reads."""
+
+    method: str
+    url: str
+    # The URL's path and query.
+    target: str
+    headers: dict[str, str]
+    body: bytes | None
+    context: dict[str, Any]
+    params: None = None
+
+
+class _Headers(dict[str, str]):
+    def get_all(self, name: str) -> list[str]:
+        return [self[name]]
+
+
+class _Signer(S3SigV4Auth):  # type: ignore[misc]
+    def headers_to_sign(self, request: HttpRequest) -> _Headers:
+        # botocore would copy them into an email message, twice, which is half of the cost of signing.
+        return _Headers({name.lower(): value for name, value in request.headers.items()})
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    """Where one bucket's requests go, and how they are signed."""
+
+    origin: str
+    host: str
+    path: str
+    region: str
+    service: str
+    config: Any
+    tls: ssl.SSLContext | None
+
+    def signed(self, call: S3Call, credentials: Any, library: str) -> HttpRequest:
+        params, body = call.params, call.params.get("Body")
+        if "Key" in params:
+            target = f"{self.path.rstrip('/')}/{quote(params['Key'])}"
+        else:
+            query = (f"&{name}={quote(str(params[param]), '')}" for param, name in _QUERY.items() if param in params)
+            target = f"{self.path}?list-type=2&encoding-type=url{''.join(query)}"
+        headers = {"Host": self.host} | {name: params[param] for param, name in _HEADERS.items() if param in params}
+        if body is not None:
+            headers["Content-MD5"] = content_md5(body)
+        # With these, an upload over TLS is covered by its MD5 and not hashed a second time.
+        context = {"client_config": self.config, "has_streaming_input": body is not None}
+        request = HttpRequest(METHODS[call.method], self.origin + target, target, headers, body, context)
+        _Signer(credentials, self.service, self.region).add_auth(request)
+        headers["User-Agent"], headers["Accept-Encoding"] = f"langgraph-tigris {library}", "identity"
+        add_recursion_detection_header({"headers": headers})
+        return request
+
+
+class _Rehearsed(Exception):
+    pass
+
+
+def _stop_rehearsal(request: Any, signature_version: Any, region_name: str, signing_name: str, **_: Any) -> None:
+    if _rehearsing.get():
+        signing = {"region": region_name, "signing_name": signing_name} | request.context.get("signing", {})
+        raise _Rehearsed(request.url, signature_version, signing["region"], signing["signing_name"])
+
+
+class Routes:
+    """The routes of one boto3 client of our own. A bucket without one is left to that client."""
+
+    def __init__(self, client: Any, credentials: Any, ca_bundle: str | None) -> None:
+        self.client, self.credentials = client, credentials
+        self.known: dict[str, Route | None] = {}
+        self._finding = threading.Lock()
+        self._ca_bundle = ca_bundle
+        self._tls: ssl.SSLContext | None = None
+        self._proxies = get_environ_proxies(client.meta.endpoint_url)
+        client.meta.events.register("before-sign.s3", _stop_rehearsal)
+
+    @property
+    def may_refresh(self) -> bool:
+        """Whether reading the credentials may wait for their provider."""
+        return isinstance(self.credentials, RefreshableCredentials) and self.credentials.refresh_needed(
+            _REFRESH_SECONDS
+        )
+
+    def of(self, bucket: str) -> Route | None:
+        with suppress(KeyError):
+            return self.known[bucket]
+        # Without the lock, every request of a first wave would load the CA bundle.
+        with self._finding:
+            route = self.known[bucket] = self.known.get(bucket) or self._find(bucket)
+            return route
+
+    def _find(self, bucket: str) -> Route | None:
+        """botocore prepares a listing, and is stopped before it signs. Sends nothing, but may read files."""
+        token = _rehearsing.set(True)
+        try:
+            self.client.list_objects_v2(Bucket=bucket)
+        except _Rehearsed as rehearsed:
+            return self._route(*rehearsed.args)
+        finally:
+            _rehearsing.reset(token)
+        return None
+
+    def _route(self, url: str, signature_version: Any, region: str, service: str) -> Route | None:
+        scheme, netloc, path, *_ = urlsplit(url)
+        if self.credentials is None or scheme in self._proxies or signature_version != "s3v4":
+            return None
+        host = netloc.lower().removesuffix(":443" if scheme == "https" else ":80")
+        tls = self._trusting() if scheme == "https" else None
+        return Route(f"{scheme}://{host}", host, path or "/", region, service, self.client.meta.config, tls)
+
+    def _trusting(self) -> ssl.SSLContext:
+        if self._tls is None:
+            context, path = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), get_cert_path(self._ca_bundle or True)
+            try:
+                context.load_verify_locations(path)
+            except OSError as error:
+                raise ConfigurationError(f"The CA bundle {path!r} cannot be read. Check AWS_CA_BUNDLE.") from error
+            self._tls = context
+        return self._tls
+
+
+def result(call: S3Call, status: int, fields: Iterable[tuple[str, str]], body: bytes) -> Any:
+    """Gives the answer, or raises the error, to the call in the form that botocore would."""
+    headers = {name.lower(): value for name, value in fields}
+    if status >= 300:
+        parsed = RestXMLParser().parse({"status_code": status, "headers": headers, "body": body}, None)
+        if status in (301, 302, 307) or parsed["Error"].get("Code") in _REGION_CODES:
+            raise Redirected
+        raise ClientError(parsed, call.method.title().replace("_", ""))
+    response: dict[str, Any] = {"ResponseMetadata": {"HTTPHeaders": headers}}
+    if "etag" in headers:
+        response["ETag"] = headers["etag"]
+    if call.method == "get_object":
+        response["Metadata"] = {name[len(_METADATA) :]: headers[name] for name in headers if name.startswith(_METADATA)}
+    elif call.method == "list_objects_v2":
+        call.listing = body
+    return call.result(response, body)

@@ -1,0 +1,94 @@
+"""Sends direct requests from any thread, on http.client's connections."""
+
+import io
+import select
+from collections import defaultdict, deque
+from contextlib import suppress
+from http.client import HTTPConnection, HTTPResponse, HTTPSConnection, IncompleteRead
+from typing import Any
+
+from langgraph_tigris._buckets import s3_direct
+from langgraph_tigris._buckets.s3_calls import Download, S3Call
+from langgraph_tigris._buckets.s3_direct import HttpRequest, Route
+from langgraph_tigris._io.requests import Get
+
+# A socket's timeout is for a whole write, so a slow upload must go in parts.
+_BLOCK_BYTES = 64 << 10
+
+
+class Pool:
+    """Keeps connections between requests. The caller bounds how many are in use."""
+
+    def __init__(self) -> None:
+        self._idle: defaultdict[str, deque[HTTPConnection]] = defaultdict(deque)
+
+    def send(self, route: Route, call: S3Call, credentials: Any) -> Any:
+        request = route.signed(call, credentials, "http.client")
+        idle = self._idle[route.origin]
+        connection, reusable = _take(idle) or _connect(route), False
+        try:
+            with _ask(connection, request) as response:
+                body = _read(call, response)
+                reusable = response.isclosed() and not response.will_close
+        finally:
+            # If the pool was closed meanwhile, no one would come back to close this connection.
+            if reusable and self._idle.get(route.origin) is idle:
+                idle.append(connection)
+            else:
+                connection.close()
+        return s3_direct.result(call, response.status, response.headers.raw_items(), body)
+
+    def close(self) -> None:
+        """Requests in flight run to their end, and later ones open new connections."""
+        closing, self._idle = self._idle, defaultdict(deque)
+        for idle in list(closing.values()):
+            with suppress(IndexError):
+                while True:
+                    idle.pop().close()
+
+    __del__ = close
+
+
+def _take(idle: deque[HTTPConnection]) -> HTTPConnection | None:
+    with suppress(IndexError):
+        while True:
+            connection, poll = idle.pop(), select.poll()
+            poll.register(connection.sock, select.POLLIN)
+            if not poll.poll(0):
+                return connection
+            # Between requests, there is something to read only if the server has hung up.
+            connection.close()
+    return None
+
+
+def _connect(route: Route) -> HTTPConnection:
+    options = {"timeout": route.config.connect_timeout, "blocksize": _BLOCK_BYTES}
+    connection = (
+        HTTPSConnection(route.host, context=route.tls, **options)
+        if route.tls
+        else HTTPConnection(route.host, **options)
+    )
+    connection.connect()
+    connection.sock.settimeout(route.config.read_timeout)
+    return connection
+
+
+def _ask(connection: HTTPConnection, request: HttpRequest) -> HTTPResponse:
+    if request.body is not None:
+        request.headers["Content-Length"] = str(len(request.body))
+    # A server may refuse an upload and hang up before it has all of it. Its answer says why.
+    with suppress(BrokenPipeError, ConnectionResetError):
+        body = io.BytesIO(request.body) if request.body else None
+        connection.request(request.method, request.target, body, request.headers)
+    return connection.getresponse()
+
+
+def _read(call: S3Call, response: HTTPResponse) -> bytes:
+    if not isinstance(call.request, Get) or response.status >= 300:
+        return response.read()
+    download = Download(call.request, response.status, response.length or 0)
+    while download.add(chunk := response.read(download.CHUNK_BYTES)):
+        pass
+    if response.length and not chunk:
+        raise IncompleteRead(b"", response.length)
+    return download.data
