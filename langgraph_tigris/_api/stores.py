@@ -75,7 +75,7 @@ class TigrisStore(Store):
 
 
 class AsyncTigrisStore(Store):
-    """A TigrisStore whose own methods are awaited. Inside `async with`, it uses aioboto3 if installed."""
+    """A TigrisStore whose own methods are awaited. Inside `async with`, it uses aiohttp if installed."""
 
     setup = awaited(Store._setup)
     sweep_ttl = awaited(Store._sweep_ttl)

@@ -1,4 +1,4 @@
-"""A request as a boto3 call, and its response or error as a result. Shared by the sync and async clients."""
+"""A request as a boto3 call, and its response or error as a result. Shared by every way of sending it."""
 
 import base64
 import hashlib

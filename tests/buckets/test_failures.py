@@ -6,6 +6,7 @@ import socket
 import sys
 
 import pytest
+from botocore.config import Config
 
 from langgraph_tigris import ConfigurationError, UnavailableError
 from langgraph_tigris._buckets import s3_calls
@@ -129,3 +130,18 @@ def test_a_server_that_never_answers_gets_two_attempts(send, monkeypatch, size):
     monkeypatch.setattr(s3_calls, "_PATIENCE_SECONDS", s3_calls._PATIENCE_SECONDS / 500)
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(UnavailableError, match="after 2 attempts"):
         send(f"http://127.0.0.1:{silent.getsockname()[1]}", Put("key", bytes(size)), timeout_seconds=0.02)
+
+
+def test_an_upload_through_the_callers_async_client_to_a_server_that_stops_reading(monkeypatch):
+    monkeypatch.setattr(s3_calls, "_PATIENCE_SECONDS", 0)
+    session, config = (
+        pytest.importorskip("aioboto3").Session(),
+        Config(read_timeout=0.002, retries={"total_max_attempts": 1}),
+    )
+
+    async def main(port):
+        async with session.client("s3", endpoint_url=f"http://127.0.0.1:{port}", config=config) as client:
+            await AsyncTigrisSaver("s3://bucket", client=client)._arun(one(Put("key", bytes(12 << 20))))
+
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(UnavailableError, match="after 2 attempts"):
+        asyncio.run(main(silent.getsockname()[1]))

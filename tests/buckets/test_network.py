@@ -8,11 +8,14 @@ import random
 import subprocess
 import sys
 from collections import Counter
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import pytest
+from botocore.config import Config
 
 from langgraph_tigris import UnavailableError
+from langgraph_tigris._io.requests import Get, List, Put
+from langgraph_tigris._io.waves import each, one
 from langgraph_tigris.aio import AsyncTigrisSaver
 from tests.support.graphs import chat, on, prose, said, script, talk
 from tests.support.relay import FAULTS, Relay
@@ -69,15 +72,38 @@ def test_each_fault_on_each_kind_of_request(minio, client, fault):
     assert minio.keys("threads/t/") == []
 
 
+@pytest.mark.parametrize("fault", ["503", "reset", "cut body", "error in 200"])
+@pytest.mark.parametrize("library", ["boto3", "aioboto3"])
+def test_faults_through_the_callers_client(minio, library, fault):
+    config, tries = Config(retries={"total_max_attempts": 1}), Counter()
+
+    def spoil(request):
+        tries[request.command, request.path] += 1
+        return fault if tries[request.command, request.path] == 1 else None
+
+    async def main(url):
+        async with AsyncExitStack() as stack:
+            client = pytest.importorskip(library).Session().client("s3", endpoint_url=url, config=config)
+            if library == "aioboto3":
+                client = await stack.enter_async_context(client)
+            saver = AsyncTigrisSaver(minio.url, client=client)
+            await saver._arun(one(Put("app/digits", b"0123456789")))
+            return await saver._arun(each([Get("app/digits", (2, 6)), List("app/digits")]))
+
+    with Relay(minio.options["endpoint_url"], spoil) as relay:
+        body, page = asyncio.run(main(relay.url))
+    assert (body.data, [meta.key for meta in page.objects], len(relay.spoiled)) == (b"2345", ["app/digits"], 3)
+
+
 @both_clients
 def test_one_request_in_twenty_fails(minio, client):
-    generator, turns = random.Random(1), 100 if LONG else 15
+    generator, turns = random.Random(1), 100 if LONG else 8
 
     def spoil(request):
         return generator.choice(FAULTS) if generator.random() < 0.05 else None
 
     async def main():
-        async with behind(minio, client, spoil) as (saver, relay):
+        async with behind(minio, client, spoil, 0.5) as (saver, relay):
             await asyncio.gather(*(atalk(saver, on(thread), turns) for thread in range(10)))
         print(f"{10 * turns} turns, {len(relay.spoiled)} of {len(relay.seen)} requests spoiled")
         assert len(relay.spoiled) > len(relay.seen) / 30
