@@ -334,7 +334,7 @@ class TigrisSaver(BaseSaver):
 
 
 class AsyncTigrisSaver(BaseSaver):
-    """A TigrisSaver whose own methods are awaited. Inside `async with`, it uses aioboto3 if installed."""
+    """A TigrisSaver whose own methods are awaited. Inside `async with`, it uses aiohttp if installed."""
 
     setup = awaited(BaseSaver._setup)
     fork = awaited(BaseSaver._fork)
