@@ -19,6 +19,7 @@ from langgraph_tigris._format import keys, records
 from langgraph_tigris._format.records import Ancestor, Manifest, Typed, Write, Writes
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import PAGE, Op
+from langgraph_tigris._io.waves import both
 
 UNKNOWN = ("", "")
 # Larger writes cost more to copy into the log than to fetch.
@@ -41,11 +42,20 @@ def read_log(reader: ObjectReader, namespace: NamespaceRef, manifest: Manifest) 
     if manifest.log is None:
         return []
     yield from reader.fetch(needs(namespace, [manifest.log]))
+    packed = reader.decode(namespace, None, manifest.log)
+    if (known := reader.ctx.cache.get(f"{namespace.folder} log")) and known[0] == packed:
+        return list(known[1])
     try:
-        return records.unpack(list[Ancestor], reader.decode(namespace, None, manifest.log))
+        return _remember_log(reader.ctx, namespace, packed, records.unpack(list[Ancestor], packed))
     except ValueError as error:
         holder = link_key(namespace, manifest.log.chain[-1]) if manifest.log.chain else namespace.folder
         raise damaged(holder, str(error)) from None
+
+
+def _remember_log(ctx: Context, namespace: NamespaceRef, packed: bytes, log: list[Ancestor]) -> list[Ancestor]:
+    """Each put adds one line to its parent's log, and should not have to parse the rest again."""
+    ctx.cache.set(f"{namespace.folder} log", (packed, tuple(log)), 2 * len(packed) + 900 * len(log))
+    return log
 
 
 def next_log(
@@ -66,6 +76,7 @@ def next_log(
     # What the log lacks is fetched, so it may forget.
     while len(packed := records.pack(log)) > _LOG_BYTES:
         del log[: len(log) // 4 + 1]
+    _remember_log(ctx, namespace, packed, log)
     return packed
 
 
@@ -78,7 +89,7 @@ def get_history(ctx: Context, config: Any, channels: Sequence[str]) -> Op[dict[s
     if checkpoint_id is not None:
         # One listing finds both the checkpoint and its ancestors.
         cursors.append(_cursor(ctx, namespace, checkpoint_id))
-        target = yield from cursors[0].peek()
+        target, _ = yield from both(cursors[0].peek(), _fetch_snapshots(ctx, namespace, checkpoint_id, channels))
         if target and not (target.checkpoint_id == checkpoint_id and target.readable):
             target = None
 
@@ -96,6 +107,31 @@ def get_history(ctx: Context, config: Any, channels: Sequence[str]) -> Op[dict[s
     return histories or {channel: {"writes": []} for channel in channels}
 
 
+def anchor_keys(namespace: NamespaceRef, manifest: Manifest) -> dict[str, str]:
+    """For each replayed channel, the manifest that holds the snapshot that it starts from."""
+    return {
+        channel: keys.part(namespace.folder, checkpoint_id, keys.MANIFEST, seq)
+        for channel, (checkpoint_id, seq) in manifest.anchors.items()
+        if seq
+    }
+
+
+def _fetch_snapshots(ctx: Context, namespace: NamespaceRef, checkpoint_id: str, channels: Sequence[str]) -> Op[None]:
+    """Fill the cache while the listing is under way, with what the walk will want once it has arrived."""
+    manifest, wanted = _cached_manifest(ctx, namespace, checkpoint_id), []
+    for channel, key in anchor_keys(namespace, manifest).items() if manifest else ():
+        if channel in channels and (anchor := ctx.cache.get(key)) and (snapshot := anchor.content.value(channel)):
+            fits = sum(link.stored for link in snapshot.chain) < ctx.cache.limit // 4
+            wanted += needs(namespace, [snapshot] * fits)
+    yield from ObjectReader(ctx, namespace.thread).fetch(wanted)
+
+
+def _cached_manifest(ctx: Context, namespace: NamespaceRef, checkpoint_id: str) -> Manifest | None:
+    seen = sightings.last(ctx, namespace, checkpoint_id)
+    opened = seen and ctx.cache.get(keys.part(namespace.folder, checkpoint_id, keys.MANIFEST, seen.seq))
+    return opened.content if opened else None
+
+
 def check(reader: ObjectReader, checkpoint: CheckpointObjects) -> Op[None]:
     """Raise if anything that the checkpoint replays is missing."""
     if anchors := reader.manifest(checkpoint).anchors:
@@ -106,10 +142,8 @@ def check(reader: ObjectReader, checkpoint: CheckpointObjects) -> Op[None]:
 def _cursor(ctx: Context, namespace: NamespaceRef, checkpoint_id: str) -> Cursor:
     """A cursor from this checkpoint on, whose first page should reach its anchors and not much further."""
     limit = PAGE
-    if (seen := sightings.last(ctx, namespace, checkpoint_id)) and (
-        opened := ctx.cache.get(keys.part(namespace.folder, checkpoint_id, keys.MANIFEST, seen.seq))
-    ):
-        log = opened.content.log
+    if manifest := _cached_manifest(ctx, namespace, checkpoint_id):
+        log = manifest.log
         # The log has a line for each ancestor, with 64 bytes or more for each of the ancestor's objects. So its
         # size bounds the number of keys between here and the anchor.
         limit = 16 + (log.chain[-1].size if log and log.chain else 256) // 64

@@ -10,7 +10,7 @@ from langgraph_tigris._checkpoints.config import NamespaceRef, locate
 from langgraph_tigris._checkpoints.cursor import Cursor, find
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.load import load, reading
-from langgraph_tigris._checkpoints.reader import ObjectReader
+from langgraph_tigris._checkpoints.reader import ObjectReader, needs, values_of
 from langgraph_tigris._errors import ConflictError, TigrisError, missing
 from langgraph_tigris._format import keys
 from langgraph_tigris._io.context import Context
@@ -24,6 +24,8 @@ def get_tuple(ctx: Context, config: Any) -> Op[CheckpointTuple | None]:
 
     def read(checkpoint: CheckpointObjects) -> Op[CheckpointTuple]:
         reader = ObjectReader(ctx, namespace.thread)
+        if checkpoint_id is None and ctx.cache.limit:
+            yield from _fetch_with_anchors(reader, checkpoint)
         loaded = yield from (load if checkpoint_id else load_listed)(reader, checkpoint)
         clock_skew.catch_up(config, checkpoint.checkpoint_id)
         sighting = sightings.Sighting(checkpoint.manifest.seq, started, False)
@@ -37,6 +39,14 @@ def get_tuple(ctx: Context, config: Any) -> Op[CheckpointTuple | None]:
     if loaded is None and checkpoint_id and (child := (yield from _replaying_child(ctx, namespace, checkpoint_id))):
         yield from _refuse_a_gap(ctx, child, checkpoint_id)
     return loaded
+
+
+def _fetch_with_anchors(reader: ObjectReader, checkpoint: CheckpointObjects) -> Op[None]:
+    """LangGraph asks for a DeltaChannel's history next. Its snapshot comes a trip sooner if it comes with the bases."""
+    yield from reader.fetch([checkpoint.manifest, *checkpoint.pending])
+    manifest, namespace = reader.manifest(checkpoint), checkpoint.namespace
+    if anchors := delta_channel.anchor_keys(namespace, manifest):
+        yield from reader.fetch([*needs(namespace, values_of(manifest)), *anchors.values()])
 
 
 def load_listed(reader: ObjectReader, checkpoint: CheckpointObjects) -> Op[CheckpointTuple]:

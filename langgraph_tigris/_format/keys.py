@@ -1,5 +1,6 @@
 """Where the objects of a thread live. A *thread* or *folder* here is a key prefix that ends in a slash."""
 
+import functools
 import re
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -139,6 +140,8 @@ def parse_imported(name: str) -> tuple[str, float] | None:
     return (match[1], int(match[2], 16) / 1e6) if match else None
 
 
+# A DeltaChannel lists the same few hundred keys at every turn.
+@functools.lru_cache(8192)
 def parse_name(segment: str) -> Name | None:
     match = _NAME.fullmatch(segment)
     if match is None:
