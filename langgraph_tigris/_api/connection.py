@@ -10,6 +10,7 @@ from typing import Any, TypedDict
 from langgraph.checkpoint.serde.base import SerializerProtocol, maybe_add_typed_methods
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from pydantic import TypeAdapter
 
 from langgraph_tigris._api.blocks import Blocks
 from langgraph_tigris._buckets import address as addresses
@@ -85,15 +86,18 @@ def connect(conn_string: "ConnString | Connection", options: Options) -> Connect
             raise InvalidArgumentError(f"{name} must be a number, {least} or more.")
     if math.inf in (given.get("max_connections"), given.get("timeout_seconds")):
         raise InvalidArgumentError("max_connections and timeout_seconds must be finite.")
-    if isinstance(given.get("allow_unencrypted"), str):
-        raise InvalidArgumentError('allow_unencrypted must be True or False. Even "false" would turn it on.')
+    try:
+        # It often comes from the environment, where "false" is text and would count as true.
+        allow_unencrypted = TypeAdapter(bool).validate_python(given.get("allow_unencrypted") or False)
+    except ValueError:
+        raise InvalidArgumentError("allow_unencrypted must be True or False.") from None
     address = addresses.parse(conn_string).under(given.get("prefix", ""))
     bucket, threads = _bucket(address, given)
     _warn_of_unread_settings(address, given)
     serde = maybe_add_typed_methods(given.get("serde") or JsonPlusSerializer())
     ctx = Context(
         Keys(address.prefix),
-        Codec(serde, given.get("allow_unencrypted", False)),
+        Codec(serde, allow_unencrypted),
         ByteCache(given.get("cache_bytes", 128 << 20)),
         Sequencer(time.time),
         time.time,
@@ -141,7 +145,8 @@ def _bucket(address: Address, given: dict[str, Any]) -> tuple[Bucket, int]:
         raise ConfigurationError(f"{min(clash)} has no effect beside client=. Set it on the client.")
     else:
         endpoint, pool = client.meta.endpoint_url, client.meta.config.max_pool_connections
-    if addresses.is_tigris(endpoint) and client is None and "." in address.name:
+    # Programs have reached such a bucket at t3.storageapi.dev by its path, and must go on working.
+    if addresses.is_tigris(endpoint) and client is None and "." in address.name and "storageapi" not in str(endpoint):
         raise ConfigurationError(
             f"The dot in {address.name!r} does not fit Tigris's certificate. Use a bucket name without one."
         )

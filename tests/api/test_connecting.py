@@ -80,7 +80,7 @@ def test_bad_connection_strings(typed, cause):
         {"max_connections": 0},
         {"max_connections": float("inf")},
         {"timeout_seconds": float("inf")},
-        {"allow_unencrypted": "false"},
+        {"allow_unencrypted": "perhaps"},
         {"client": 1},
         {"index_fields": "a"},
     ],
@@ -397,3 +397,8 @@ def test_the_async_saver_uses_aiohttp_when_it_is_installed(minio, monkeypatch, i
     ((_, _, headers),) = relay.seen
     assert ("aiohttp" in headers["User-Agent"]) == installed
     assert "Expect" not in headers
+
+
+@pytest.mark.parametrize(("given", "allowed"), [("false", False), ("0", False), ("True", True), (1, True)])
+def test_allow_unencrypted_as_text(given, allowed):
+    assert TigrisSaver("memory://", allow_unencrypted=given)._ctx.codec.allow_unencrypted is allowed
