@@ -11,6 +11,7 @@ from langgraph_tigris._io.bucket import Bucket
 
 
 class LocalBucket(Bucket):
+    is_remote = False
     clock: Callable[[], float] = staticmethod(time.time)
 
     @abstractmethod

@@ -7,6 +7,7 @@ What that HEAD misses, readers tell from the delete's tombstone.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
@@ -20,8 +21,8 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.jsonplus import EXT_TRANSCRIPT_REF
 from langgraph.checkpoint.serde.types import _DeltaSnapshot, _TranscriptRef, _TranscriptWrite
 
-from langgraph_tigris._checkpoints import delta_channel, pieces, sightings
-from langgraph_tigris._checkpoints.config import config_of, locate, values_for
+from langgraph_tigris._checkpoints import delta_channel, pieces, sightings, tombstones
+from langgraph_tigris._checkpoints.config import NamespaceRef, config_of, locate, values_for
 from langgraph_tigris._checkpoints.cursor import find_parent
 from langgraph_tigris._checkpoints.reader import (
     ObjectReader,
@@ -64,11 +65,16 @@ def put_writes(ctx: Context, config: Any, writes: Sequence[tuple[str, Any]], tas
         record = Writes(str(task_id), task_path, tuple(dumped))
         key = keys.part(namespace.folder, checkpoint_id, keys.WRITES, seq)
         body, size = ctx.codec.pack(namespace.thread, key, record)
-        etag = yield from one(Put(key, body))
+        etag = yield from one(_once(ctx, namespace, key, body))
         remember(ctx, key, OpenedObject(record, etag, True), size)
         sightings.note_writes(ctx, namespace, checkpoint_id, seq)
 
     return store()
+
+
+def _once(ctx: Context, namespace: NamespaceRef, key: str, body: bytes = b"") -> Put:
+    """A PUT of an object that never changes, which the driver may therefore send twice."""
+    return Put(key, body, immutable=True, if_repeated=partial(tombstones.undo_late_copy, ctx, namespace.thread_id, key))
 
 
 def _refuse_a_transcript(channel: str, value: object) -> None:
@@ -164,15 +170,17 @@ class CheckpointPut:
 
         # Erasure relies on the index, so no checkpoint may land without its entries. Run ids change at
         # every turn and only serve delete_for_runs, so theirs share the manifest's wave.
-        before = [Put(name, data) for name, data in builder.large.items()]
+        before = [_once(ctx, namespace, name, data) for name, data in builder.large.items()]
         beside: list[Put] = []
         for tag in new_tags:
-            pair = [Put(keys.tag(namespace.thread, tag)), Put(ctx.keys.entry(namespace.thread_id, tag))]
-            (beside if tag.field == RUN_ID else before).extend(pair)
+            pair = keys.tag(namespace.thread, tag), ctx.keys.entry(namespace.thread_id, tag)
+            (beside if tag.field == RUN_ID else before).extend(_once(ctx, namespace, name) for name in pair)
         etags = yield from each(before)
         witnesses = self._witnesses(parent, manifest, {key, *builder.large}) if parent else []
         started = ctx.clock()
-        (etag, *_), present = yield from both(each([Put(key, body), *beside]), each(map(Head, witnesses)))
+        (etag, *_), present = yield from both(
+            each([_once(ctx, namespace, key, body), *beside]), each(map(Head, witnesses))
+        )
         if not all(present):
             return seq, False
         late = parent is not None and ctx.clock() - parent.seen.at > DEADLINE_SECONDS

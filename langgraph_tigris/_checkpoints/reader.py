@@ -1,6 +1,7 @@
 """Fetching a thread's objects through the cache, and rebuilding values from their pieces."""
 
 from collections.abc import Iterable
+from itertools import starmap
 from typing import Any, NamedTuple, cast
 
 import xxhash
@@ -55,7 +56,7 @@ class ObjectReader:
         self._opened: dict[str, OpenedObject | TigrisError] = {}
 
     def fetch(self, wanted: Iterable[str | CheckpointPart]) -> Op[None]:
-        lacking: dict[str, None] = {}
+        lacking: dict[str, int] = {}
         for item in wanted:
             key = item if isinstance(item, str) else item.key
             if key in self._opened:
@@ -64,8 +65,10 @@ class ObjectReader:
             if known and (isinstance(item, str) or item.meta.etag == known.etag):
                 self._opened[key] = known
             else:
-                lacking[key] = None
-        bodies = yield from gather(map(_download, lacking), WAVE)
+                # Only the pieces under values/ are large.
+                unlisted_size = limits.OBJECT_BYTES if key.startswith(self.thread + keys.VALUES) else 0
+                lacking[key] = unlisted_size if isinstance(item, str) else item.meta.size
+        bodies = yield from gather(starmap(_download, lacking.items()), WAVE)
         for key in reversed(lacking):
             # Popped, so that each body is freed as soon as it is opened.
             try:
@@ -140,9 +143,9 @@ class ObjectReader:
         return cast(bytes, data)
 
 
-def _download(key: str) -> Op[Body | DamagedObjectError]:
+def _download(key: str, size: int) -> Op[Body | DamagedObjectError]:
     try:
-        return (yield from one(Get(key))) or missing(key)
+        return (yield from one(Get(key, size=size))) or missing(key)
     except DamagedObjectError as error:
         return error
 

@@ -15,6 +15,7 @@ from langgraph_tigris._format.records import Manifest
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager, delete_under
 from langgraph_tigris._io.requests import Op
+from langgraph_tigris._io.waves import delete
 
 
 def deleted_up_to(ctx: Context, thread_id: str) -> Op[str]:
@@ -25,6 +26,12 @@ def deleted_up_to(ctx: Context, thread_id: str) -> Op[str]:
 
 def lift(ctx: Context, thread_id: str) -> Op[int]:
     return delete_under(ctx.keys.tombstones(thread_id))
+
+
+def undo_late_copy(ctx: Context, thread_id: str, key: str) -> Op[None]:
+    """A PUT was sent twice. If a delete took the object between the two, the second must not bring it back."""
+    if (keys.seq_of(key) or keys.END) <= (yield from deleted_up_to(ctx, thread_id)):
+        yield from delete([key])
 
 
 def builds_on_deleted(manifest: Manifest, up_to: str) -> bool:

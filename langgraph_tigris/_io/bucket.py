@@ -14,6 +14,9 @@ Sender = Callable[[Request[Any]], Awaitable[Any]]
 class Bucket(ABC):
     """Answers the requests of requests.py, from any thread, and raises only TigrisError."""
 
+    # Only across a network can a second copy of a request overtake the first.
+    is_remote = True
+
     @abstractmethod
     def perform(self, request: Request[Any]) -> Any: ...
 

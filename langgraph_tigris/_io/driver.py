@@ -4,16 +4,21 @@ import asyncio
 import contextvars
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
+from contextlib import suppress
+from itertools import chain, starmap
 from typing import Any, NamedTuple, TypeVar, cast
 
+from langgraph_tigris._errors import TigrisError
 from langgraph_tigris._io.bucket import Bucket
-from langgraph_tigris._io.requests import Call, Emit, Op, Request, Sleep, Stream, Wave
+from langgraph_tigris._io.hedging import Flight, Hedger, kind_of
+from langgraph_tigris._io.requests import Call, Emit, Op, Put, Request, Settle, Sleep, Stream, Wave
 from langgraph_tigris._io.waves import Joined, outcome_of
 from langgraph_tigris._process import PerProcess
 
 T = TypeVar("T")
 _STEP_THREADS = 8
+_SETTLE_SECONDS = 30
 
 
 class _Done(NamedTuple):
@@ -25,6 +30,7 @@ class Workers(PerProcess):
 
     def __init__(self, size: int) -> None:
         self.size = size
+        self.hedger = Hedger()
         super().__init__()
 
     def reset(self) -> None:
@@ -35,8 +41,9 @@ class Workers(PerProcess):
 
 
 class Driver:
-    def __init__(self, bucket: Bucket, workers: Workers) -> None:
+    def __init__(self, bucket: Bucket, workers: Workers, hedges: bool = True) -> None:
         self.bucket = bucket
+        self._hedges = hedges and bucket.is_remote
         self.workers = workers
 
     def run(self, op: Op[T]) -> T:
@@ -69,57 +76,138 @@ class Driver:
         # No one knows a value's size until it is serialized, so every step keeps off the loop.
         while not isinstance(step := await _in_thread(self.workers.steps, _step, op, outcome), Emit | _Done):
             if len(step) == 1:
-                answers = [await self._aanswer(step[0])]
+                answers = [await self._afirst_answer(step[0])]
             else:
-                answers = await asyncio.gather(*map(self._aanswer, step))
+                answers = await asyncio.gather(*map(self._afirst_answer, step))
             outcome = outcome_of(step, answers)
         return step
 
+    # Sync requests. An answer is a result or an error.
+
     def _wave(self, wave: Wave) -> list[Any]:
-        if not wave:
-            return []
-        perform = self._answer if isinstance(wave, Joined) else self._perform
-        futures = [self._submit(perform, request) for request in wave[1:]]
+        flights = [self._flight(request) for request in wave]
+        # The first request saves a handover by running on this thread, unless we may want to stop waiting for it.
+        here = flights[:1] if flights and self._hedger.patience(flights[0]) is None else []
+        sent = [(flight, self._submit(self._answer, flight)) for flight in flights[len(here) :]]
+        answers = []
         try:
-            return [perform(wave[0]), *(future.result() for future in futures)]
-        except Exception:
-            # A request must not land after its operation has reported failure and the caller has moved on.
-            wait([future for future in futures if not future.cancel()])
-            raise
+            for answer in chain(map(self._answer, here), starmap(self._first_answer, sent)):
+                if isinstance(answer, Exception) and not isinstance(wave, Joined):
+                    # A request must not land after its operation has reported failure and the caller has moved on.
+                    wait([future for _, future in sent if not future.cancel()])
+                    raise answer
+                answers.append(answer)
         except BaseException:
-            for future in futures:
+            for _, future in sent:
                 future.cancel()
             raise
+        return answers
 
-    def _submit(self, perform: Callable[[Request[Any]], Any], request: Request[Any]) -> "Future[Any]":
+    def _first_answer(self, flight: Flight, future: "Future[Any]") -> Any:
+        while (patience := self._hedger.patience(flight)) is not None and patience > 0:
+            with suppress(TimeoutError):
+                return future.result(patience)
+        if patience is None or future.done() or not self._hedger.spend():
+            return future.result()
+        copies = [future, self._submit(self._answer, self._flight(flight.request))]
+        winner = next(as_completed(copies))
+        loser = copies[copies[0] is winner]
+        if isinstance(winner.result(), Exception):
+            return loser.result()
+        if isinstance(flight.request, Put) and not loser.cancel():
+            request, ended = flight.request, self._hedger.straggle(None)
+            loser.add_done_callback(lambda _: self._undo(request, winner.result(), loser.result(), ended))
+        return winner.result()
+
+    def _undo(self, request: Put, first: object, second: object, ended: "Future[None]") -> None:
+        """Both copies of a create-only PUT succeed only if the object was deleted in between."""
         try:
-            return self.workers.requests.submit(contextvars.copy_context().run, perform, request)
+            if request.if_repeated and isinstance(first, str) and isinstance(second, str):
+                # A sweep frees what this fails to.
+                with suppress(TigrisError):
+                    Driver(self.bucket, self.workers, hedges=False).run(request.if_repeated())
+        finally:
+            ended.set_result(None)
+
+    def _submit(self, function: Callable[..., Any], *args: Any) -> "Future[Any]":
+        try:
+            return self.workers.requests.submit(contextvars.copy_context().run, function, *args)
         except RuntimeError:
             # Executors refuse work once the interpreter is exiting, but a last checkpoint must still be saved.
             future: Future[Any] = Future()
-            future.set_result(perform(request))
+            future.set_result(function(*args))
             return future
 
-    def _answer(self, request: Request[Any]) -> Any:
+    def _flight(self, request: Request[Any]) -> Flight:
+        return Flight(request, kind_of(request) if self._hedges else None)
+
+    @property
+    def _hedger(self) -> Hedger:
+        return self.workers.hedger
+
+    def _answer(self, flight: Flight) -> Any:
         try:
-            return self._perform(request)
+            with self._hedger.timing(flight):
+                return self._perform(flight.request)
         except Exception as error:
             return error
 
     def _perform(self, request: Request[Any]) -> Any:
         if isinstance(request, Sleep):
             return time.sleep(request.seconds)
+        if isinstance(request, Settle):
+            wait(self._hedger.stragglers(asyncio._get_running_loop()), _SETTLE_SECONDS)
+            return None
         return request.function() if isinstance(request, Call) else self.bucket.perform(request)
 
-    async def _aanswer(self, request: Request[Any]) -> Any:
+    # The same on an event loop.
+
+    async def _afirst_answer(self, request: Request[Any]) -> Any:
+        flight = self._flight(request)
+        if self._hedger.patience(flight) is None:
+            return await self._aanswer(flight)
+        copies = [asyncio.create_task(self._aanswer(flight))]
+        try:
+            while not copies[0].done() and (patience := self._hedger.patience(flight) or 0) > 0:
+                await asyncio.wait(copies, timeout=patience)
+            if copies[0].done() or not self._hedger.spend():
+                return await copies[0]
+            copies.append(asyncio.create_task(self._aanswer(self._flight(request))))
+            done, _ = await asyncio.wait(copies, return_when=asyncio.FIRST_COMPLETED)
+            winner = done.pop()
+            loser = copies[copies[0] is winner]
+            if isinstance(winner.result(), Exception):
+                return await loser
+            if isinstance(request, Put):
+                copies.remove(loser)
+                self._leave(request, winner.result(), loser)
+            return winner.result()
+        finally:
+            for copy in copies:
+                copy.cancel()
+
+    def _leave(self, request: Put, first: object, loser: "asyncio.Task[Any]") -> None:
+        """Let a PUT that lost run on. Cancelling it would not stop the server, and we would not hear the outcome."""
+        ended = self._hedger.straggle(loser.get_loop())
+        # The loop itself keeps only a weak reference to a task.
+        ended.add_done_callback(lambda _: loser)
+        loser.add_done_callback(
+            lambda _: self._submit(self._undo, request, first, None if loser.cancelled() else loser.result(), ended)
+        )
+
+    async def _aanswer(self, flight: Flight) -> Any:
+        request = flight.request
         try:
             if isinstance(request, Sleep):
                 return await asyncio.sleep(request.seconds)
             if isinstance(request, Call):
                 return await request.afunction()
-            if send := self.bucket.async_sender():
+            if isinstance(request, Settle):
+                return await asyncio.to_thread(self._perform, request)
+            if not (send := self.bucket.async_sender()):
+                return await _in_thread(self.workers.requests, self._answer, flight)
+            with self._hedger.timing(flight):
                 return await send(request)
-            return await _in_thread(self.workers.requests, self.bucket.perform, request)
         except Exception as error:
             return error
 

@@ -59,6 +59,8 @@ class Get(Request[Body | None]):
 
     key: str
     span: tuple[int, int] | None = None
+    # How many bytes to expect, where that is known. A large download is not sent twice.
+    size: int = 0
 
 
 @dataclass(slots=True)
@@ -80,6 +82,8 @@ class Put(Request[str | None]):
     data: bytes = field(default=b"", repr=False)
     if_absent: bool = False
     immutable: bool = False
+    # The driver may send an immutable PUT twice. It runs this if both copies turn out to have created the object.
+    if_repeated: "Callable[[], Op[None]] | None" = field(default=None, repr=False, compare=False)
 
     @property
     def create_only(self) -> bool:
@@ -161,6 +165,11 @@ class Describe(Request[dict[str, Any] | None]):
 @dataclass(slots=True)
 class Sleep(Request[None]):
     seconds: float
+
+
+@dataclass(slots=True)
+class Settle(Request[None]):
+    """Waits for the PUTs that this process sent twice, of which one copy is still under way."""
 
 
 @dataclass(slots=True)

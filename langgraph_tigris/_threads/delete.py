@@ -6,7 +6,7 @@ from langgraph_tigris._checkpoints.reader import ObjectReader, needs, values_of
 from langgraph_tigris._errors import ConflictError, MissingObjectError
 from langgraph_tigris._format import keys
 from langgraph_tigris._io.context import Context
-from langgraph_tigris._io.requests import Op, Put
+from langgraph_tigris._io.requests import Op, Put, Settle
 from langgraph_tigris._io.waves import delete, each
 from langgraph_tigris._threads.listing import ThreadListing, list_thread
 
@@ -28,6 +28,7 @@ def hide(listing: ThreadListing) -> Op[list[str]]:
 def delete_thread(ctx: Context, thread_id: str) -> Op[int]:
     """Gives the number of objects that went. Lists again until nothing is left, since a run may be saving."""
     count = 0
+    yield [Settle()]
     for _ in range(_ROUNDS):
         listing = yield from list_thread(ctx, thread_id)
         ctx.cache.drop_under(listing.thread)

@@ -52,7 +52,7 @@ def test_the_assistant(make_backend, kind, monkeypatch):
     assert "Leeds" not in reply
     before = backend.keys()
     assert say("/why").endswith(reply)
-    assert backend.keys() == before
+    assert backend.remains() == before
 
     say(prose(1, 400))
     state = values(backend.saver(serde=encrypted()), on("chat-ann"))

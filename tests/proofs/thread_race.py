@@ -55,16 +55,17 @@ class Race:
     def run(self):
         self.world.race(self.writer(self.random.randint(0, 3)))
         self.world.delete_failures = self.random.choice([0, 0.1])
+        self.world.duplicates = self.random.choice([0, 0.3])
         actors = [self.writer(3), self.reader(), self.pruner(), self.pruner(), self.sweeper(), self.copier()]
         self.world.race(*actors, *[self.deleter() for _ in range(self.random.random() < 0.5)])
-        self.world.delete_failures = 0
+        self.world.delete_failures = self.world.duplicates = 0
         self.world.race(self.afterwards())
         return self.seen
 
     async def wait(self):
         """Hours may pass under any operation but a put or a copy, which the grace period must outlast."""
         await sleep(0)
-        busy = self.copying or any(each.ended == NEVER for each in self.written.values())
+        busy = self.copying or self.world.stragglers or any(each.ended == NEVER for each in self.written.values())
         self.world.now += self.random.choice([0, 0, 70] if busy else [0, 70, GRACE_SECONDS + 1, IDLE_SECONDS + 1])
 
     async def writer(self, turns):
@@ -216,6 +217,10 @@ class Race:
         while span[1] == NEVER:
             try:
                 await self.world.open().adelete_thread("t")
+                # As docs/reliability.md states it: a late copy of a PUT can outlast the delete, until it is undone.
+                late = list(self.world.stragglers)
+                while any(copy is request for copy in self.world.stragglers for request in late):
+                    await sleep(0)
                 span[1] = self.world.step
             except UnavailableError:
                 self.seen["deletes that failed halfway"] += 1

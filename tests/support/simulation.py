@@ -13,7 +13,7 @@ from typing import NamedTuple
 from langgraph_tigris import UnavailableError
 from langgraph_tigris._buckets.memory import MemoryBucket
 from langgraph_tigris._io import driver
-from langgraph_tigris._io.requests import Delete, Emit, Get, List, Page, Sleep
+from langgraph_tigris._io.requests import Delete, Emit, Get, List, Page, Put, Settle, Sleep
 from langgraph_tigris._io.sequencer import Sequencer
 from langgraph_tigris.aio import AsyncTigrisSaver
 
@@ -56,6 +56,8 @@ class Stepping(driver.Driver):
         return [self._step(request) for request in wave[::order]][::order]
 
     def _step(self, request):
+        if isinstance(request, Settle):
+            return None
         parts, answer = _one_by_one(request), None
         self.random.shuffle(parts)
         for at, part in enumerate(parts):
@@ -124,6 +126,8 @@ class World:
         self.events = []
         # In a race, the chance that a batch delete fails for one of its keys. The other keys still go.
         self.delete_failures = 0
+        # The chance that an immutable PUT is sent twice, and the number of second copies still under way.
+        self.duplicates, self.stragglers = 0, []
         self.bucket = MemoryBucket()
         self.bucket.clock = lambda: self.now
 
@@ -161,7 +165,21 @@ class World:
             self.now += 0.01
             answer = UnavailableError("refused") if part.fails else self._perform(part.request)
             self.events.append(Event(self.step, task.coroutine.__name__, part.request, answer))
+            if isinstance(part.request, Put) and part.request.immutable and self._repeats(task):
+                self.stragglers.append(part.request)
+                tasks.append(_Task(self, self._straggler(part.request, answer)))
+                tasks[-1].speed = 1
             task.answer(part, answer)
+
+    def _repeats(self, task):
+        return self.duplicates and task.coroutine.__name__ != "_straggler" and self.random.random() < self.duplicates
+
+    async def _straggler(self, request, first):
+        """The copy of a hedged PUT that lost, and what the driver does once it has landed."""
+        (second,) = await _scheduled([request])
+        if first and second and request.if_repeated:
+            await Stepping(self.bucket).arun(request.if_repeated())
+        self.stragglers.remove(request)
 
     def speed(self):
         return 10 ** self.random.uniform(0, 2.5)
