@@ -23,6 +23,8 @@ _SAMPLES, _ENOUGH_SAMPLES = 64, 5
 _LEAST_SECONDS = 0.025
 # Each other request in flight takes its share of this process's CPU, which a second copy would not cure.
 _SECONDS_PER_OTHER = 0.003
+# With so many in flight they queue for connections, and watching each one's time only adds to the load.
+_CROWDED = 64
 # At most one request in twenty is repeated, so that a server that is slow for everyone gets little more to do.
 _EARNED, _SAVED = 0.05, 5.0
 
@@ -88,7 +90,7 @@ class Hedger(PerProcess):
         if (usual := self._usual.get(flight.kind)) is None:
             return None
         if flight.started is None:
-            return usual
+            return usual if self._in_flight < _CROWDED else None
         crowd = max(flight.others, self._in_flight - 1) * _SECONDS_PER_OTHER
         return flight.started + usual + crowd - time.monotonic()
 
