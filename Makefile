@@ -34,7 +34,7 @@ test-long: $(READY)
 
 fuzz: $(READY)
 	$(UV) pip install --quiet --python .venv atheris
-	for target in keys manifests deltas items; do \
+	for target in keys manifests deltas items packs; do \
 		$(BIN)/python -m tests.fuzz $$target -max_total_time=$(FUZZ_SECONDS) -timeout=10 -rss_limit_mb=2048 || exit; \
 	done
 

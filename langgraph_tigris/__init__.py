@@ -21,6 +21,7 @@ from langgraph_tigris._reports import (
     Snapshot,
     SweepReport,
     ThreadInfo,
+    UpgradeReport,
     VerifyReport,
 )
 
@@ -65,6 +66,7 @@ __all__ = [
     "TigrisStore",
     "UnavailableError",
     "UnsupportedError",
+    "UpgradeReport",
     "VerifyReport",
     "migrate",
     "open_graph",

@@ -72,6 +72,14 @@ class VerifyReport:
 
 
 @dataclass
+class UpgradeReport:
+    """`items` were packed. While anything is `skipped`, with its reason, the upgrade is not finished."""
+
+    items: int = 0
+    skipped: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
 class MigrateReport:
     """`checkpoints`, `writes` and `items` count what the target was verified to hold; `copied`, what was new."""
 

@@ -9,7 +9,7 @@ from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._errors import ConfigurationError, EncryptionError, TigrisError
 from langgraph_tigris._forks import snapshots
 from langgraph_tigris._forks.location import location_of_bucket, stale_reads
-from langgraph_tigris._format import items
+from langgraph_tigris._format import items, pack_keys
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager, delete_under, exists
 from langgraph_tigris._io.requests import Copy, Describe, Get, Head, List, Op, Put, Request
@@ -21,7 +21,7 @@ from langgraph_tigris._threads.listing import ThreadScan
 Status = Literal["ok", "warn", "fail", "unknown"]
 _SAMPLES = 5
 _SLOW_MS = 100
-_AREAS = ("threads/", "index/", "deleted/", "forks/", "forked/", items.STORE, items.STAMPS)
+_AREAS = ("threads/", "index/", "deleted/", "forks/", "forked/", items.STORE, items.STAMPS, pack_keys.ITEMS)
 _UNREADABLE = ("GLACIER", "DEEP_ARCHIVE")
 
 

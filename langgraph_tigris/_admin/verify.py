@@ -4,22 +4,21 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
+from langgraph_tigris._admin.verify_items import ItemVerification
 from langgraph_tigris._checkpoints.cursor import Cursor
 from langgraph_tigris._checkpoints.delta_channel import Walk
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.load import fetch_whole, reading
 from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._errors import DamagedObjectError, MissingObjectError
-from langgraph_tigris._format import items, keys, limits
+from langgraph_tigris._format import keys, limits
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._io.context import RUN_ID, Context
-from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Head, Op, Put
 from langgraph_tigris._io.skips import Skips
 from langgraph_tigris._io.waves import batches, each, gather
 from langgraph_tigris._reports import Problem, VerifyReport
 from langgraph_tigris._retention import collect
-from langgraph_tigris._store.table import ItemTable
 from langgraph_tigris._threads.lineage import Lineage
 from langgraph_tigris._threads.listing import ThreadListing, ThreadScan, list_thread
 
@@ -44,10 +43,7 @@ class Verification:
             yield from gather(map(self._attempt, batch))
 
     def items(self) -> Op[None]:
-        for table in (ItemTable(self.ctx), ItemTable(self.ctx, items.CACHE)):
-            pager = Pager(table.root)
-            while page := (yield from pager.next()):
-                yield from gather((self._skips.attempt(meta.key, self._item(table, meta.key)) for meta in page), 64)
+        return ItemVerification(self.ctx, self.repair, self.report, self._skips).run()
 
     def finish(self) -> VerifyReport:
         self._skips.finish()
@@ -59,16 +55,6 @@ class Verification:
 
     def _attempt(self, listing: ThreadListing) -> Op[None]:
         return self._skips.attempt(listing.thread, self._thread(listing))
-
-    def _item(self, table: ItemTable, key: str) -> Op[None]:
-        if (name := table.name(key)) is None:
-            return
-        self.report.items += 1
-        try:
-            yield from table.read(name)
-        except DamagedObjectError:
-            detail = "The item cannot be read. Restore it, put it again or delete it."
-            self.report.problems.append(Problem("damaged", key, None, detail))
 
     def _thread(self, listing: ThreadListing) -> Op[None]:
         listed = [checkpoint for checkpoints in listing.listed().values() for checkpoint in checkpoints]

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import NoReturn, Self, TypeVar
 
@@ -16,6 +17,8 @@ from langgraph_tigris._format.limits import check_minutes
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.driver import Driver
 from langgraph_tigris._io.requests import CreateBucket, Op
+from langgraph_tigris._reports import UpgradeReport
+from langgraph_tigris._store import upgrade
 
 T = TypeVar("T")
 
@@ -75,6 +78,14 @@ class Connected:
         endpoint = self._connection.endpoint
         on_tigris = is_tigris(endpoint) or (None if endpoint else False)
         yield from setup.setup(self._ctx, self.url, address.name, on_tigris, location, snapshots)
+        yield from upgrade.mark_if_empty(self._ctx)
+
+    def _upgrade(self, *, progress: Callable[[UpgradeReport], None] | None = None) -> Op[UpgradeReport]:
+        """Pack the store items that version 0.1 wrote under this prefix. Call it once no pod runs that version.
+
+        It is safe beside traffic, and to stop and call again. `progress` gets the report so far.
+        """
+        return upgrade.upgrade(self._ctx, progress)
 
     def _sweep_ttl(self) -> Op[int]:
         raise NotImplementedError

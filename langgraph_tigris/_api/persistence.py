@@ -16,7 +16,7 @@ from langgraph_tigris._api.stores import AsyncTigrisStore, Store, TigrisCache, T
 from langgraph_tigris._errors import InvalidArgumentError, TigrisError, UnsupportedError
 from langgraph_tigris._forks.copies import Progress
 from langgraph_tigris._forks.forks import Mode
-from langgraph_tigris._format import items
+from langgraph_tigris._format import items, pack_keys
 from langgraph_tigris._io.context import USER_ID
 from langgraph_tigris._io.driver import Driver
 from langgraph_tigris._io.pager import exists
@@ -107,11 +107,11 @@ class Bundle:
         The node cache is not kept by user, so it goes whole, and only with `clear_cache`.
         """
         saver = self._saver
-        starts = sorted({_start(namespace) for namespace in namespaces or ()})
+        chosen = sorted({_checked(namespace) for namespace in namespaces or ()})
         database = None if isinstance(self.store, Store) else DatabaseStore(self.store, namespaces or ())
         report = yield from saver._erase(user_id, field=field, scan=scan, dry_run=dry_run)
         if database is None:
-            yield from self._erase_items(starts, namespaces is None, dry_run, report)
+            yield from self._erase_items(chosen, namespaces is None, dry_run, report)
         elif namespaces is not None:
             report.items += yield from database.erase(dry_run)
         elif (yield from database.has_items()):
@@ -123,10 +123,12 @@ class Bundle:
             report.unreached.append("The node cache, which is not kept by user. Pass clear_cache to empty it.")
         return report
 
-    def _erase_items(self, starts: list[str], unsearched: bool, dry_run: bool, report: EraseReport) -> Op[None]:
+    def _erase_items(
+        self, chosen: list[tuple[str, ...]], unsearched: bool, dry_run: bool, report: EraseReport
+    ) -> Op[None]:
         assert isinstance(self.store, Store)
         savers, memories = self._savers(), Erasure(self.store._ctx, dry_run, report)
-        yield from _at(savers[-1], memories.items(starts, note_unsearched=unsearched))
+        yield from _at(savers[-1], memories.items(chosen, note_unsearched=unsearched))
         if len(savers) > 1:
             yield from _at(savers[-1], memories.note_unreached(savers[-1]._connection.address.name))
 
@@ -140,13 +142,13 @@ def _at(saver: BaseSaver, op: Op[T]) -> Op[T]:
     return one(Call(lambda: saver._run(op), lambda: saver._arun(op)))
 
 
-def _start(namespace: Sequence[str]) -> str:
+def _checked(namespace: Sequence[str]) -> tuple[str, ...]:
     if isinstance(namespace, str) or not namespace or not all(isinstance(label, str) and label for label in namespace):
         raise InvalidArgumentError('namespaces takes a list of tuples of labels, such as [("memories", user_id)].')
-    start, exact = items.under(tuple(namespace))
-    if not exact:
+    labels = tuple(namespace)
+    if not (items.under(labels)[1] and pack_keys.under("", labels)[1]):
         raise InvalidArgumentError("That namespace is too deep to be erased by itself. Name one above it.")
-    return start
+    return labels
 
 
 class Persistence(Bundle):

@@ -313,6 +313,7 @@ class TigrisSaver(BaseSaver):
     """A LangGraph checkpointer on a Tigris or S3 bucket, a folder, or memory."""
 
     setup = blocking(BaseSaver._setup)
+    upgrade = blocking(BaseSaver._upgrade)
     fork = blocking(BaseSaver._fork)
     open_fork = blocking(BaseSaver._open_fork)
     drop_fork = blocking(BaseSaver._drop_fork)
@@ -337,6 +338,7 @@ class AsyncTigrisSaver(BaseSaver):
     """A TigrisSaver whose own methods are awaited. Inside `async with`, it uses aiohttp if installed."""
 
     setup = awaited(BaseSaver._setup)
+    upgrade = awaited(BaseSaver._upgrade)
     fork = awaited(BaseSaver._fork)
     open_fork = awaited(BaseSaver._open_fork)
     drop_fork = awaited(BaseSaver._drop_fork)

@@ -14,11 +14,10 @@ from langgraph_tigris._api.connected import Connected
 from langgraph_tigris._api.connection import Connection, ConnString, Options, connect
 from langgraph_tigris._api.methods import awaited, blocking
 from langgraph_tigris._api.ttl import store_ttl
-from langgraph_tigris._format import items
+from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.skips import Skips, logging_skips
-from langgraph_tigris._store import batch, expiry, node_cache
-from langgraph_tigris._store.table import ItemTable
+from langgraph_tigris._store import batch, node_cache, sweep
 from langgraph_tigris._store.vectors import Index
 
 
@@ -43,10 +42,10 @@ class Store(Connected, BaseStore):
 
     def batch(self, ops: Iterable[base.Op]) -> list[base.Result]:
         """Runs in parallel. Reads see the state before the batch, and the last put to a key wins."""
-        return self._run(batch.batch(ItemTable(self._ctx), self._index, self._listed(ops)))
+        return self._run(batch.batch(self._ctx, self._index, self._listed(ops)))
 
     async def abatch(self, ops: Iterable[base.Op]) -> list[base.Result]:
-        return await self._arun(batch.batch(ItemTable(self._ctx), self._index, self._listed(ops)))
+        return await self._arun(batch.batch(self._ctx, self._index, self._listed(ops)))
 
     def _listed(self, ops: Iterable[base.Op]) -> list[base.Op]:
         listed = list(ops)
@@ -58,17 +57,18 @@ class Store(Connected, BaseStore):
         return listed
 
     def _sweep_ttl(self) -> Op[int]:
-        """Delete the expired items, which are invisible already, and give their number."""
+        """Free the bytes of expired, deleted and overwritten items, and give the number that had expired."""
         return logging_skips(self._sweep_items)
 
     def _sweep_items(self, skips: Skips) -> Op[int]:
-        return expiry.sweep(ItemTable(self._ctx), skips)
+        return sweep.sweep(self._ctx, skips)
 
 
 class TigrisStore(Store):
     """LangGraph's long-term memory on a Tigris or S3 bucket, a folder, or memory."""
 
     setup = blocking(Store._setup)
+    upgrade = blocking(Store._upgrade)
     sweep_ttl = blocking(Store._sweep_ttl)
     start_ttl_sweeper = Store._start_ttl_sweeper
     stop_ttl_sweeper = Store._stop_ttl_sweeper
@@ -78,6 +78,7 @@ class AsyncTigrisStore(Store):
     """A TigrisStore whose own methods are awaited. Inside `async with`, it uses aiohttp if installed."""
 
     setup = awaited(Store._setup)
+    upgrade = awaited(Store._upgrade)
     sweep_ttl = awaited(Store._sweep_ttl)
     start_ttl_sweeper = Store._astart_ttl_sweeper
     stop_ttl_sweeper = Store._astop_ttl_sweeper
@@ -88,7 +89,7 @@ class TigrisCache(Connected, BaseCache[Any]):
 
     def __init__(self, conn_string: ConnString | Connection, **options: Unpack[Options]) -> None:
         self._connection = connect(conn_string, options)
-        super().__init__(serde=self._ctx.codec.serde)
+        super().__init__(serde=self._connection.ctx.codec.serde)
 
     @classmethod
     def from_conn_string(cls, conn_string: ConnString, **options: Unpack[Options]) -> Self:
@@ -96,33 +97,33 @@ class TigrisCache(Connected, BaseCache[Any]):
         return cls(conn_string, **options)
 
     @property
-    def _table(self) -> ItemTable:
-        return ItemTable(self._ctx.with_serde(self.serde), items.CACHE)
+    def _ctx(self) -> Context:
+        return self._connection.ctx.with_serde(self.serde)
 
     def get(self, keys: Sequence[FullKey]) -> dict[FullKey, Any]:
-        return self._run(node_cache.get(self._table, keys))
+        return self._run(node_cache.get(self._ctx, keys))
 
     async def aget(self, keys: Sequence[FullKey]) -> dict[FullKey, Any]:
-        return await self._arun(node_cache.get(self._table, keys))
+        return await self._arun(node_cache.get(self._ctx, keys))
 
     def set(self, pairs: Mapping[FullKey, tuple[Any, int | None]]) -> None:
-        self._run(node_cache.put(self._table, pairs))
+        self._run(node_cache.put(self._ctx, pairs))
 
     async def aset(self, pairs: Mapping[FullKey, tuple[Any, int | None]]) -> None:
-        await self._arun(node_cache.put(self._table, pairs))
+        await self._arun(node_cache.put(self._ctx, pairs))
 
     def clear(self, namespaces: Sequence[Namespace] | None = None) -> None:
-        self._run(node_cache.clear(self._table, namespaces))
+        self._run(node_cache.clear(self._ctx, namespaces))
 
     async def aclear(self, namespaces: Sequence[Namespace] | None = None) -> None:
-        await self._arun(node_cache.clear(self._table, namespaces))
+        await self._arun(node_cache.clear(self._ctx, namespaces))
 
     def _sweep_ttl(self) -> Op[int]:
         """Delete the expired entries, and give their number. It reads every entry."""
         return logging_skips(self._sweep_items)
 
     def _sweep_items(self, skips: Skips) -> Op[int]:
-        return node_cache.sweep(self._table, skips)
+        return node_cache.sweep(self._ctx, skips)
 
     setup = blocking(Connected._setup)
     sweep_ttl = blocking(_sweep_ttl)

@@ -43,8 +43,6 @@ from langgraph_tigris._io.waves import both, each, one
 
 # How long a sighting of the parent spares a put from looking first.
 FRESH_SECONDS = 60
-# A put that ends later than this after the sighting looks again. Grace periods must be well above it.
-DEADLINE_SECONDS = 300
 
 
 def put_writes(ctx: Context, config: Any, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str) -> Op[None]:
@@ -183,7 +181,7 @@ class CheckpointPut:
         )
         if not all(present):
             return seq, False
-        late = parent is not None and ctx.clock() - parent.seen.at > DEADLINE_SECONDS
+        late = parent is not None and ctx.clock() - parent.seen.at > limits.DEADLINE_SECONDS
         if parent and late and (yield from find_parent(ctx, namespace, parent.manifest.checkpoint_id)) is None:
             return seq, False
 

@@ -180,7 +180,9 @@ def erase(
 
 def verify(
     thread: Annotated[str | None, typer.Argument(help="Default: everything.", show_default=False)] = None,
-    repair: Annotated[bool, typer.Option("--repair", help="Remove the checkpoints that cannot be read.")] = False,
+    repair: Annotated[
+        bool, typer.Option("--repair", help="Remove the checkpoints and items that cannot be read.")
+    ] = False,
     dry_run: DryRun = False,
     yes: Yes = False,
     url: Url = None,
@@ -190,6 +192,8 @@ def verify(
 
     Example: langgraph-tigris verify chat-7
     """
+    from langgraph_tigris._format import pack_keys
+
     with common.opened(url) as persistence:
         saver = common.bucket_saver(persistence)
         with output.progress("Reading"):
@@ -199,13 +203,18 @@ def verify(
         broken = sorted(
             {p.thread_id for p in report.problems if p.kind in ("missing", "damaged") and p.thread_id is not None}
         )
-        if repair and broken:
+        packs = [p.object_key for p in report.problems if p.kind == "damaged" and pack_keys.split(p.object_key)]
+        if repair and (broken or packs):
             plan = ["This removes the unreadable checkpoints of these threads, which then resume from an earlier one:"]
-            if common.go_ahead(plan + _named(broken), report, dry_run=dry_run, yes=yes, as_json=as_json):
+            plan = plan * bool(broken) + _named(broken) + [f"This drops the damaged part of {key}." for key in packs]
+            if not common.go_ahead(plan, report, dry_run=dry_run, yes=yes, as_json=as_json):
+                if as_json:
+                    raise typer.Exit(DAMAGED)
+            elif packs:
+                report = saver.verify(repair=True)
+            else:
                 mended = [problem for each in broken for problem in saver.verify(each, repair=True).problems]
                 report.problems = [problem for problem in report.problems if problem.thread_id not in broken] + mended
-            elif as_json:
-                raise typer.Exit(DAMAGED)
     read = ", ".join(count(getattr(report, f"{noun}s"), noun) for noun in ("thread", "checkpoint", "item"))
     common.finish(
         as_json,

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import typer
 
 from langgraph_tigris import _errors
-from langgraph_tigris._cli import cleanup, demo, doctor, inspect, migrate, output, smoke, store, transfer
+from langgraph_tigris._cli import cleanup, demo, doctor, inspect, migrate, output, smoke, store, transfer, upgrade
 
 app = typer.Typer(
     help="See, fork, clean and move LangGraph state in a Tigris or S3 bucket.",
@@ -22,7 +22,7 @@ app = typer.Typer(
 _COMMANDS: list[Callable[..., None]] = [
     *(demo.demo, doctor.doctor, smoke.smoke, doctor.env),
     *(inspect.threads, inspect.history, inspect.show, inspect.diff, inspect.du),
-    *(transfer.fork, transfer.snapshot, transfer.branch, transfer.copy, migrate.migrate),
+    *(transfer.fork, transfer.snapshot, transfer.branch, transfer.copy, migrate.migrate, upgrade.upgrade),
     *(cleanup.prune, cleanup.sweep, cleanup.erase, cleanup.verify),
 ]
 for _command in _COMMANDS:

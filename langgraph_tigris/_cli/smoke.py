@@ -33,6 +33,8 @@ def smoke(
     from langgraph_tigris import aio, open_graph
     from langgraph_tigris._api.databases import masked
     from langgraph_tigris._checkpoints import tombstones
+    from langgraph_tigris._format import pack_keys
+    from langgraph_tigris._io.pager import delete_under
 
     name = f"smoke-{secrets.token_hex(6)}"
     config = common.config(name)
@@ -66,9 +68,11 @@ def smoke(
             state, item = turn(Command(resume="d")), store.get((name,), "item")
         finally:
             saver.delete_thread(name)
-            if hasattr(saver, "_connection"):
-                saver._run(tombstones.lift(saver._ctx, name))
             store.delete((name,), "item")
+            if hasattr(saver, "_connection"):
+                # Nothing else knows the name, so no write is under way that a tombstone or a log would have to stop.
+                saver._run(tombstones.lift(saver._ctx, name))
+                saver._run(delete_under(pack_keys.folder(saver._ctx.keys.prefix, (name,))))
     if state != {"text": "paused"} or item is None or item.value != state:
         raise TigrisError("The graph or the store did not give back what was saved. Run `langgraph-tigris doctor`.")
     seconds = round(time.perf_counter() - started, 2)

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from langgraph_tigris._errors import (
     ConfigurationError,
@@ -12,15 +13,18 @@ from langgraph_tigris._errors import (
     TigrisError,
     UnavailableError,
     UnsupportedError,
+    missing,
 )
 from langgraph_tigris._forks.records import Fork, ForkRecords
-from langgraph_tigris._format import items, keys, limits, names
+from langgraph_tigris._format import items, keys, limits, names, pack_keys
 from langgraph_tigris._format.keys import Keys
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager, delete_under
 from langgraph_tigris._io.requests import Copy, Head, Op, Put
 from langgraph_tigris._io.skips import Skips
-from langgraph_tigris._io.waves import gather, one
+from langgraph_tigris._io.waves import each, gather, one
+from langgraph_tigris._store import layers, upgrade
+from langgraph_tigris._store.listing import ItemListing, ItemScan
 from langgraph_tigris._threads import copy
 from langgraph_tigris._threads.listing import ThreadScan
 
@@ -68,7 +72,7 @@ def create(records: ForkRecords, name: str, link: bool, asked_to_copy: bool, pro
 
 def _count(ctx: Context, limit: int | None) -> Op[int]:
     total = 0
-    for area in ("threads/", *_FLAT):
+    for area in ("threads/", pack_keys.ITEMS, *_FLAT):
         pager = Pager(ctx.keys.prefix + area)
         while page := (yield from pager.next()):
             total += len(page)
@@ -85,10 +89,14 @@ def _copy_objects(ctx: Context, fork: Fork, skips: Skips, advance: Callable[[int
     target, scan = replace(ctx.cold(), keys=Keys(fork.prefix)), ThreadScan(ctx)
     while batch := (yield from scan.batch()):
         yield from gather(
-            skips.attempt(each.thread_id, copy.copy(ctx, each.thread_id, target, each.thread_id, copy.whole, link))
-            for each in batch
+            skips.attempt(
+                thread.thread_id, copy.copy(ctx, thread.thread_id, target, thread.thread_id, copy.whole, link)
+            )
+            for thread in batch
         )
         advance(done := done + sum(len(listing.objects) for listing in batch))
+    if (yield from layers.is_upgraded(ctx)):
+        yield from upgrade.mark(target)
     for area in _FLAT:
         pager = Pager(ctx.keys.prefix + area)
         while page := (yield from pager.next()):
@@ -96,6 +104,19 @@ def _copy_objects(ctx: Context, fork: Fork, skips: Skips, advance: Callable[[int
             requests = (Copy(key, fork.prefix + key[len(ctx.keys.prefix) :], link) for key in sources)
             yield from gather((skips.attempt(request.source, one(request)) for request in requests), 256)
             advance(done := done + len(page))
+    # After the old items, since `upgrade` may be moving them into packs.
+    namespaces = ItemScan(ctx, ctx.keys.prefix + pack_keys.ITEMS)
+    while listings := (yield from namespaces.batch()):
+        copying = partial(_copy_packs, fork.prefix, link)
+        yield from gather(skips.attempt(listing.folder, layers.steadily(listing, copying)) for listing in listings)
+        advance(done := done + sum(len(listing.listed) for listing in listings))
+
+
+def _copy_packs(prefix: str, link: bool, listing: ItemListing) -> Op[None]:
+    sources = [pack.key for pack in listing.active]
+    landed = yield from each(Copy(key, prefix + key[len(listing.ctx.keys.prefix) :], link) for key in sources)
+    if not all(landed):
+        raise missing(sources[landed.index(False)])
 
 
 def sweep(ctx: Context, grace: float, dry_run: bool, skips: Skips) -> Op[int]:

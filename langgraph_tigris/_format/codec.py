@@ -21,7 +21,8 @@ class Codec:
     """A body carries a hash of its own key, so an object that is moved or swapped is refused.
 
     The hash leaves out the start of the key, which each method is given as `root`. That is the thread's prefix for
-    a thread's objects, so that the server can copy them to another thread.
+    a thread's objects, so that the server can copy them to another thread. A section of a pack is `bound_to`
+    a label, and not to the pack's key.
     """
 
     def __init__(self, serde: SerializerProtocol, allow_unencrypted: bool = False) -> None:
@@ -55,7 +56,7 @@ class Codec:
             checksum.update(part)
         return b"".join((_MAGIC, checksum.digest(), *parts))
 
-    def open(self, root: str, key: str, body: bytes) -> tuple[memoryview, bool]:
+    def open(self, root: str, key: str, body: bytes, bound_to: str = "") -> tuple[memoryview, bool]:
         """The content, and whether it is under the key that we would write with now."""
         view = memoryview(body)
         if len(body) < _CHECKED + 2 or not body.startswith(_MAGIC):
@@ -69,7 +70,7 @@ class Codec:
                 "Upgrade langgraph-tigris."
             )
         name, payload = view[_CHECKED + 2 :][:name_length], view[_CHECKED + 2 + name_length :]
-        binding = _binding(root, key)
+        binding = _binding(root, bound_to or key)
         if name:
             return self._decrypt(key, binding, str(name, "utf-8", "replace"), bytes(payload))
         if self.ciphers and not self.allow_unencrypted:
@@ -112,9 +113,9 @@ class Codec:
         size, content = len(content), deltas.compress(content)
         return self.seal(root, key, content), size
 
-    def unpack(self, root: str, key: str, body: bytes, shape: type[R]) -> tuple[R, int, bool]:
+    def unpack(self, root: str, key: str, body: bytes, shape: type[R], bound_to: str = "") -> tuple[R, int, bool]:
         """The record, its size, and whether it is under the current key."""
-        frame, current = self.open(root, key, body)
+        frame, current = self.open(root, key, body, bound_to)
         try:
             content = deltas.decompress(frame, limits.OBJECT_BYTES)
             return records.unpack(shape, content), len(content), current

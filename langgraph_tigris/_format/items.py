@@ -1,4 +1,7 @@
-"""Where store and cache items live. An item's *name* is its label path and key, without area or suffix."""
+"""Where the node cache's entries live, and the store's items of format 1.
+
+An item's *name* is its label path and key, without area or suffix.
+"""
 
 import re
 from typing import NamedTuple
@@ -32,10 +35,10 @@ def name(namespace: tuple[str, ...], item_key: str) -> str:
     return path(namespace) + names.label(item_key)
 
 
-def parse_path(text: str) -> tuple[str, ...] | None:
-    """The namespace, or None when only an item's body can tell."""
-    labels = [names.parse_label(segment) for segment in text.split("/")[:-1]]
-    return None if None in labels else tuple(label or "" for label in labels)
+def parse_name(text: str) -> tuple[tuple[str, ...], str] | None:
+    """The namespace and key, or None when only the item's body can tell."""
+    labels = [label for label in map(names.parse_label, text.split("/")) if label is not None]
+    return (tuple(labels[:-1]), labels[-1]) if len(labels) == text.count("/") + 1 else None
 
 
 class Stamp(NamedTuple):
@@ -44,11 +47,6 @@ class Stamp(NamedTuple):
     name: str
     seq: str
     expiry: float | None
-
-    def __str__(self) -> str:
-        if self.expiry is None:
-            return f"{self.name}.{self.seq}.{_CLAIM}"
-        return f"{self.name}.{self.seq}.{'0' if self.expiry == float('inf') else f'{round(self.expiry * 1000):012x}'}"
 
     @classmethod
     def parse(cls, text: str) -> "Stamp | None":

@@ -13,7 +13,11 @@ VALUE_BYTES = 256 << 20
 RECORD_BYTES = VALUE_BYTES + (1 << 20)
 OBJECT_BYTES = VALUE_BYTES + (4 << 20)
 CHECKPOINT_BYTES = 1 << 30
-# How long hidden objects wait to be freed. It must be well above a put's DEADLINE_SECONDS.
+# A sweep merges a whole namespace in memory.
+NAMESPACE_BYTES = 1 << 30
+# A put that ends later than this after it looked at the bucket looks again.
+DEADLINE_SECONDS = 300
+# How long hidden objects wait to be freed. It must be well above the deadline.
 GRACE_SECONDS = 3600.0
 
 

@@ -34,8 +34,8 @@ class Context:
         cache = self.cache if codec.ciphers == self.codec.ciphers else ByteCache(self.cache.limit)
         return replace(self, codec=codec, cache=cache)
 
-    def cold(self) -> "Context":
-        return replace(self, cache=ByteCache(self.cache.limit))
+    def cold(self, cache_bytes: int | None = None) -> "Context":
+        return replace(self, cache=ByteCache(self.cache.limit if cache_bytes is None else cache_bytes))
 
 
 def many(name: str, values: Iterable[object], text: Callable[[object], str] = str) -> list[str]:

@@ -8,15 +8,12 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.load import load, merge, reading
 from langgraph_tigris._checkpoints.reader import ObjectReader
-from langgraph_tigris._errors import ConflictError, DamagedObjectError, EncryptionError, FormatVersionError
+from langgraph_tigris._errors import ConflictError
 from langgraph_tigris._format import keys
 from langgraph_tigris._format.keys import Tag
-from langgraph_tigris._format.records import Item
 from langgraph_tigris._io.context import RUN_ID, Context
-from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Emit, Op, Put, Stream
-from langgraph_tigris._io.waves import batches, delete, each, gather
-from langgraph_tigris._store.table import ItemTable, expiry
+from langgraph_tigris._io.waves import batches, delete, each
 from langgraph_tigris._threads.lineage import Lineage
 from langgraph_tigris._threads.listing import list_thread
 
@@ -99,22 +96,3 @@ def backdate(ctx: Context, thread_id: str, saved_at: float) -> Op[None]:
 
 def _relative(checkpoint: CheckpointObjects) -> str:
     return keys.checkpoint(checkpoint.namespace.folder, checkpoint.checkpoint_id)[len(checkpoint.namespace.thread) :]
-
-
-def items(table: ItemTable) -> Stream[tuple[Item, float] | tuple[str, Exception]]:
-    """Emits each live item with its expiry, or the key of an object that does not open with its error."""
-
-    def read(name: str) -> Op[tuple[Item, float] | tuple[str, Exception] | None]:
-        try:
-            item = yield from table.read(name)
-        except (DamagedObjectError, EncryptionError, FormatVersionError) as error:
-            return table.key(name), error
-        ends = expiry(item, (yield from table.stamps_of(name)) if item.ttl else ()) if item else 0
-        return (item, ends) if item and ends > table.ctx.clock() else None
-
-    pager = Pager(table.root)
-    while page := (yield from pager.next()):
-        for batch in batches((name for meta in page if (name := table.name(meta.key))), 64):
-            for pair in (yield from gather(map(read, batch), 64)):
-                if pair:
-                    yield Emit(pair)

@@ -3,7 +3,7 @@
 import json
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -11,19 +11,19 @@ from langgraph.store.base import BaseStore, GetOp, Item, PutOp
 
 from langgraph_tigris._api.stores import Store
 from langgraph_tigris._errors import ConflictError, DamagedObjectError, EncryptionError, UnsupportedError
-from langgraph_tigris._format import items
-from langgraph_tigris._format.items import Stamp
-from langgraph_tigris._io.requests import Op, Put
-from langgraph_tigris._io.waves import batches, gather
-from langgraph_tigris._migrate import export, omissions
+from langgraph_tigris._format import names
+from langgraph_tigris._format.packs import NEVER, PUT, Entry, Record
+from langgraph_tigris._io.requests import Op
+from langgraph_tigris._io.waves import batches
+from langgraph_tigris._migrate import omissions
 from langgraph_tigris._migrate.ends import End
 from langgraph_tigris._migrate.entries import fingerprint, seconds
 from langgraph_tigris._migrate.faults import TELLING, Skips, is_fatal
 from langgraph_tigris._migrate.sql import Database
 from langgraph_tigris._reports import MigrateReport
 from langgraph_tigris._store import batch as store_batch
+from langgraph_tigris._store import export
 from langgraph_tigris._store.search import fields_of
-from langgraph_tigris._store.table import NEVER, ItemTable, expiry
 
 _BATCH = 64
 _ALL = 2**31 - 1
@@ -131,9 +131,6 @@ class ItemMove:
         if not isinstance(self.store, Store):
             _put_elsewhere(self.store, batch)
             return batch
-        # A bucket's put does not expect to go back in time, or to meet an item that does not open.
-        if gone := [PutOp(each.item.namespace, each.item.key, None) for each in batch if each.replaces]:
-            self.store.batch(gone)
         self.store._run(_put(self.store, batch))
         return batch
 
@@ -151,9 +148,8 @@ def _arrived(memory: Memory, there: Item | None) -> bool:
 
 def read(store: Any) -> Iterator[Memory | Unread]:
     if isinstance(store, Store):
-        table = ItemTable(store._ctx)
-        for pair in store._driver.stream(export.items(table)):
-            yield _from_bucket(table, *pair)
+        for place, outcome in store._driver.stream(export.items(store._ctx)):
+            yield Unread(str(place), outcome) if isinstance(outcome, Exception) else _from_bucket(store, place, outcome)
     elif database := Database.of(store):
         for row in database.items():
             memory = _from_row(store, *row)
@@ -165,14 +161,16 @@ def read(store: Any) -> Iterator[Memory | Unread]:
             yield from (Memory(item) for item in in_and_below if item.namespace == namespace)
 
 
-def _from_bucket(table: ItemTable, item: Any, outcome: float | Exception) -> Memory | Unread:
-    if isinstance(outcome, Exception):
-        return Unread(item, outcome)
+def _from_bucket(store: Store, namespace: Sequence[str], record: Record) -> Memory | Unread:
+    entry, value, vectors = record
+    assert value
     try:
-        return Memory(Item(**fields_of(table, item)), item.ttl, outcome, item.vectors)
+        item = Item(**fields_of(store._ctx, tuple(namespace), entry, value))
     except Exception as error:
         # The serializer is the user's, and may raise anything.
-        return Unread(b"/".join([b".".join(item.namespace), item.key]).decode(errors="replace"), error)
+        return Unread(f"{'.'.join(namespace)}/{entry.key.decode(errors='replace')}", error)
+    size = 4 * entry.dims
+    return Memory(item, entry.ttl, entry.expires_at, tuple(vectors[n * size :][:size] for n in range(entry.vectors)))
 
 
 def _from_row(store: Any, prefix: str, key: str, text: Any, *times: Any) -> Memory | Unread:
@@ -194,26 +192,17 @@ def _from_row(store: Any, prefix: str, key: str, text: Any, *times: Any) -> Memo
 
 
 def _put(store: Store, batch: list[Memory]) -> Op[None]:
-    table, index = ItemTable(store._ctx), store._index
+    ctx, index, records = store._ctx, store._index, []
     texts = [index.texts(each.item.value, None) if index and each.vectors is None else [] for each in batch]
-    vectors = (yield from index.embed(list({text: None for some in texts for text in some}))) if index else {}
-
-    def put(memory: Memory, own_texts: list[str]) -> Op[None]:
-        source, name = memory.item, items.name(memory.item.namespace, memory.item.key)
-        item = table.new(source.namespace, source.key, source.value, memory.ttl_seconds)
-        updated_at = seconds(source.updated_at)
-        item = item._replace(
-            # Search orders by seq, which must follow the source's times and not the order of copying.
-            seq=f"{round(updated_at * 1e6):014x}{item.seq[14:]}",
-            created_at=seconds(source.created_at),
-            updated_at=updated_at,
-            vectors=memory.vectors or tuple(vectors[text] for text in own_texts),
-        )
-        if memory.expires_at > expiry(item):
-            yield [Put(table.stamp_key(Stamp(name, item.seq, memory.expires_at)))]
-        yield from store_batch.put(table, name, item)
-
-    yield from gather(map(put, batch, texts), _BATCH)
+    embedded = (yield from index.embed_each(texts)) if index else [[]] * len(batch)
+    for memory, vectors in zip(batch, embedded, strict=True):
+        item = memory.item
+        # The format has no times before 1970, and one in the future would drag this process's seqs along.
+        created, updated = (min(max(seconds(moment), 0), time.time()) for moment in (item.created_at, item.updated_at))
+        entry = Entry(names.to_bytes(item.key), "", PUT, created, updated, memory.ttl_seconds, memory.expires_at, True)
+        record = Record(entry, ctx.codec.dumps(item.value, "The item's value"))
+        records.append((tuple(item.namespace), store_batch.with_vectors(record, memory.vectors or vectors)))
+    yield from store_batch.write(ctx, records)
 
 
 def _put_elsewhere(store: BaseStore, batch: list[Memory]) -> None:

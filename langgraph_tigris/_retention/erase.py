@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from langgraph_tigris._errors import ConfigurationError, ConflictError
 from langgraph_tigris._forks import snapshots, tigris
 from langgraph_tigris._forks.records import ForkRecords
-from langgraph_tigris._format import keys, names
+from langgraph_tigris._format import items, keys, names, pack_keys
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager, delete_under, exists
@@ -17,7 +17,8 @@ from langgraph_tigris._io.waves import gather, one
 from langgraph_tigris._reports import EraseReport
 from langgraph_tigris._retention.scan import Scan
 from langgraph_tigris._retention.versions import list_versions, purge
-from langgraph_tigris._store.table import ItemTable
+from langgraph_tigris._store import erase as store_erase
+from langgraph_tigris._store import layers
 from langgraph_tigris._threads import legacy, search
 from langgraph_tigris._threads.delete import delete_thread
 from langgraph_tigris._threads.listing import list_thread
@@ -84,17 +85,33 @@ class Erasure:
         yield from self._purge(thread, lambda: delete_thread(ctx, thread_id), entries_of)
         yield from self.under(entries, count=False)
 
-    def items(self, starts: Sequence[str], note_unsearched: bool) -> Op[None]:
-        """Erase the store items whose names start so."""
-        table = ItemTable(self.ctx)
-        for start in starts:
+    def items(self, namespaces: Sequence[tuple[str, ...]], note_unsearched: bool) -> Op[None]:
+        """Erase the store items in and below these namespaces."""
+        ctx, skips = self.ctx, Skips()
+        for namespace in namespaces:
             # What lies under another of them is erased, and counted, with that one.
-            if not any(start.startswith(other) and start != other for other in starts):
-                self.report.items += len((yield from table.contents(start)).items)
-                for root in (table.root, table.stamps_root):
-                    yield from self.under(root + start)
-        if note_unsearched and (yield from exists(table.root)):
+            if not any(namespace[: len(other)] == other != namespace for other in namespaces):
+                yield from skips.attempt(".".join(namespace), self._namespace(namespace))
+        skips.finish()
+        self.report.unreached += [f"Namespace {name!r}. {why}" for name, why in skips.reasons.items()]
+        areas = (ctx.keys.prefix + area for area in (pack_keys.ITEMS, items.STORE) if note_unsearched)
+        if any((yield from gather(map(exists, areas)))):
             self.report.unreached.append("The store, since no namespaces were named.")
+
+    def _namespace(self, namespace: tuple[str, ...]) -> Op[None]:
+        listings, _ = yield from layers.list_under(self.ctx, namespace)
+        count = yield from store_erase.count_items(listings)
+        # The old items go before the floor is set. `upgrade` tells by that whether an item was erased under it.
+        for area in (items.STORE, items.STAMPS):
+            yield from self.under(self.ctx.keys.prefix + area + items.under(namespace)[0])
+        if self.dry_run:
+            self.report.objects += sum(len(listing.listed) for listing in listings)
+        else:
+            deleted = yield from store_erase.erase(self.ctx, namespace, listings)
+            purged = yield from purge((yield from self._versions(pack_keys.under(self.ctx.keys.prefix, namespace)[0])))
+            self.report.objects += deleted
+            self.report.versions += purged
+        self.report.items += count
 
     def under(self, prefix: str, count: bool = True) -> Op[None]:
         """Erase every object whose key starts so."""

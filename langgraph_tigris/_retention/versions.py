@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from langgraph_tigris._errors import UnsupportedError
 from langgraph_tigris._forks import tigris
-from langgraph_tigris._format import items
+from langgraph_tigris._format import items, pack_keys
 from langgraph_tigris._io.requests import PAGE, Delete, HeadBucket, ListVersions, ObjectMeta, Op
 from langgraph_tigris._io.waves import batches, one
 
-_AREAS = ("threads/", "deleted/", "forks/", "forked/", items.STORE, items.STAMPS, items.CACHE)
+_AREAS = ("threads/", "deleted/", "forks/", "forked/", items.STORE, items.STAMPS, items.CACHE, pack_keys.ITEMS)
 
 
 def list_versions(prefix: str) -> Op[list[ObjectMeta] | None]:

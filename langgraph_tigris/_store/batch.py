@@ -1,33 +1,57 @@
-"""A batch of store operations: everything is checked, then the reads run, then the puts."""
+"""A batch of store operations: everything is checked, then the reads run, then each namespace gets one log."""
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 from langgraph.store import base
 from langgraph.store.base import GetOp, ListNamespacesOp, PutOp, SearchOp
 
-from langgraph_tigris._errors import DamagedObjectError, EncryptionError, InvalidArgumentError
-from langgraph_tigris._format import items, limits
-from langgraph_tigris._format.items import Stamp
-from langgraph_tigris._format.records import Item
-from langgraph_tigris._io.requests import Op, Put
-from langgraph_tigris._io.waves import both, delete, gather, one
-from langgraph_tigris._store import expiry, filters, search
-from langgraph_tigris._store.table import NEVER, ItemTable
-from langgraph_tigris._store.table import expiry as expiry_of
+from langgraph_tigris._errors import InvalidArgumentError
+from langgraph_tigris._format import limits, names
+from langgraph_tigris._format.packs import DELETE, NEVER, PUT, Entry, Record
+from langgraph_tigris._io.context import Context
+from langgraph_tigris._io.requests import Op
+from langgraph_tigris._io.waves import both, gather
+from langgraph_tigris._store import filters, layers, log
+from langgraph_tigris._store.listing import WIDTH, ItemListing, Version
+from langgraph_tigris._store.namespaces import list_namespaces
+from langgraph_tigris._store.search import fetch_values, fields_of, search
 from langgraph_tigris._store.vectors import Index
 
-_WIDTH = 64
+Namespace = tuple[str, ...]
 
 
-def batch(table: ItemTable, index: Index | None, ops: list[base.Op]) -> Op[list[base.Result]]:
-    for op in ops:
+def batch(ctx: Context, index: Index | None, ops: list[base.Op]) -> Op[list[base.Result]]:
+    gets: dict[Namespace, dict[int, GetOp]] = defaultdict(dict)
+    puts: dict[tuple[Namespace, str], PutOp] = {}
+    results: list[base.Result] = [None] * len(ops)
+    for at, op in enumerate(ops):
         _check(op)
-    last = {items.name(op.namespace, str(op.key)): at for at, op in enumerate(ops) if isinstance(op, PutOp)}
-    puts = {name: op for name, at in sorted(last.items(), key=lambda pair: pair[1]) if isinstance(op := ops[at], PutOp)}
-    reads = gather((_read(table, index, op) for op in ops), _WIDTH)
-    new, results = yield from both(_prepare(table, index, puts), reads)
-    yield from gather((put(table, name, new[name]) if name in new else _delete(table, name) for name in puts), _WIDTH)
+        if isinstance(op, GetOp):
+            gets[tuple(op.namespace)][at] = op
+        elif isinstance(op, PutOp):
+            # The last put to a key wins, and takes the last place in the order.
+            puts.pop(name := (tuple(op.namespace), str(op.key)), None)
+            puts[name] = op
+
+    def read(at: int, op: base.Op) -> Op[None]:
+        if isinstance(op, SearchOp):
+            results[at] = yield from search(ctx, index, op)
+        elif isinstance(op, ListNamespacesOp):
+            results[at] = yield from list_namespaces(ctx, op)
+
+    reads = [_get(ctx, namespace, each, results) for namespace, each in gets.items()]
+    reads += [read(at, op) for at, op in enumerate(ops) if isinstance(op, SearchOp | ListNamespacesOp)]
+    records, _ = yield from both(_prepare(ctx, index, list(puts.values())), gather(reads, WIDTH))
+    yield from write(ctx, [(namespace, record) for (namespace, _), record in zip(puts, records, strict=True)])
     return results
+
+
+def write(ctx: Context, records: Sequence[tuple[Namespace, Record]]) -> Op[None]:
+    by_namespace = defaultdict(list)
+    for namespace, record in records:
+        by_namespace[namespace].append(log.stamped(ctx, record))
+    yield from gather((log.append(ctx, *pair) for pair in by_namespace.items()), WIDTH)
 
 
 def _check(op: base.Op) -> None:
@@ -44,71 +68,36 @@ def _check(op: base.Op) -> None:
             raise InvalidArgumentError(f"A store value must be a dict, not {type(op.value).__name__}.")
 
 
-def _read(table: ItemTable, index: Index | None, op: base.Op) -> Op[base.Result]:
-    if isinstance(op, SearchOp):
-        return (yield from search.search(table, index, op))
-    if isinstance(op, ListNamespacesOp):
-        return (yield from search.list_namespaces(table, op))
-    return (yield from _get(table, op)) if isinstance(op, GetOp) else None
+def _get(ctx: Context, namespace: Namespace, ops: dict[int, GetOp], results: list[base.Result]) -> Op[None]:
+    keys = {at: names.to_bytes(str(op.key)) for at, op in ops.items()}
+
+    def read(listing: ItemListing) -> Op[tuple[ItemListing, dict[int, Version]]]:
+        yield from gather((pack.fetch_keys(keys.values()) for pack in listing.packs), WIDTH)
+        live = {at: version for at, key in keys.items() if (version := listing.live(key, ctx.clock()))}
+        yield from fetch_values(live.values())
+        return listing, live
+
+    listing, live = yield from layers.steadily((yield from layers.list_keys(ctx, namespace, [*keys.values()])), read)
+    for at, version in live.items():
+        results[at] = base.Item(**fields_of(ctx, namespace, version.entry, version.value))
+    yield from log.refresh(ctx, listing, [*{keys[at]: live[at] for at in live if ops[at].refresh_ttl}.values()])
 
 
-def _get(table: ItemTable, op: GetOp) -> Op[base.Item | None]:
-    name = items.name(op.namespace, str(op.key))
-    item = yield from table.read(name)
-    while item and (expiry_of(item) <= table.ctx.clock() or (op.refresh_ttl and expiry.wants_refresh(table, item, []))):
-        stamps = yield from table.stamps_of(name)
-        if expiry_of(item, stamps) > table.ctx.clock():
-            if op.refresh_ttl:
-                yield from expiry.refresh(table, name, item, stamps)
-            break
-        # Its stamps may have gone because a put has just replaced it.
-        earlier, item = item, None if expiry.of_version(stamps, item) else (yield from table.read(name))
-        if item == earlier:
-            return None
-    return base.Item(**search.fields_of(table, item)) if item else None
+def _prepare(ctx: Context, index: Index | None, puts: list[PutOp]) -> Op[list[Record]]:
+    """The records, which get their seqs only once the slow work of embedding is over."""
+    values = [None if op.value is None else ctx.codec.dumps(dict(op.value), "The item's value") for op in puts]
+    texts = [index.texts(op.value, op.index) if index and op.value is not None else [] for op in puts]
+    vectors = (yield from index.embed_each(texts)) if index else [[]] * len(puts)
+    now, records = ctx.clock(), []
+    for op, value, own in zip(puts, values, vectors, strict=True):
+        key, ttl = names.to_bytes(str(op.key)), op.ttl and op.ttl * 60
+        entry = Entry(key, "", PUT, now, now, ttl, now + ttl if ttl else NEVER)
+        records.append(with_vectors(Record(entry, value), own) if value else Record(Entry(key, "", DELETE)))
+    return records
 
 
-def _prepare(table: ItemTable, index: Index | None, puts: Mapping[str, PutOp]) -> Op[dict[str, Item]]:
-    new, texts = {}, {}
-    for name, op in puts.items():
-        if op.value is not None:
-            new[name] = table.new(op.namespace, str(op.key), dict(op.value), op.ttl and op.ttl * 60)
-            texts[name] = index.texts(op.value, op.index) if index else []
-    vectors = (yield from index.embed(_distinct(texts.values()))) if index else {}
-    return {name: item._replace(vectors=tuple(vectors[text] for text in texts[name])) for name, item in new.items()}
-
-
-def _distinct(lists: Iterable[list[str]]) -> list[str]:
-    return list(dict.fromkeys(text for texts in lists for text in texts))
-
-
-def put(table: ItemTable, name: str, item: Item) -> Op[None]:
-    """The stamp lands first: a search trusts that no item is newer than its stamps, and a sweep looks for it."""
-    stamping = one(Put(table.stamp_key(Stamp(name, item.seq, expiry_of(item)))))
-    (old, stamps), _ = yield from both(both(_old(table, name), table.stamps_of(name)), stamping)
-    expiring = old is not None and old.ttl is not None
-    # One sweep may have taken the item while another is about to, so the stamps count even with no item.
-    if expiring or any(each.stamp.seq != item.seq and each.stamp.expiry != NEVER for each in stamps):
-        stamps = yield from expiry.wait_for_sweeps(table, name)
-    if old is None:
-        yield from table.write(name, item)
-        return
-    if expiry_of(old, stamps) > item.updated_at:
-        item = item._replace(created_at=min(old.created_at, item.created_at))
-    steps = [table.write(name, item), delete(expiry.of_version(stamps, old))]
-    # Stamps hold an expiring item's refreshes, so they must not go before it does.
-    yield from gather(steps, 1 if expiring else 2)
-
-
-def _old(table: ItemTable, name: str) -> Op[Item | None]:
-    try:
-        return (yield from table.read(name))
-    except (DamagedObjectError, EncryptionError):
-        # Putting it again is the repair.
-        return None
-
-
-def _delete(table: ItemTable, name: str) -> Op[None]:
-    stamps = yield from table.stamps_of(name)
-    yield from delete([table.key(name), *(each.key for each in stamps if each.stamp.expiry is not None)])
-    table.ctx.cache.drop(table.key(name))
+def with_vectors(record: Record, vectors: Sequence[bytes]) -> Record:
+    if not vectors:
+        return record
+    entry = record.entry._replace(vectors=len(vectors), dims=len(vectors[0]) // 4)
+    return Record(entry, record.value, b"".join(vectors))

@@ -1,4 +1,4 @@
-"""The node cache. Losing an entry costs only a recomputation, so it needs no stamps."""
+"""The node cache: one object for each entry. Losing one costs only a recomputation, so it needs no log."""
 
 from collections.abc import Mapping, Sequence
 from itertools import compress
@@ -6,70 +6,92 @@ from typing import Any
 
 from langgraph.cache.base import FullKey, Namespace
 
-from langgraph_tigris._errors import DamagedObjectError, EncryptionError, FormatVersionError
-from langgraph_tigris._format import items, limits
+from langgraph_tigris._errors import DamagedObjectError
+from langgraph_tigris._format import items, keys, limits, names
+from langgraph_tigris._format.records import Item
+from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager, delete_under
-from langgraph_tigris._io.requests import Op
+from langgraph_tigris._io.requests import Get, ObjectMeta, Op, Put
 from langgraph_tigris._io.skips import Skips, log_skipped
-from langgraph_tigris._io.waves import batches, delete, gather
-from langgraph_tigris._store.expiry import sweep_temporary
-from langgraph_tigris._store.table import ItemTable, expiry
+from langgraph_tigris._io.waves import delete, each, gather, one
+from langgraph_tigris._store.format1 import open_item
+from langgraph_tigris._store.listing import WIDTH
+from langgraph_tigris._store.pack import UNREADABLE
 
-_WIDTH = 64
+
+def root(ctx: Context) -> str:
+    return ctx.keys.prefix + items.CACHE
 
 
-def get(table: ItemTable, keys: Sequence[FullKey]) -> Op[dict[FullKey, Any]]:
-    hits = yield from gather((_get(table, *key) for key in keys), _WIDTH)
+def _object_key(ctx: Context, full_key: FullKey) -> str:
+    return root(ctx) + items.name(*full_key) + items.SUFFIX
+
+
+def read(ctx: Context, key: str) -> Op[Item | None]:
+    body = yield from one(Get(key))
+    return open_item(ctx, key, key[len(root(ctx)) : -len(items.SUFFIX)], body.data)[0] if body else None
+
+
+def _has_expired(ctx: Context, item: Item) -> bool:
+    return item.ttl is not None and item.updated_at + item.ttl <= ctx.clock()
+
+
+def get(ctx: Context, full_keys: Sequence[FullKey]) -> Op[dict[FullKey, Any]]:
+    hits = yield from gather((_get(ctx, full_key) for full_key in full_keys), WIDTH)
     return dict(hit for hit in hits if hit)
 
 
-def _get(table: ItemTable, namespace: Namespace, item_key: str) -> Op[tuple[FullKey, Any] | None]:
+def _get(ctx: Context, full_key: FullKey) -> Op[tuple[FullKey, Any] | None]:
     """An entry that does not open is a miss. The node runs, and its result replaces the entry."""
-    name = items.name(namespace, item_key)
     try:
-        item = yield from table.read(name)
-    except (DamagedObjectError, EncryptionError, FormatVersionError) as error:
-        log_skipped({table.key(name): str(error)})
+        item = yield from read(ctx, key := _object_key(ctx, full_key))
+    except UNREADABLE as error:
+        log_skipped({key: str(error)})
         return None
-    if item is None or expiry(item) <= table.ctx.clock():
+    if item is None or _has_expired(ctx, item):
         return None
     try:
-        return (tuple(namespace), item_key), table.ctx.codec.loads(*item.value)
+        return (tuple(full_key[0]), full_key[1]), ctx.codec.loads(*item.value)
     except Exception as error:
-        log_skipped({table.key(name): f"Its value does not load ({type(error).__name__})."})
+        log_skipped({key: f"Its value does not load ({type(error).__name__})."})
         return None
 
 
-def put(table: ItemTable, pairs: Mapping[FullKey, tuple[Any, int | None]]) -> Op[None]:
-    new = {
-        items.name(*key): table.new(*key, value, ttl and min(max(ttl, 0), limits.TTL_MINUTES * 60))
-        for key, (value, ttl) in pairs.items()
-    }
-    yield from gather((table.write(*pair) for pair in new.items()), _WIDTH)
+def put(ctx: Context, pairs: Mapping[FullKey, tuple[Any, int | None]]) -> Op[None]:
+    puts, now = [], ctx.clock()
+    for full_key, (value, seconds) in pairs.items():
+        labels, key = tuple(map(names.to_bytes, full_key[0])), _object_key(ctx, full_key)
+        ttl, typed = (
+            seconds and min(max(seconds, 0), limits.TTL_MINUTES * 60),
+            ctx.codec.dumps(value, "The item's value"),
+        )
+        item = Item(labels, names.to_bytes(full_key[1]), ctx.sequencer.next(), now, now, ttl, typed, ())
+        puts.append(Put(key, ctx.codec.pack(ctx.keys.prefix, key, item)[0]))
+    yield from each(puts)
 
 
-def clear(table: ItemTable, namespaces: Sequence[Namespace] | None) -> Op[None]:
+def clear(ctx: Context, namespaces: Sequence[Namespace] | None) -> Op[None]:
     if namespaces is None:
-        yield from delete_under(table.root)
+        yield from delete_under(root(ctx))
     for namespace in namespaces or ():
-        pager = Pager(folder := table.root + items.path(namespace))
+        pager = Pager(folder := root(ctx) + items.path(namespace))
         while page := (yield from pager.next()):
             yield from delete(meta.key for meta in page if "/" not in meta.key[len(folder) :])
 
 
-def sweep(table: ItemTable, skips: Skips) -> Op[int]:
-    def is_spent(name: str) -> Op[bool]:
+def sweep(ctx: Context, skips: Skips) -> Op[int]:
+    def is_spent(meta: ObjectMeta) -> Op[bool]:
+        if not meta.key.endswith(items.SUFFIX):
+            return keys.is_temporary(meta.key) and pager.now - meta.modified > limits.GRACE_SECONDS
         try:
-            item = yield from table.read(name)
+            item = yield from read(ctx, meta.key)
         except DamagedObjectError:
             return True
-        return item is not None and expiry(item) <= table.ctx.clock()
+        return item is not None and _has_expired(ctx, item)
 
-    pager, count = Pager(table.root), 0
+    pager, count = Pager(root(ctx)), 0
     while page := (yield from pager.next()):
-        for batch in batches((name for meta in page if (name := table.name(meta.key))), _WIDTH):
-            spent = yield from gather((skips.attempt(table.key(name), is_spent(name)) for name in batch), _WIDTH)
-            yield from delete(map(table.key, compress(batch, spent)))
-            count += sum(map(bool, spent))
-    yield from sweep_temporary(table.root)
+        verdicts = yield from gather((skips.attempt(meta.key, is_spent(meta)) for meta in page), WIDTH)
+        yield from delete(spent := [meta.key for meta in compress(page, verdicts)])
+        count += sum(key.endswith(items.SUFFIX) for key in spent)
     return count

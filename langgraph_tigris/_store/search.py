@@ -1,103 +1,156 @@
-"""Search and list_namespaces. Stamps give the order, so that only what may be returned is downloaded."""
+"""`search`. Each namespace gives its own best items, from its directories, and fetches only the values it needs."""
 
-from collections.abc import Callable
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import takewhile
+from itertools import islice
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
-from langgraph.store.base import ListNamespacesOp, MatchCondition, SearchItem, SearchOp
+from langgraph.store.base import SearchItem, SearchOp
 
-from langgraph_tigris._format import items, keys, names
-from langgraph_tigris._format.records import Item
+from langgraph_tigris._errors import DamagedObjectError
+from langgraph_tigris._format import names
+from langgraph_tigris._format.packs import Entry, Part
+from langgraph_tigris._format.records import Typed
+from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.waves import both, gather
-from langgraph_tigris._store import expiry, filters
-from langgraph_tigris._store.table import Contents, ItemTable, namespace_of
-from langgraph_tigris._store.table import expiry as expiry_of
+from langgraph_tigris._store import filters, layers, log
+from langgraph_tigris._store.listing import WIDTH, ItemListing, Version
+from langgraph_tigris._store.pack import Pack, recency
 from langgraph_tigris._store.vectors import Index
 
 
-def fields_of(table: ItemTable, item: Item) -> dict[str, Any]:
+class _Hit(NamedTuple):
+    score: float | None
+    version: Version
+    listing: ItemListing
+    namespace: tuple[str, ...]
+
+    @property
+    def rank(self) -> tuple[float, tuple[float, str]]:
+        """An item with no vector comes after those that have one."""
+        return -inf if self.score is None else self.score, recency(self.version.entry)
+
+
+def fields_of(ctx: Context, namespace: tuple[str, ...], entry: Entry, value: Typed) -> dict[str, Any]:
     """The arguments of LangGraph's Item."""
     return {
-        "namespace": namespace_of(item),
-        "key": names.to_text(item.key),
-        "value": table.ctx.codec.loads(*item.value),
-        "created_at": datetime.fromtimestamp(item.created_at, UTC),
-        "updated_at": datetime.fromtimestamp(item.updated_at, UTC),
+        "namespace": namespace,
+        "key": names.to_text(entry.key),
+        "value": _load(ctx, entry, value),
+        "created_at": datetime.fromtimestamp(entry.created_at, UTC),
+        "updated_at": datetime.fromtimestamp(entry.updated_at, UTC),
     }
 
 
-def search(table: ItemTable, index: Index | None, op: SearchOp) -> Op[list[SearchItem]]:
-    prefix = tuple(op.namespace_prefix)
-    start, exact = items.under(prefix)
+def _load(ctx: Context, entry: Entry, value: Typed) -> dict[str, Any]:
+    if not isinstance(loaded := ctx.codec.loads(*value), dict):
+        raise DamagedObjectError(f"The value of store item {names.to_text(entry.key)!r} is not a dict. Put it again.")
+    return loaded
+
+
+def fetch_values(versions: Iterable[Version], part: Part = Part.VALUES) -> Op[None]:
+    by_pack = defaultdict(list)
+    for version in versions:
+        by_pack[version.pack].append(version.position)
+    yield from gather((pack.fetch(pack.sections(part, positions)) for pack, positions in by_pack.items()), WIDTH)
+
+
+def search(ctx: Context, index: Index | None, op: SearchOp) -> Op[list[SearchItem]]:
     embedding = gather([index.embed_query(op.query)] if index and op.query else [])
-    contents, query = yield from both(table.contents(start), embedding)
-    now, passes = table.ctx.clock(), filters.predicate(op.filter)
-
-    def wanted(name: str, item: Item) -> bool:
-        return (
-            expiry_of(item, contents.stamps[name]) > now
-            and (exact or namespace_of(item)[: len(prefix)] == prefix)
-            and (not op.filter or passes(table.ctx.codec.loads(*item.value)))
-        )
-
-    end = op.offset + op.limit
-    matching = yield from _newest(table, contents, wanted, len(contents.items) if query else end)
-    scores = index.scores(query[0], matching) if index and query else {}
-    order = sorted(matching, key=lambda name: (scores.get(name, -inf), matching[name].seq), reverse=True)[
-        op.offset : end
+    (listings, unplaced), query = yield from both(layers.list_under(ctx, tuple(op.namespace_prefix)), embedding)
+    for error in unplaced.values():
+        raise error
+    searcher = _Searcher(op, ctx.clock(), index if query else None, b"".join(query))
+    listings.sort(key=_latest_possible)
+    best: list[_Hit] = []
+    size = WIDTH if query else min(WIDTH, searcher.count)
+    while listings and op.limit:
+        # Without a query, the namespaces that were last written before our oldest hit need not be read.
+        if (
+            not query
+            and len(best) == searcher.count
+            and best[-1].version.entry.updated_at > _latest_possible(listings[-1])
+        ):
+            break
+        batch, size = [listings.pop() for _ in range(min(size, len(listings)))], WIDTH
+        for hits in (yield from gather((layers.steadily(listing, searcher.search) for listing in batch), WIDTH)):
+            best += hits
+        best = sorted(best, key=lambda hit: hit.rank, reverse=True)[: searcher.count]
+    page = best[op.offset :]
+    results = [
+        SearchItem(**fields_of(ctx, hit.namespace, hit.version.entry, hit.version.value), score=hit.score)
+        for hit in page
     ]
-    if op.refresh_ttl:
-        yield from gather((expiry.refresh(table, name, matching[name], contents.stamps[name]) for name in order), 64)
-    return [SearchItem(**fields_of(table, matching[name]), score=scores.get(name)) for name in order]
-
-
-def _newest(
-    table: ItemTable, contents: Contents, wanted: Callable[[str, Item], bool], count: int
-) -> Op[dict[str, Item]]:
-    """At least the `count` newest wanted items. An item is never newer than its newest stamp."""
-    bounds = {name: max((s.stamp.seq for s in contents.stamps[name]), default=keys.END) for name in contents.items}
-    waiting = sorted(bounds, key=bounds.__getitem__)
-    matching: dict[str, Item] = {}
-    size = count
-    while waiting and sum(item.seq > bounds[waiting[-1]] for item in matching.values()) < count:
-        batch, waiting = waiting[-size:], waiting[:-size]
-        read = yield from table.read_listed({name: contents.items[name] for name in batch})
-        matching.update((name, item) for name, item in read.items() if wanted(name, item))
-        size *= 4
-    return matching
-
-
-def list_namespaces(table: ItemTable, op: ListNamespacesOp) -> Op[list[tuple[str, ...]]]:
-    conditions = op.match_conditions or ()
-    known = [tuple(takewhile("*".__ne__, each.path)) for each in conditions if each.match_type == "prefix"]
-    contents = yield from table.contents(items.under(max(known, key=len, default=()))[0])
-    now = table.ctx.clock()
-    folders: dict[str, list[str]] = {}
-    for name in contents.items:
-        folders.setdefault(name[: name.rfind("/") + 1], []).append(name)
-
-    def namespace(path: str, members: list[str]) -> Op[tuple[str, ...] | None]:
-        """None when every item in it has expired."""
-        live = [name for name in members if expiry.surely_live(contents.stamps[name], now)]
-        if live and (parsed := items.parse_path(path)) is not None:
-            return parsed
-        for batch in (live[:1], members):
-            for name, item in (yield from table.read_listed({name: contents.items[name] for name in batch})).items():
-                if expiry_of(item, contents.stamps[name]) > now:
-                    return namespace_of(item)
-        return None
-
-    live_namespaces = yield from gather((namespace(*folder) for folder in folders.items()), 64)
-    matching = {ns[: op.max_depth] for ns in live_namespaces if ns and all(_meets(ns, each) for each in conditions)}
-    return sorted(matching)[op.offset : op.offset + op.limit]
-
-
-def _meets(namespace: tuple[str, ...], condition: MatchCondition) -> bool:
-    length = len(condition.path)
-    part = namespace[:length] if condition.match_type == "prefix" else namespace[len(namespace) - length :]
-    return length <= len(namespace) and all(
-        want in ("*", label) for want, label in zip(condition.path, part, strict=True)
+    read = defaultdict(list)
+    for hit in page if op.refresh_ttl else ():
+        read[hit.listing.folder].append(hit)
+    yield from gather(
+        (log.refresh(ctx, hits[0].listing, [hit.version for hit in hits]) for hits in read.values()), WIDTH
     )
+    return results
+
+
+def _latest_possible(listing: ItemListing) -> float:
+    if listing.old_items or listing.old_errors:
+        return inf
+    return int(listing.top[:14] or "0", 16) / 1e6 + 1e-6
+
+
+@dataclass
+class _Searcher:
+    op: SearchOp
+    now: float
+    index: Index | None
+    query: bytes
+
+    def __post_init__(self) -> None:
+        self.count, self._passes = self.op.offset + self.op.limit, filters.predicate(self.op.filter)
+
+    def search(self, listing: ItemListing) -> Op[list[_Hit]]:
+        yield from listing.fetch_directories()
+        namespace, prefix = listing.namespace, tuple(self.op.namespace_prefix)
+        if namespace is None or namespace[: len(prefix)] != prefix:
+            return []
+
+        def wanted(pack: Pack, position: int) -> Version | None:
+            entry = pack.directory.entries[position]
+            if self.op.filter and not self._passes(_load(pack.ctx, entry, pack.value(position))):
+                return None
+            return listing.live_at(pack, position, self.now)
+
+        # Blocks are in the order of their keys' hashes, so the first few matches can be in any of them.
+        values = gather((pack.fetch(pack.sections(Part.VALUES)) for pack in listing.packs if self.op.filter), WIDTH)
+        scored: list[tuple[float | None, Version]] = []
+        if self.index:
+            from langgraph_tigris._store.ranking import Ranking
+
+            ranking = Ranking(self.index, self.query, listing.packs)
+            yield from both(values, ranking.fetch())
+            candidates = ranking.candidates(wanted, self.count)
+            yield from both(fetch_values(candidates), fetch_values(ranking.inexact(candidates), Part.VECTORS))
+            scored += ranking.scored(candidates)
+        else:
+            yield from values
+        unranked = (place for place in _newest_first(listing) if not (self.index and _has_vectors(*place)))
+        others = list(islice(filter(None, (wanted(*place) for place in unranked)), max(0, self.count - len(scored))))
+        yield from fetch_values(others)
+        scored += [(None, version) for version in others]
+        return [_Hit(score, version, listing, namespace) for score, version in scored]
+
+
+def _has_vectors(pack: Pack, position: int) -> bool:
+    return pack.directory.entries[position].vectors > 0
+
+
+def _newest_first(listing: ItemListing) -> Iterator[tuple[Pack, int]]:
+    def puts(number: int, pack: Pack) -> Iterator[tuple[float, str, int, int]]:
+        entries = pack.directory.entries
+        return ((entries[at].updated_at, entries[at].seq, number, at) for at in pack.directory.newest_first)
+
+    for *_, number, position in heapq.merge(*(puts(*pair) for pair in enumerate(listing.packs)), reverse=True):
+        yield listing.packs[number], position

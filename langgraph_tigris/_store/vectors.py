@@ -1,4 +1,4 @@
-"""Semantic search: embedding items and queries, and scoring one against the other."""
+"""Semantic search: the `index=` option, and embedding items and queries."""
 
 import importlib.util
 import warnings
@@ -8,7 +8,6 @@ from typing import Any, Literal
 from langgraph.store.base import IndexConfig, ensure_embeddings, get_text_at_path
 
 from langgraph_tigris._errors import ConfigurationError, InvalidArgumentError
-from langgraph_tigris._format.records import Item
 from langgraph_tigris._io.requests import Call, Op
 from langgraph_tigris._io.waves import one
 
@@ -39,14 +38,16 @@ class Index:
         paths = self.fields if fields is None else [fields] if isinstance(fields, str) else fields or ()
         return list(dict.fromkeys(text for path in paths for text in get_text_at_path(dict(value), path)))
 
-    def embed(self, texts: list[str]) -> Op[dict[str, bytes]]:
-        if not texts:
-            return {}
+    def embed_each(self, lists: list[list[str]]) -> Op[list[list[bytes]]]:
+        """The vectors of each list of texts, from one call of the model."""
+        if not (texts := list(dict.fromkeys(text for each in lists for text in each))):
+            return [[] for _ in lists]
         model = self.embeddings
         vectors = yield from one(Call(lambda: model.embed_documents(texts), lambda: model.aembed_documents(texts)))
         if len(vectors) != len(texts):
             raise ConfigurationError(f"The embedding model gave {len(vectors)} vectors for {len(texts)} texts.")
-        return dict(zip(texts, map(self._pack, vectors), strict=True))
+        by_text = dict(zip(texts, map(self._pack, vectors), strict=True))
+        return [[by_text[text] for text in each] for each in lists]
 
     def embed_query(self, query: str) -> Op[bytes]:
         model = self.embeddings
@@ -61,27 +62,6 @@ class Index:
                 f"The embedding model gave {array.size} numbers, and index= asks for {self.dims} finite ones."
             )
         return array.tobytes()
-
-    def scores(self, query: bytes, items: Mapping[str, Item]) -> dict[str, float]:
-        """For each item with vectors, the score of its nearest."""
-        import numpy
-
-        from langgraph_tigris._store.distances import squared_lengths
-
-        owners = [name for name, item in items.items() for _ in item.vectors]
-        vectors = [vector for item in items.values() for vector in item.vectors]
-        for name, vector in zip(owners, vectors, strict=True):
-            if len(vector) != len(query):
-                raise ConfigurationError(
-                    f"Item {name!r} was embedded with {len(vector) // 4} dimensions, and index= has {self.dims}. "
-                    "Go back to that model, or put the items again to embed them with this one."
-                )
-        matrix = numpy.frombuffer(b"".join(vectors), _FLOAT32).reshape(-1, self.dims)
-        scores = self.distance(matrix, numpy.frombuffer(query, _FLOAT32), squared_lengths(matrix))
-        best: dict[str, float] = {}
-        for name, score in zip(owners, scores.tolist(), strict=True):
-            best[name] = max(score, best.get(name, score))
-        return best
 
 
 def _without_effect(config: Mapping[str, Any], distances: Collection[str]) -> Iterator[str]:

@@ -101,7 +101,7 @@ def intercept(saver, answer):
     def before_send(request, **_):
         sent.append(request)
         status, body = answer(request)
-        return AWSResponse(request.url, status, {"Date": "Fri, 25 Dec 2026 00:00:00 GMT"}, Raw(body))
+        return AWSResponse(request.url, status, {"Date": "Fri, 25 Dec 2026 00:00:00 GMT", "ETag": "e"}, Raw(body))
 
     def send(route, call, credentials):
         response = before_send(route.signed(call, credentials, "test"))
@@ -113,14 +113,25 @@ def intercept(saver, answer):
     return sent
 
 
-def no_bucket(request):
-    return (200, b"") if request.method == "PUT" else (404, b"<Error><Code>NoSuchBucket</Code></Error>")
+EMPTY = b"<ListBucketResult><IsTruncated>false</IsTruncated></ListBucketResult>"
+
+
+def no_bucket_yet():
+    made = []
+
+    def answer(request):
+        if request.method == "PUT":
+            made.append(request)
+            return 200, b""
+        return (200, EMPTY) if made else (404, error_body("NoSuchBucket"))
+
+    return answer
 
 
 def test_on_tigris_a_new_bucket_needs_a_consistent_location(monkeypatch):
     monkeypatch.delenv("AWS_ENDPOINT_URL")
     saver = TigrisSaver("my-bucket")
-    sent = intercept(saver, no_bucket)
+    sent = intercept(saver, no_bucket_yet())
     with pytest.raises(ConfigurationError, match=r"setup\(location="):
         saver.setup()
     for location in ("global", "iad,fra", ""):
@@ -128,7 +139,7 @@ def test_on_tigris_a_new_bucket_needs_a_consistent_location(monkeypatch):
             saver.setup(location=location)
     assert [request.method for request in sent] == ["GET"]
     saver.setup(location="IAD")
-    create = sent[-1]
+    create = next(request for request in sent if request.method == "PUT")
     assert (create.method, create.url, create.body) == ("PUT", "https://my-bucket.t3.storage.dev/", None)
     assert (create.headers["x-tigris-regions"], create.headers["x-tigris-enable-snapshot"]) == (
         b"iad",
@@ -141,12 +152,11 @@ def test_on_tigris_a_new_bucket_needs_a_consistent_location(monkeypatch):
 def test_tigris_is_asked_for_the_location_at_the_buckets_own_host(monkeypatch):
     monkeypatch.delenv("AWS_ENDPOINT_URL")
     saver = TigrisSaver("my-bucket")
-    empty = b"<ListBucketResult><IsTruncated>false</IsTruncated></ListBucketResult>"
     where = b"<LocationConstraint>global</LocationConstraint>"
-    sent = intercept(saver, lambda request: (200, where if "?location" in request.url else empty))
+    sent = intercept(saver, lambda request: (200, where if "?location" in request.url else EMPTY))
     with pytest.warns(UserWarning, match="is Global"):
         saver.setup()
-    assert sent[-1].url == "https://my-bucket.t3.storage.dev/?location"
+    assert "https://my-bucket.t3.storage.dev/?location" in [request.url for request in sent]
 
 
 def test_the_environment_chooses_the_endpoint(monkeypatch):
@@ -155,10 +165,11 @@ def test_the_environment_chooses_the_endpoint(monkeypatch):
     monkeypatch.delenv("AWS_ENDPOINT_URL_S3")
     monkeypatch.delenv("AWS_ENDPOINT_URL")
     saver = TigrisSaver("s3://bucket", region_name="eu-west-1")
-    sent = intercept(saver, no_bucket)
+    sent = intercept(saver, no_bucket_yet())
     saver.setup()
-    assert sent[-1].url == "https://bucket.s3.eu-west-1.amazonaws.com/"
-    assert b"<LocationConstraint>eu-west-1" in sent[-1].body
+    create = next(request for request in sent if request.method == "PUT")
+    assert create.url == "https://bucket.s3.eu-west-1.amazonaws.com/"
+    assert b"<LocationConstraint>eu-west-1" in create.body
 
 
 @pytest.mark.parametrize(
@@ -174,7 +185,7 @@ def test_tigris_is_recognised_in_an_aws_profile(monkeypatch, tmp_path, profile):
     monkeypatch.setenv("AWS_PROFILE", "work")
     monkeypatch.delenv("AWS_ENDPOINT_URL")
     saver = TigrisSaver("s3://my-bucket")
-    sent = intercept(saver, no_bucket)
+    sent = intercept(saver, no_bucket_yet())
     with pytest.raises(ConfigurationError, match=r"setup\(location="):
         saver.setup()
     assert sent[0].url.startswith("https://my-bucket.t3.storageapi.dev/?")
@@ -194,10 +205,9 @@ def test_an_endpoint_that_holds_the_bucket_is_listed_before_any_write(endpoint):
 
 
 def test_a_gateway_under_a_path_costs_one_listing():
-    store = TigrisStore("storage", endpoint_url="http://127.0.0.1:9/storage")
-    empty = b"<ListBucketResult><IsTruncated>false</IsTruncated></ListBucketResult>"
-    sent = intercept(store, lambda request: (200, empty) if "?" in request.url else (404, error_body("NoSuchKey")))
-    assert [store.get(("n",), "k"), store.get(("n",), "k")] == [None, None]
+    cache = TigrisCache("storage", endpoint_url="http://127.0.0.1:9/storage")
+    sent = intercept(cache, lambda request: (200, EMPTY) if "?" in request.url else (404, error_body("NoSuchKey")))
+    assert [cache.get([(("n",), "k")]), cache.get([(("n",), "k")])] == [{}, {}]
     assert ["list-type" in request.url for request in sent] == [True, False, False]
 
 
@@ -277,7 +287,8 @@ def test_an_endpoint_that_ends_in_the_bucket(make_backend, server, path):
     assert_all(failures(backend, endpoint_url=endpoint), ConfigurationError, endpoint)
     with pytest.raises(ConfigurationError, match="without the bucket's name"):
         backend.store(endpoint_url=endpoint).get(("n",), "k")
-    assert [each["Key"] for each in backend.s3.list_objects_v2(Bucket=backend.name)["Contents"]] == keys
+    in_bucket = [each["Key"] for each in backend.s3.list_objects_v2(Bucket=backend.name)["Contents"]]
+    assert in_bucket == [*keys, "app/upgraded/store"]
 
 
 def test_denied_access(minio):
@@ -357,7 +368,7 @@ def test_the_callers_client_is_unchanged_for_its_other_uses(minio):
         assert not any("Expect" in headers for _, _, headers in relay.seen)
         client.put_object(Bucket=minio.name, Key="own", Body=b"data")
         assert relay.seen[-1][2]["Expect"] == "100-continue"
-        assert len(client.list_objects_v2(Bucket=minio.name)["Contents"]) == 2
+        assert len(client.list_objects_v2(Bucket=minio.name)["Contents"]) == 3
 
 
 def test_clients_share_one_parsed_model_of_s3():
@@ -376,7 +387,7 @@ def test_the_callers_async_client(minio):
                 assert (await saver.aget(on("t")))["channel_values"] == {"x": 1}
                 with pytest.raises(ConfigurationError, match="its own event loop"):
                     saver.get_tuple(on("t"))
-            return (await client.list_objects_v2(Bucket=minio.name))["KeyCount"]
+            return (await client.list_objects_v2(Bucket=minio.name, Prefix="app/threads/"))["KeyCount"]
 
     assert asyncio.run(main()) == 1
 

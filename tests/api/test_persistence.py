@@ -119,7 +119,9 @@ def test_erase_takes_threads_and_memories_with_their_versions(minio):
 
     report = asyncio.run(main())
     assert (report.threads, report.items, report.unreached) == (["chat-ann"], 2, [])
-    assert all("anna" in key for key in every_version(minio))
+    # Each erased namespace keeps one empty pack, which holds its floor.
+    floors = [meta.key for meta in minio.objects("items/facts/ann/") if not meta.size]
+    assert ([key for key in every_version(minio) if "anna" not in key], len(floors)) == (floors, 2)
     assert len(minio.store().search(())) == 2
 
 

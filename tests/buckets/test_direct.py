@@ -221,7 +221,7 @@ def test_nothing_slips_past_mock_aws(server):
     done = subprocess.run([sys.executable, "-c", MOCKING, server.url], env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout) == ["early", "early-sync", "late", "late-sync"]
-    paths = [path for _, path, _ in server.seen]
+    paths = [path for _, path, _ in server.seen if "upgraded" not in path]
     assert ("before" in paths[0], "after" in paths[-1]) == (True, True)
     assert [path for path in paths if "before" not in path and "after" not in path] == []
 

@@ -87,7 +87,7 @@ def test_a_fork_names_what_it_could_not_copy_and_holds_the_rest(memory, monkeypa
     saver, bucket = memory.saver(), memory.connection.driver.bucket
     for name in ("bad", "good"):
         put(saver, on(name), {"x": 1})
-        saver.store().put(("n",), name, {})
+        saver.store().put((name,), name, {})
     perform = bucket.perform
 
     def refusing(request):
@@ -96,7 +96,7 @@ def test_a_fork_names_what_it_could_not_copy_and_holds_the_rest(memory, monkeypa
         return perform(request)
 
     monkeypatch.setattr(bucket, "perform", refusing)
-    with pytest.raises(TigrisError, match=r"made without .*'bad': denied.*bad\.item"):
+    with pytest.raises(TigrisError, match=r"made without .*'bad': denied.*items/bad/"):
         saver.fork("exp", mode="copy")
     fork = saver.open_fork("exp")
-    assert [each.thread_id for each in fork.threads()] == [each.key for each in fork.store().search(("n",))] == ["good"]
+    assert [each.thread_id for each in fork.threads()] == [each.key for each in fork.store().search(())] == ["good"]

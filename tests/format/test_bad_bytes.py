@@ -30,7 +30,8 @@ def test_the_fuzz_targets_on_a_seeded_sample(name):
     for data in itertools.islice(itertools.cycle(samples), 400):
         at = generator.randrange(len(data))
         changed = data[:at] + generator.randbytes(1) + data[at + 1 :]
-        target(fuzz.mutate(data, generator) if name in ("manifests", "items") and at % 4 else changed)
+        is_record = name in ("manifests", "items") or (name == "packs" and data[0] < 3)
+        target(fuzz.mutate(data, generator) if is_record and at % 4 else changed)
 
 
 @pytest.mark.parametrize("serde", [None, encrypted()], ids=["plain", "encrypted"])

@@ -61,7 +61,8 @@ def test_the_assistant(make_backend, kind, monkeypatch):
         backend.store().get(("facts", "ann"), "home")
 
     assert say("/delete my data") == "Erased 1 thread(s) and 4 fact(s). Unreached: []"
-    assert not [key for key in backend.keys() if "ann" in key]
+    # An empty pack stays for a week, to stop a merge that is under way from bringing the facts back.
+    assert [(meta.size, "/1-pack." in meta.key) for meta in backend.objects() if "ann" in meta.key] == [(0, True)]
     monkeypatch.setattr("langgraph_tigris._threads.listing.ThreadListing.last_activity", 0.0)
     assert say("/why", "bob") == "There is no answer to explain."
 

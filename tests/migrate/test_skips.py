@@ -20,25 +20,26 @@ def held(backend):
 
 def test_an_item_that_is_newer_or_damaged_does_not_stop_the_rest(memory, backup):
     for key in range(70):
-        backup.store().put(("n",), str(key), {"n": 0})
+        backup.store().put(("other",) if key == 2 else ("n",), str(key), {"n": 0})
     memory.store().put(("n",), "1", {"n": 1})
-    memory.store().put(("n",), "2", {"n": 1})
-    memory.write(memory.keys("store/n/2.")[0], b"nonsense")
-    with pytest.raises(ConflictError, match=r"2 item.*'n/1', 'n/2'.*newer in the target"):
+    memory.store().put(("other",), "2", {"n": 1})
+    memory.write(memory.keys("items/other/")[0], b"nonsense")
+    with pytest.raises(DamagedObjectError, match=r"(?s)2 item.*'other/2'.*is damaged.*'n/1' is newer in the target"):
         migrate(backup.url, memory.url)
     assert [memory.store().get(("n",), key).value["n"] for key in ("0", "1", "69", "9")] == [0, 1, 0, 0]
     report = migrate(backup.url, memory.url, replace=True)
     assert (report.items, report.copied, report.replaced) == (70, 2, 2)
+    assert [problem.repaired for problem in memory.saver().verify(repair=True).problems] == [True]
     assert held(memory) == held(backup)
 
 
 def test_a_damaged_item_in_the_source_is_named(sh, backup):
     for key in "abc":
-        backup.store().put(("n",), key, {"n": 0})
-    backup.write(backup.keys("store/n/a.")[0], b"nonsense")
+        backup.store().put((key,), key, {"n": 0})
+    backup.write(damaged := backup.keys("items/a/")[0], b"nonsense")
     report = sh.json("migrate", backup.url, sh.backend.url, code=5)
-    assert (report["items"], list(report["skipped_items"])) == (2, ["store/n/a.item"])
-    assert report["skipped_items"]["store/n/a.item"].startswith("In the source")
+    assert (report["items"], list(report["skipped_items"])) == (2, [damaged])
+    assert report["skipped_items"][damaged].startswith("In the source")
     assert held(sh.backend) == {"b": 0, "c": 0}
 
 

@@ -10,8 +10,10 @@ from langgraph.types import Command
 from langgraph_tigris import ConflictError, InvalidArgumentError, TigrisSaver, UnavailableError, migrate
 from langgraph_tigris._checkpoints import pieces
 from langgraph_tigris._format.limits import GRACE_SECONDS
+from langgraph_tigris._retention.erase import Erasure
 from tests.support.backends import every_version, versioned
 from tests.support.graphs import counter, nested, on, prose, put, talk, values
+from tests.support.items import put_old
 from tests.support.simulation import LONG, Killed, Stepping, World, driven, stops
 
 LATER = GRACE_SECONDS + 1
@@ -37,6 +39,23 @@ def memories(saver, world):
     for name, minutes in (("kept", None), ("expired", 1), ("lasting", 1000)):
         saver.store().put(("ann",), name, {"text": name}, ttl=minutes)
     world.now += LATER
+
+
+def seven_logs(saver, world):
+    saver.setup()
+    for number in range(7):
+        saver.store().put(("ann",), str(number % 5), {"n": number})
+    world.now += LATER
+
+
+def old_items(saver, world):
+    for namespace, key in ((("ann",), "a"), (("ann",), "lasting"), (("bob",), "b")):
+        put_old(saver, namespace, key, {"old": key}, ttl=1, refreshed_until=world.now + 9 * LATER)
+    world.now += 2
+
+
+def erase_items(saver):
+    saver._run(Erasure(saver._ctx).items([("ann",)], False))
 
 
 def pruned(saver, world):
@@ -78,6 +97,9 @@ CASES |= {
     "drop_fork": ([chat, forked], lambda saver: saver.drop_fork("exp")),
     "store put": ([memories], lambda saver: saver.store().put(("ann",), "lasting", {"text": "new"})),
     "store delete": ([memories], lambda saver: saver.store().delete(("ann",), "lasting")),
+    "store put that merges": ([seven_logs], lambda saver: saver.store().put(("ann",), "0", {"text": "new"})),
+    "store erase": ([old_items, memories], erase_items),
+    "upgrade": ([old_items, memories], TigrisSaver.upgrade),
     "store sweep": ([memories], lambda saver: saver.store().sweep_ttl()),
 }
 

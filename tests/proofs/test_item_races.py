@@ -1,85 +1,181 @@
-"""The store's sweep beside a put of the item that it is deleting."""
+"""Writers, readers, two mergers, a sweep, an erase and an upgrade on one namespace, interleaved request by request.
+
+Clocks are skewed, pages are short, PUTs land twice, and hours pass under any request. No schedule is excused.
+"""
 
 from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
 
 import pytest
+from langgraph.store.base import PutOp
 
-from langgraph_tigris._io.requests import Delete, Get, List
+from langgraph_tigris import ConflictError, UnavailableError
+from langgraph_tigris._format import pack_keys
+from langgraph_tigris._format.limits import GRACE_SECONDS
+from langgraph_tigris._retention.erase import Erasure
+from langgraph_tigris._store import layers, merge
+from langgraph_tigris._store.listing import list_folder
 from langgraph_tigris.aio import AsyncTigrisStore
-from tests.support.simulation import LONG, World, schedules
+from tests.support.items import put_old, stored_values
+from tests.support.simulation import LONG, World, schedules, sleep
 
-SCHEDULES = 2000 if LONG else 200
-LOST_PUTS = [1682]
-loses_a_put = pytest.mark.xfail(
-    strict=True,
-    raises=AssertionError,
-    reason="A put stops waiting for a stalled sweep after a minute, and the sweep's DELETE then takes the new value.",
-)
+SCHEDULES = 10_000 if LONG else 150
+NEVER = float("inf")
+NAMESPACE, KEYS = ("n",), "abc"
+TTL_MINUTES, MOST_SKEW = 200, 2 * GRACE_SECONDS
 
 
-def race_on_an_item(seed):
-    """An item has expired, and two sweeps go for it while it is read and put again."""
-    world, new = World(seed), {"version": "new"}
-    world.open(AsyncTigrisStore).put(("n",), "k", {"version": "old"}, ttl=1)
-    world.now += world.random.choice([59.9, 61])
-    state, seen = {}, Counter()
+@dataclass
+class Write:
+    """A put, or with no value a delete. Its start and end are steps, and one that raised never ends."""
 
-    async def put_again():
-        await world.open(AsyncTigrisStore).aput(("n",), "k", new, ttl=world.random.choice([None, 100]))
-        state["put"] = True
-
-    async def read():
-        store = world.open(AsyncTigrisStore)
-        for _ in range(3):
-            acknowledged = "put" in state
-            item, found = await store.aget(("n",), "k"), await store.asearch(("n",))
-            assert not acknowledged or [item and item.value, *(each.value for each in found)] == [new, new]
-
-    async def sweep():
-        seen["items swept"] += await world.open(AsyncTigrisStore).sweep_ttl()
-
-    world.race(put_again(), read(), sweep(), sweep())
-    world.race(sweep(), read())
-    return seen
+    key: str
+    value: dict | None
+    started: int
+    ended: float = NEVER
+    may_expire_at: float = NEVER
 
 
-def test_a_sweep_never_takes_an_item_that_was_put_again():
-    seen = schedules(race_on_an_item, (seed for seed in range(SCHEDULES) if seed not in LOST_PUTS))
-    assert seen["items swept"] > 0
+class Race:
+    def __init__(self, seed):
+        self.world, self.seen = World(seed), Counter()
+        self.random = self.world.random
+        self.writes = [Write(key, None, -2, -2) for key in KEYS]
+        self.erased_before = -NEVER
+
+    def open(self):
+        skew = self.random.choice([0, 5, -5, 100, -100, MOST_SKEW, -MOST_SKEW])
+        return self.world.open(AsyncTigrisStore, skew=skew, cache_bytes=self.random.choice([0, 1 << 20]))
+
+    def run(self):
+        world, upgrades = self.world, self.random.random() < 0.3
+        if upgrades:
+            for key in KEYS[:2]:
+                put_old(self.open(), NAMESPACE, key, value := {"old": key})
+                self.writes.append(Write(key, value, -1, -1))
+        else:
+            world.race(self.open().setup())
+        world.race(self.writer(self.random.randint(0, 4)), self.hours())
+        world.duplicates, world.delete_failures = self.random.choice([0, 0.3]), self.random.choice([0, 0, 0.1])
+        actors = [self.writer(3), self.writer(3), self.reader(), self.reader(), self.merger(), self.merger()]
+        actors += [self.sweeper(), self.hours(), *([self.upgrader()] if upgrades else [])]
+        world.race(*actors, *([self.eraser()] if self.random.random() < 0.4 else []))
+        if not world.delete_failures:
+            self.check_bytes(packs_only=True)
+        world.duplicates = world.delete_failures = 0
+        world.race(self.afterwards())
+        self.check_bytes(packs_only=False)
+        return self.seen
+
+    async def hours(self):
+        for _ in range(4):
+            for _ in range(self.random.randint(1, 6)):
+                await sleep(0)
+            self.world.now += self.random.choice([0, 2, GRACE_SECONDS + 1, 3 * GRACE_SECONDS])
+
+    async def writer(self, count):
+        store = self.open()
+        for _ in range(count):
+            ops, mine = [], []
+            for key in self.random.sample(KEYS, self.random.randint(1, 2)):
+                value = {"number": len(self.writes) + len(mine)} if self.random.random() < 0.65 else None
+                ttl = TTL_MINUTES if value and self.random.random() < 0.25 else None
+                ops.append(PutOp(NAMESPACE, key, value, ttl=ttl))
+                expiry = self.world.now + ttl * 60 - 2 * MOST_SKEW if ttl else NEVER
+                mine.append(Write(key, value, self.world.step, may_expire_at=expiry))
+            self.writes += mine
+            await store.abatch(ops)
+            for write in mine:
+                write.ended = self.world.step
+
+    def check(self, key, value, since):
+        """The read began at that step. It must give a write that no other had wholly followed by then."""
+        writes = [write for write in self.writes if write.key == key]
+        last_start = max(write.started for write in writes if write.ended <= since)
+        possible = [write for write in writes if write.ended > last_start or write.started == last_start]
+        expired = any(write.may_expire_at <= self.world.now for write in possible)
+        assert value in [write.value for write in possible] or (value is None and expired), (key, value, possible)
+        self.seen["items read"] += value is not None
+
+    async def read(self, store):
+        since, key = self.world.step, self.random.choice(KEYS)
+        item = await store.aget(NAMESPACE, key)
+        self.check(key, item and item.value, since)
+        since = self.world.step
+        by_key = {item.key: item.value for item in await store.asearch(self.random.choice([(), NAMESPACE]))}
+        for key in KEYS:
+            self.check(key, by_key.get(key), since)
+        since = self.world.step
+        if not await store.alist_namespaces():
+            for key in KEYS:
+                self.check(key, None, since)
+
+    async def reader(self):
+        store = self.open()
+        for _ in range(2):
+            await self.read(store)
+
+    async def merger(self):
+        """Merges in any grouping, which a writer's own choice would not try."""
+
+        def some(ctx):
+            upgraded = yield from layers.is_upgraded(ctx)
+            listing = yield from list_folder(ctx, pack_keys.folder("", NAMESPACE))
+            yield from layers.steadily(listing, lambda listing: merge.merge(listing, choose(listing), upgraded))
+
+        def choose(listing):
+            return [pack for pack in listing.active if everything or self.random.random() < 0.6]
+
+        store = self.open()
+        for _ in range(2):
+            everything = self.random.random() < 0.5
+            with suppress(UnavailableError):
+                await store._arun(some(store._ctx))
+        self.seen["floors"] += any(pack_keys.split(key)[1].floor for key in self.world.keys("items/"))
+
+    async def sweeper(self):
+        store = self.open()
+        for _ in range(2):
+            with suppress(UnavailableError):
+                self.seen["items expired"] += await store.sweep_ttl()
+
+    async def upgrader(self):
+        with suppress(UnavailableError):
+            self.seen["items upgraded"] += (await self.open().upgrade()).items
+
+    async def eraser(self):
+        await sleep(0)
+        store, mine = self.open(), [Write(key, None, self.world.step) for key in KEYS]
+        self.writes += mine
+        with suppress(UnavailableError, ConflictError):
+            await store._arun((erasure := Erasure(store._ctx)).items([NAMESPACE], False))
+            if not erasure.report.unreached:
+                self.erased_before = mine[0].started
+                self.seen["erasures"] += 1
+                for write in mine:
+                    write.ended = self.world.step
+
+    def check_bytes(self, packs_only):
+        erased = [write.value for write in self.writes if write.value and write.ended < self.erased_before]
+        assert [value for value in stored_values(self.open(), packs_only) if value in erased] == []
+
+    async def afterwards(self):
+        for _ in range(2):
+            for key in KEYS:
+                since, item = self.world.step, await self.open().aget(NAMESPACE, key)
+                self.check(key, item and item.value, since)
+            self.world.now += GRACE_SECONDS + 1
+            await self.open().sweep_ttl()
 
 
-@loses_a_put
-@pytest.mark.parametrize("seed", LOST_PUTS)
-def test_a_schedule_in_which_a_sweep_stalls(seed):
-    race_on_an_item(seed)
+@pytest.fixture(autouse=True)
+def _writers_merge_often(monkeypatch):
+    monkeypatch.setattr(merge, "FEWEST", 3)
+    monkeypatch.setattr(merge, "_GROWTH", 2)
 
 
-@loses_a_put
-def test_a_put_survives_a_sweep_whose_delete_arrives_a_minute_late(monkeypatch):
-    world = World()
-    store = world.open(AsyncTigrisStore)
-    store.put(("n",), "k", {"version": "old"}, ttl=1)
-    world.now += 61
-
-    def put_and_perform(request):
-        if isinstance(request, Delete) and request.keys[0].endswith(".item"):
-            monkeypatch.undo()
-            world.now += 61
-            store.put(("n",), "k", {"version": "new"})
-        return type(world.bucket).perform(world.bucket, request)
-
-    monkeypatch.setattr(world.bucket, "perform", put_and_perform)
-    world.race(world.open(AsyncTigrisStore).sweep_ttl())
-    assert [item.value for item in world.open(AsyncTigrisStore).search(("n",))] == [{"version": "new"}]
-
-
-def test_a_put_waits_for_the_second_of_two_sweeps():
-    world = World()
-    world.open(AsyncTigrisStore).put(("n",), "k", {"version": "old"}, ttl=1)
-    world.now += 61
-    putting = world.open(AsyncTigrisStore).aput(("n",), "k", {"version": "new"})
-    wave = putting.send(None)
-    # Between the put's listing and its GET, one sweep takes the item, and the other still has its claim.
-    answers = [None if isinstance(request, Get) else world.bucket.perform(request) for request in wave]
-    assert [type(request) for request in putting.send(answers)] == [List]
-    putting.close()
+@pytest.mark.parametrize("part", range(2))
+def test_races_on_a_namespace(part):
+    seen = schedules(lambda seed: Race(seed).run(), range(part, SCHEDULES, 2))
+    assert seen.keys() >= {"items read", "floors", "items expired", "items upgraded", "erasures"}

@@ -124,16 +124,16 @@ def test_one_bad_item_among_500_expired(memory, harm, caplog, monkeypatch, capsy
         return set_clock(memory.store(**options), lambda: time.time() - 600)
 
     earlier().batch([PutOp(("n",), str(number), {}, ttl=1) for number in range(500)])
-    earlier(serde=None if harm is flip else encrypted()).put(("bad",), "k", {}, ttl=1)
-    (key,) = memory.keys("store/bad/")
+    earlier(serde=None if harm is flip else encrypted()).put(("n",), "k", {}, ttl=1)
+    key = min(memory.objects(), key=lambda meta: meta.size).key
     if harm is flip:
         memory.write(key, flip(memory.read(key)))
     assert memory.store().sweep_ttl() == 500
     assert key in caplog.text
     assert list(Shell(memory, monkeypatch, capsys).json("sweep", "-y", code=5)["skipped"]) == [key]
     assert [problem.object_key for problem in memory.saver().verify().problems] == [key]
-    memory.store().put(("bad",), "k", {"mended": True})
-    assert memory.store().get(("bad",), "k").value == {"mended": True}
+    memory.store().put(("n",), "k", {"mended": True})
+    assert memory.store().get(("n",), "k").value == {"mended": True}
 
 
 def test_verify_goes_on_past_objects_over_the_size_limit(make_backend, monkeypatch):
@@ -143,7 +143,7 @@ def test_verify_goes_on_past_objects_over_the_size_limit(make_backend, monkeypat
         put(saver, on(name), {"x": os.urandom(size)})
     monkeypatch.setattr(limits, "OBJECT_BYTES", 2000)
     report = saver.verify()
-    assert (report.threads, report.items, [p.kind for p in report.problems]) == (2, 2, ["damaged"] * 2)
+    assert (report.threads, report.items, [p.kind for p in report.problems]) == (2, 1, ["damaged"] * 2)
     assert all("/large/" in problem.object_key for problem in report.problems)
     assert saver.verify(repair=True).problems[0].repaired
 

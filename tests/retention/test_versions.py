@@ -19,6 +19,7 @@ def test_a_sweep_purges_what_is_deleted_and_nothing_else(make_backend, monkeypat
     store.put(("n",), "back", {"v": 1})
     store.delete(("n",), "back")
     store.put(("n",), "back", {"v": 2})
+    store.sweep_ttl()
     backend.write("app/theirs", b"x")
     backend.delete("app/theirs")
 

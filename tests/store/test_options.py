@@ -34,7 +34,7 @@ def test_distance_type(memory, distance_type, expected):
 @pytest.mark.parametrize("offset", [0, 1000])
 def test_l2_is_exact_for_near_vectors_far_from_the_origin(offset):
     matrix = (numpy.random.default_rng(1).normal(size=(3000, 16)) + offset).astype("f4")
-    scores = distances.l2(matrix, matrix[7], distances.squared_lengths(matrix))
+    scores = distances.BY_TYPE["l2"].exact(matrix, matrix[7], distances.squared_lengths(matrix))
     assert scores == pytest.approx(-numpy.linalg.norm(matrix.astype("f8") - matrix[7], axis=1), rel=1e-4)
 
 

@@ -13,6 +13,7 @@ from langgraph_tigris import ConfigurationError, DamagedObjectError, InvalidArgu
 from langgraph_tigris.aio import AsyncTigrisStore
 from tests.support.backends import counting, set_clock
 from tests.support.graphs import Log, encrypted
+from tests.support.items import stored_values
 from tests.support.models import Words
 
 
@@ -92,25 +93,27 @@ def test_an_overwrite_keeps_only_created_at(memory):
         ("other", False),
         ("kept", True),
     ]
-    assert len(memory.keys("stamps/n/kept")) == 1
+    later.sweep_ttl()
+    assert {"old": "apple"} not in stored_values(later)
 
 
 def test_pages_are_stable_newest_first_and_cheap(judged):
-    store = judged.store()
+    (store := judged.store()).setup()
     store.batch([PutOp(("n", f"sub{number % 3}"), str(number), {"n": number}) for number in range(120)])
     cold = judged.store()
     with counting(cold) as tally:
         assert keys_of(cold.search(("n",), limit=5)) == ["119", "118", "117", "116", "115"]
-    assert tally.kinds == {"List": 2, "Get": 5}
+    # A new store does not know yet that the prefix is upgraded, and looks for old items in the same trip.
+    assert (len(tally.waves), tally.kinds) == (2, {"List": 3, "Head": 1, "Get": 3})
     pages = [cold.search(("n",), limit=50, offset=offset) for offset in (0, 50, 100)]
     assert [item.value["n"] for page in pages for item in page] == list(reversed(range(120)))
     with counting(cold) as tally:
         assert keys_of(cold.search(("n",), filter={"n": {"$lt": 2}})) == ["1", "0"]
         assert cold.list_namespaces(prefix=("n",), suffix=("sub1",)) == [("n", "sub1")]
-    assert tally.kinds == {"List": 4}
+    assert tally.kinds == {"List": 2}
     with counting(cold) as tally:
         assert cold.get(("n", "sub0"), "0").value == {"n": 0}
-    assert tally.kinds == {"Get": 1}
+    assert tally.kinds == {"List": 1}
     store.put(("n", "sub0"), "0", {"n": -1})
     assert cold.search(("n",), limit=1)[0].value == {"n": -1}
 
@@ -118,10 +121,11 @@ def test_pages_are_stable_newest_first_and_cheap(judged):
 def test_a_warm_semantic_search_of_1000_items_is_one_wave(memory):
     model = Words()
     store = memory.store(model.index | {"fields": ["text"]})
+    store.setup()
     store.batch([PutOp(("n",), str(number), {"text": f"word{number} " * 2 + "common"}) for number in range(1000)])
     with counting(store) as tally:
         assert store.search(("n",), query="word7 word7 common")[0].score == pytest.approx(1)
-    assert (len(tally.waves), tally.kinds, len(model.embedded)) == (1, {"List": 2, "Call": 1}, 1000)
+    assert (len(tally.waves), tally.kinds, len(model.embedded)) == (1, {"List": 1, "Call": 1}, 1000)
 
 
 def test_fields_and_per_item_index(memory):
@@ -173,6 +177,7 @@ class Clock:
 def test_an_expired_item_is_invisible_at_once_and_stays_so(judged):
     clock = Clock()
     store = set_clock(judged.store(ttl={"default_ttl": 10}), clock)
+    store.setup()
     store.put(("gone",), "k", {})
     store.put(("kept",), "k", {}, ttl=None)
     clock.skew = 11
@@ -180,12 +185,18 @@ def test_an_expired_item_is_invisible_at_once_and_stays_so(judged):
         assert store.get(("gone",), "k") is None
         assert ([item.namespace for item in store.search(())], store.list_namespaces()) == ([("kept",)], [("kept",)])
     assert (store.sweep_ttl(), store.sweep_ttl()) == (1, 0)
+    assert stored_values(store) == [{}]
+    # The delete is forgotten after the grace period, and the empty pack that is left goes after a week.
+    for seconds in (3601, 7 * 86400 + 1):
+        judged.pass_time(seconds)
+        store.sweep_ttl()
     assert not [key for key in judged.keys() if "gone" in key]
 
 
 def test_reading_refreshes_without_changing_the_order(judged):
     clock = Clock()
     store = set_clock(judged.store(ttl={"default_ttl": 10}), clock)
+    store.setup()
     for key in ("got", "searched", "peeked", "unread"):
         store.put(("n",), key, {"key": key})
     before = store.get(("n",), "got")
@@ -194,10 +205,10 @@ def test_reading_refreshes_without_changing_the_order(judged):
         assert store.search(("n",), filter={"key": "searched"})
         store.get(("n",), "peeked", refresh_ttl=False)
     assert keys_of(store.search(("n",), refresh_ttl=False)) == ["searched", "got"]
-    assert (store.sweep_ttl(), len(judged.keys())) == (2, 4)
+    assert (store.sweep_ttl(), len(judged.keys()), len(stored_values(store))) == (2, 1, 2)
     with counting(store) as tally:
         store.search(("n",))
-    assert tally.kinds == {"List": 2}
+    assert tally.kinds == {"List": 1}
 
 
 @pytest.mark.parametrize("meanwhile", [{"new": 1}, None])
@@ -222,14 +233,18 @@ def test_a_late_refresh_undoes_neither_a_put_nor_a_delete(memory, meanwhile):
 def test_a_damaged_item_is_named_and_can_be_put_again(memory):
     store = memory.store(serde=encrypted())
     store.put(("n",), "k", {"secret": "hunter2"})
-    (key,) = memory.keys("store/")
+    (key,) = memory.keys("items/")
     assert b"hunter2" not in memory.read(key)
     memory.write(key, b"nonsense")
-    with pytest.raises(DamagedObjectError, match=key):
-        store.search(("n",))
+    store = memory.store(serde=encrypted())
+    for read in (lambda: store.search(("n",)), lambda: store.get(("n",), "k")):
+        with pytest.raises(DamagedObjectError, match=key):
+            read()
     assert [problem.object_key for problem in memory.saver().verify().problems] == [key]
     store.put(("n",), "k", {})
     assert store.get(("n",), "k").value == {}
+    assert memory.saver(serde=encrypted()).verify(repair=True).ok
+    assert [item.value for item in store.search(("n",))] == [{}]
 
 
 def test_the_async_store(judged):

@@ -10,6 +10,7 @@ import boto3
 
 from langgraph_tigris import TigrisSaver
 from langgraph_tigris._api.connection import connect
+from langgraph_tigris._format.pack_keys import UPGRADED
 from langgraph_tigris._io import waves
 from langgraph_tigris._io.driver import Driver
 from langgraph_tigris._io.pager import Pager
@@ -65,7 +66,9 @@ class Backend:
         return self.client()
 
     def objects(self, under=""):
-        return self.run(Pager(self.prefix + under).rest())
+        """All but the empty object with which `setup` marks a new prefix as upgraded."""
+        listed = self.run(Pager(self.prefix + under).rest())
+        return [meta for meta in listed if not meta.key.endswith(UPGRADED)]
 
     def keys(self, under=""):
         return [stored.key for stored in self.objects(under)]
@@ -101,7 +104,8 @@ def versioned(backend):
 def every_version(backend):
     pages = backend.s3.get_paginator("list_object_versions").paginate(Bucket=backend.name)
     kinds = ("Versions", "DeleteMarkers")
-    return without_tombstones(each["Key"] for page in pages for kind in kinds for each in page.get(kind, ()))
+    keys = (each["Key"] for page in pages for kind in kinds for each in page.get(kind, ()))
+    return without_tombstones(key for key in keys if not key.endswith(UPGRADED))
 
 
 class Tally:

@@ -15,6 +15,7 @@ from langgraph_tigris._buckets.memory import MemoryBucket
 from langgraph_tigris._io import driver
 from langgraph_tigris._io.requests import Delete, Emit, Get, List, Page, Put, Settle, Sleep
 from langgraph_tigris._io.sequencer import Sequencer
+from langgraph_tigris._io.waves import outcome_of
 from langgraph_tigris.aio import AsyncTigrisSaver
 
 LONG = bool(os.environ.get("TEST_LONG"))
@@ -56,7 +57,7 @@ class Stepping(driver.Driver):
         return [self._step(request) for request in wave[::order]][::order]
 
     def _step(self, request):
-        if isinstance(request, Settle):
+        if isinstance(request, Settle | Sleep):
             return None
         parts, answer = _one_by_one(request), None
         self.random.shuffle(parts)
@@ -205,23 +206,22 @@ def _in_a_fixed_order(wave):
 class _Task:
     def __init__(self, world, coroutine):
         self.world, self.coroutine, self.speed = world, coroutine, world.speed()
-        self.parts, self.answers, self.error = [], None, None
+        self.parts, self.answers, self.wave = [], None, None
         self._advance()
 
     def answer(self, part, result):
         self.parts = [other for other in self.parts if other is not part]
-        if part.fails:
-            self.error = result
-        self.answers[part.at] = result
+        if not isinstance(self.answers[part.at], Exception):
+            self.answers[part.at] = result
         self._advance()
 
     def _advance(self):
         while not self.parts:
             try:
-                wave = self.coroutine.send(self.error or self.answers)
+                wave = self.wave = self.coroutine.send(self.answers and outcome_of(self.wave, self.answers))
             except StopIteration:
                 return
-            world, self.answers, self.error = self.world, [None] * len(wave), None
+            world, self.answers = self.world, [None] * len(wave)
             for at, request in _in_a_fixed_order(wave):
                 may_fail = world.delete_failures and len(_one_by_one(request)) > 1
                 for each in _one_by_one(request):

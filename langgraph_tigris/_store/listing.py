@@ -1,0 +1,158 @@
+"""What a listing says of a namespace: its logs and packs, which of them count, and what a key holds."""
+
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from langgraph_tigris._format import keys, names, pack_keys
+from langgraph_tigris._format.packs import PUT, Entry
+from langgraph_tigris._format.records import Typed
+from langgraph_tigris._io.context import Context
+from langgraph_tigris._io.pager import Pager
+from langgraph_tigris._io.requests import PAGE, ObjectMeta, Op
+from langgraph_tigris._io.waves import gather
+from langgraph_tigris._store import versions
+from langgraph_tigris._store.pack import UNREADABLE, Pack
+
+WIDTH = 64
+# Writers keep a namespace to fewer objects than this, and a server lists a short page sooner.
+_FIRST_PAGE = 128
+
+
+class Version(NamedTuple):
+    """A key's newest entry, and where its value is."""
+
+    entry: Entry
+    pack: Pack
+    position: int
+
+    @property
+    def value(self) -> Typed:
+        return self.pack.value(self.position)
+
+
+@dataclass
+class ItemListing:
+    ctx: Context
+    folder: str
+    listed: list[Pack] = field(default_factory=list)
+    # Before `upgrade`: the namespace's items of format 1 as one more pack, and those of them that do not open.
+    old_items: Pack | None = None
+    old_errors: dict[bytes, Exception] = field(default_factory=dict)
+    old_namespace: tuple[str, ...] = ()
+
+    @property
+    def top(self) -> str:
+        return max((pack.name.seq for pack in self.listed), default="")
+
+    @cached_property
+    def authority(self) -> Pack | None:
+        return authority_of(self.listed)
+
+    @property
+    def floor(self) -> str:
+        return self.authority.name.floor if self.authority else ""
+
+    @cached_property
+    def active(self) -> list[Pack]:
+        """The listed objects, less those that lie wholly under the floor: its pack has all that is left of them."""
+        return [pack for pack in self.listed if pack is self.authority or pack.name.seq > self.floor]
+
+    @property
+    def covered(self) -> list[Pack]:
+        return [pack for pack in self.listed if pack is not self.authority and pack.name.seq <= self.floor]
+
+    @cached_property
+    def packs(self) -> list[Pack]:
+        """What a read looks in."""
+        return [*self.active, *([self.old_items] if self.old_items else [])]
+
+    def fetch_directories(self) -> Op[None]:
+        """Raises if any of them does not open, since any item could be in it."""
+        yield from gather((pack.fetch_head(with_directory=True) for pack in self.packs), WIDTH)
+        for pack in self.packs:
+            if pack.error:
+                raise pack.error
+        for item_key in self.old_errors:
+            self.newest(item_key)
+
+    @property
+    def namespace(self) -> tuple[str, ...] | None:
+        """Once the heads are fetched. None if it holds no entry at all."""
+        heads = (pack.head for pack in self.packs if not pack.error)
+        return next((tuple(map(names.to_text, head.namespace)) for head in heads if head.blocks), None)
+
+    def newest(self, item_key: bytes) -> Version | None:
+        """An object that does not open matters only if it could hold something newer. So a put mends a key."""
+        floor, places, entries, failures = self.floor, [], [], []
+        for pack in self.packs:
+            try:
+                for position, entry in pack.find(item_key):
+                    is_dead = entry.seq <= floor and pack is not self.authority and pack is not self.old_items
+                    entries.append(versions.under_floor(entry) if is_dead else entry)
+                    places.append((pack, position))
+            except UNREADABLE as error:
+                failures.append((pack.name.seq, error))
+        folded = versions.fold(entries)
+        for seq, failure in failures:
+            if folded is None or folded[1].seq < seq:
+                raise failure
+        if folded is None and item_key in self.old_errors:
+            raise self.old_errors[item_key]
+        return folded and Version(folded[1], *places[folded[0]])
+
+    def live(self, item_key: bytes, now: float) -> Version | None:
+        version = self.newest(item_key)
+        return version if version and version.entry.kind == PUT and version.entry.expires_at > now else None
+
+    def live_at(self, pack: Pack, position: int, now: float) -> Version | None:
+        """The item, if that very entry is what its key holds."""
+        version = self.live(pack.directory.entries[position].key, now)
+        return version if version and version.pack is pack and version.position == position else None
+
+    def all_live(self, now: float) -> Iterable[Version]:
+        places = ((pack, at) for pack in self.packs for at in pack.directory.newest_first)
+        return (version for pack, at in places if (version := self.live_at(pack, at, now)))
+
+
+def authority_of(packs: Iterable[Pack]) -> Pack | None:
+    """The pack with the highest floor."""
+    return max((pack for pack in packs if pack.name.floor), key=lambda pack: (pack.name.floor, pack.key), default=None)
+
+
+class ItemScan:
+    """The namespaces under a key prefix, in key order."""
+
+    def __init__(self, ctx: Context, start: str, limit: int = PAGE) -> None:
+        self._ctx, self._pager = ctx, Pager(start, limit=limit)
+        self._ahead: deque[ItemListing] = deque()
+        # Files that the folder bucket was writing when it crashed, with their ages.
+        self.temporary: dict[str, float] = {}
+
+    def batch(self, size: int = WIDTH) -> Op[list[ItemListing]]:
+        """Empty only at the end. The last namespace of a page may go on in the next."""
+        while len(self._ahead) < 2 and not self._pager.done:
+            self._add((yield from self._pager.next()))
+        return [self._ahead.popleft() for _ in range(min(size, len(self._ahead) - (not self._pager.done)))]
+
+    def rest(self) -> Op[list[ItemListing]]:
+        self._add((yield from self._pager.rest()))
+        return list(self._ahead)
+
+    def _add(self, objects: list[ObjectMeta]) -> None:
+        for meta in objects:
+            age = self._pager.now - meta.modified
+            if (parsed := pack_keys.split(meta.key)) is None:
+                self.temporary.update({meta.key: age} if keys.is_temporary(meta.key) else {})
+                continue
+            if not self._ahead or self._ahead[-1].folder != parsed[0]:
+                self._ahead.append(ItemListing(self._ctx, parsed[0]))
+            self._ahead[-1].listed.append(Pack(self._ctx, *parsed, meta.size, age))
+            self._ctx.sequencer.observe(parsed[1].seq)
+
+
+def list_folder(ctx: Context, folder: str) -> Op[ItemListing]:
+    listings = yield from ItemScan(ctx, folder, _FIRST_PAGE).rest()
+    return next((listing for listing in listings if listing.folder == folder), ItemListing(ctx, folder))

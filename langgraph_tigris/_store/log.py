@@ -1,0 +1,100 @@
+"""Writing: one PUT of a log, with a LIST beside it. For each key, the highest `seq` wins.
+
+A seq comes from this host's clock. If the LIST shows a higher one, another pod's clock is ahead, and its put may have
+returned before ours began. We then write once more, above it.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from langgraph_tigris._format import items, limits, names, pack_keys, packs
+from langgraph_tigris._format.pack_keys import PackName
+from langgraph_tigris._format.packs import REFRESH, Entry, Record
+from langgraph_tigris._io.context import Context
+from langgraph_tigris._io.requests import Op, Put
+from langgraph_tigris._io.waves import both, gather, one
+from langgraph_tigris._store import format1, layers, merge
+from langgraph_tigris._store.listing import ItemListing, Version, list_folder
+from langgraph_tigris._store.pack import Pack
+
+# A refresh that would add less than this share of the TTL is not worth a PUT.
+_WORTHWHILE = 0.01
+
+
+def stamped(ctx: Context, record: Record) -> Record:
+    # A search relies on no item being newer than its log's seq says.
+    ctx.sequencer.observe(f"{int(record.entry.updated_at * 1e6):014x}")
+    return record._replace(entry=record.entry._replace(seq=ctx.sequencer.next()))
+
+
+def append(ctx: Context, namespace: tuple[str, ...], records: Sequence[Record]) -> Op[None]:
+    """The records are `stamped`, and each has a key of its own."""
+    yield from gather((_append(ctx, namespace, chunk) for chunk in chunks(records)), 2)
+
+
+def chunks(records: Sequence[Record]) -> Iterator[Sequence[Record]]:
+    start = size = 0
+    for at, record in enumerate(records):
+        size += (own := packs.size_of(record) + len(record.vectors))
+        if size > merge.MOST_BYTES and at > start:
+            yield records[start:at]
+            start, size = at, own
+    yield records[start:]
+
+
+def _append(ctx: Context, namespace: tuple[str, ...], records: Sequence[Record]) -> Op[None]:
+    folder, since, is_again = pack_keys.folder(ctx.keys.prefix, namespace), ctx.clock(), False
+    while True:
+        started = ctx.clock()
+        log, put = _draft(ctx, folder, namespace, records, max(record.entry.seq for record in records))
+        looking = layers.beside_old(ctx, lambda: list_folder(ctx, folder), _top_of_old(ctx, namespace, records))
+        _, (listing, old_top) = yield from both(one(put), looking)
+        # While our PUT stalled, a merge may have set a floor above it.
+        if is_late := abs(ctx.clock() - since) > limits.DEADLINE_SECONDS:
+            listing = yield from list_folder(ctx, folder)
+        # This process's own logs are in order already. One that is higher began later.
+        others = [pack.name.seq for pack in listing.listed if pack.key != log.key and not _is_own(pack)]
+        is_behind = max([old_top or "", *others]) >= min(record.entry.seq for record in records)
+        if not is_behind or (is_again and not is_late):
+            break
+        ctx.sequencer.observe(old_top or "0")
+        records, since, is_again = [stamped(ctx, record) for record in records], started, True
+    yield from merge.merge_if_due(_with(listing, log), upgraded=old_top is None)
+
+
+def refresh(ctx: Context, listing: ItemListing, read: Sequence[Version]) -> Op[None]:
+    now = ctx.clock()
+    records = [
+        Record(Entry(entry.key, entry.seq, REFRESH, expires_at=now + entry.ttl))
+        for entry, *_ in read
+        if entry.ttl is not None and now + entry.ttl - entry.expires_at > _WORTHWHILE * entry.ttl
+    ]
+    if records and (namespace := listing.namespace) is not None:
+        log, put = _draft(ctx, listing.folder, namespace, records, ctx.sequencer.next())
+        yield from one(put)
+        # A namespace that is only read would otherwise fill up with refreshes. This listing sets no floor, since
+        # it may be older than the upgrade.
+        yield from merge.merge_if_due(_with(listing, log), upgraded=False)
+
+
+def _draft(
+    ctx: Context, folder: str, namespace: tuple[str, ...], records: Sequence[Record], seq: str
+) -> tuple[Pack, Put]:
+    log, put = merge.draft(ctx, folder, PackName(seq), namespace, records)
+    ctx.cache.set(f"{log.key} own", True)
+    return log, put
+
+
+def _is_own(pack: Pack) -> bool:
+    return bool(pack.ctx.cache.get(f"{pack.key} own"))
+
+
+def _with(listing: ItemListing, log: Pack) -> ItemListing:
+    """A LIST that went beside the log's PUT may or may not show it."""
+    return ItemListing(log.ctx, log.folder, [*(pack for pack in listing.listed if pack.key != log.key), log])
+
+
+def _top_of_old(ctx: Context, namespace: tuple[str, ...], records: Sequence[Record]) -> Op[str]:
+    """The highest seq that an old pod has given any of these keys. It writes an item's stamp before the item."""
+    wanted = [items.name(namespace, names.to_text(record.entry.key)) for record in records]
+    stamps = yield from format1.stamps(ctx, f"{wanted[0]}." if len(wanted) == 1 else items.path(namespace))
+    return max((stamp.seq for name in wanted for stamp in stamps.get(name, ())), default="")

@@ -1,0 +1,186 @@
+"""Merging logs and packs into one pack.
+
+A merge takes no lock. Two pods that merge the same logs make two packs that agree. The pack lands before its inputs
+go, and its key sorts after theirs, so a listing that misses a deleted input still meets the pack.
+
+A delete has to be remembered while an older put could come back, in the pack of a merge that stalled or as a late
+copy of a PUT. A merge of everything can forget it, by giving its pack a floor.
+"""
+
+import importlib.util
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from langgraph_tigris._errors import ConfigurationError, MissingObjectError, TigrisError
+from langgraph_tigris._format import names, packs
+from langgraph_tigris._format.limits import GRACE_SECONDS
+from langgraph_tigris._format.pack_keys import PackName
+from langgraph_tigris._format.packs import DELETE, PUT, REFRESH, Entry, Record
+from langgraph_tigris._io.context import Context
+from langgraph_tigris._io.requests import Op, Put
+from langgraph_tigris._io.waves import both, delete, gather, one
+from langgraph_tigris._store import versions
+from langgraph_tigris._store.listing import WIDTH, ItemListing, authority_of, list_folder
+from langgraph_tigris._store.pack import UNREADABLE, Pack
+
+logger = logging.getLogger("langgraph_tigris")
+
+# A writer merges this many objects or more, within these bounds on its work.
+FEWEST, _MOST, MOST_BYTES = 8, 256, 64 << 20
+# The pack is this many times as large as its largest input, so each byte is rewritten only a few times.
+_GROWTH = 4
+_CACHED_BYTES = 8 << 20
+_BUSY_SECONDS = 60
+
+
+class Merged(NamedTuple):
+    expired: int
+    # Why each of the inputs that were left alone did not open, by its key.
+    unread: dict[str, Exception]
+
+
+def draft(
+    ctx: Context, folder: str, name: PackName, namespace: tuple[str, ...], records: Sequence[Record]
+) -> tuple[Pack, Put]:
+    name, body = packs.encode(ctx.codec, ctx.keys.prefix, folder, name, namespace, records, _quantize)
+    pack = Pack(ctx, folder, name, len(body))
+    if len(body) <= _CACHED_BYTES:
+        ctx.cache.set(pack.key, body, len(body))
+    return pack, Put(pack.key, body, immutable=True, if_repeated=partial(_undo_late_copy, pack))
+
+
+def _undo_late_copy(pack: Pack) -> Op[None]:
+    """A PUT was sent twice. If an erasure took the object between the two, the second must not bring it back."""
+    listing = yield from list_folder(pack.ctx, pack.folder)
+    yield from remove([each for each in listing.covered if each.key == pack.key])
+
+
+def _quantize(vectors: bytes, dims: int) -> bytes:
+    # A pod without numpy may still merge what others embedded. Searches then use the exact vectors.
+    if importlib.util.find_spec("numpy") is None:
+        return b""
+    from langgraph_tigris._store.distances import quantize
+
+    return quantize(vectors, dims)
+
+
+def pack_name(ctx: Context, seq: str, floor: str = "", generation: int = 1) -> PackName:
+    return PackName(seq, floor, generation, ctx.sequencer.next()[-8:])
+
+
+def merge_if_due(listing: ItemListing, upgraded: bool) -> Op[None]:
+    """A writer's share of the upkeep. Its own write has landed, so nothing here may fail it."""
+    cache, clock, busy = listing.ctx.cache, listing.ctx.clock, f"{listing.folder} merging"
+    if not (inputs := _choose(listing)):
+        return
+    with cache.lock:
+        # Or each of a burst of puts would merge the same logs.
+        if (cache.get(busy) or 0) > clock():
+            return
+        cache.set(busy, clock() + _BUSY_SECONDS)
+    try:
+        for key, error in (yield from merge(listing, inputs, upgraded)).unread.items():
+            cache.set(f"{key} unreadable", True)
+            logger.warning("A merge left out an object: %s", error)
+    except MissingObjectError:
+        # Another pod has merged them.
+        pass
+    except TigrisError as error:
+        # A key that may not delete would only add a pack at each try.
+        cache.set(busy, clock() + (GRACE_SECONDS if isinstance(error, ConfigurationError) else _BUSY_SECONDS))
+        logger.warning("The logs in %r were not merged, so reads there get slower: %s", listing.folder, error)
+        return
+    cache.drop(busy)
+
+
+def _choose(listing: ItemListing) -> list[Pack]:
+    """As many of the smallest objects as make a pack that is much larger than any of them."""
+    if len(listing.active) < FEWEST:
+        return []
+    readable = (pack for pack in listing.active if not listing.ctx.cache.get(f"{pack.key} unreadable"))
+    by_size, total, count = sorted(readable, key=lambda pack: pack.size)[:_MOST], 0, 0
+    for taken, pack in enumerate(by_size, 1):
+        if (total := total + pack.size) > MOST_BYTES:
+            break
+        if taken >= FEWEST and pack.size * _GROWTH <= total:
+            count = taken
+    return by_size[:count]
+
+
+def merge(
+    listing: ItemListing, inputs: list[Pack], upgraded: bool, expire_at: float = 0, salvage: bool = False
+) -> Op[Merged]:
+    """Puts that had expired at `expire_at` become deletes. A salvage keeps what opens of a damaged input."""
+    ctx, unread = listing.ctx, dict[str, Exception]()
+    yield from gather((pack.fetch_all() for pack in inputs), WIDTH)
+    read: dict[Pack, list[Record]] = {}
+    for pack in inputs:
+        try:
+            read[pack] = list(pack.records(salvage))
+        except UNREADABLE as error:
+            unread[pack.key] = error
+    if not read:
+        return Merged(0, unread)
+    floor = authority.name.floor if (authority := authority_of(read)) else ""
+    by_key: dict[bytes, list[Record]] = defaultdict(list)
+    for pack, records in read.items():
+        for record in records:
+            is_dead = record.entry.seq <= floor and pack is not authority
+            by_key[record.entry.key].append(Record(versions.under_floor(record.entry)) if is_dead else record)
+    # Before the upgrade, a delete also hides an item of format 1, to which no floor applies.
+    if upgraded and len(read) == len(listing.active):
+        # A put goes above every object that it saw, and lands within minutes. So once an object is an hour old, no
+        # put that we missed can be below it.
+        floor = max([floor, *(pack.name.seq for pack in read if pack.age >= GRACE_SECONDS)])
+    kept = [record for records in by_key.values() for record in _keep(records, floor)]
+    expired = [at for at, (entry, *_) in enumerate(kept) if entry.kind == PUT and entry.expires_at <= expire_at]
+    for at in expired:
+        kept[at] = Record(Entry(kept[at].entry.key, kept[at].entry.seq, DELETE))
+    if len(read) == 1 and not (expired or salvage) and unread:
+        return Merged(0, unread)
+    kept = [record for record in kept if record.entry.kind != DELETE or record.entry.seq > floor]
+
+    seq = max(pack.name.seq for pack in read)
+    name = pack_name(ctx, seq, floor, 1 + max(pack.name.generation for pack in read if pack.name.seq == seq))
+    labels = next((pack.head.namespace for pack, records in read.items() if records), ())
+    pack, put = draft(ctx, listing.folder, name, tuple(map(names.to_text, labels)), kept)
+    yield from one(put)
+    yield from both(remove([*read, *listing.covered]), mind_erasures(pack, listing.floor))
+    return Merged(len(expired), unread)
+
+
+def _keep(records: list[Record], floor: str) -> list[Record]:
+    """What stands for all these records of one key: the newest version, and a refresh of one that is elsewhere."""
+    if len(records) == 1 and records[0].entry.kind != REFRESH:
+        return records
+    entries = [record.entry for record in records]
+    folded = versions.fold(entries)
+    kept = [records[folded[0]]._replace(entry=folded[1])] if folded else []
+    here = {entry.seq for entry in entries if entry.kind != REFRESH}
+    refreshes = [entry for entry in entries if entry.kind == REFRESH and entry.seq not in here and entry.seq > floor]
+    if refresh := max(refreshes, key=lambda entry: (entry.seq, entry.expires_at), default=None):
+        # An older version's expiry still decides whether the newest keeps its created_at.
+        matters = not folded or refresh.seq > folded[1].seq or (folded[1].kind == PUT and not folded[1].settled)
+        kept += [Record(refresh)] * matters
+    return kept
+
+
+def mind_erasures(pack: Pack, known_floor: str) -> Op[None]:
+    """Say that we read some logs, an erasure took them, and only then our pack landed. It must not keep their bytes."""
+    listing = yield from list_folder(pack.ctx, pack.folder)
+    ours, authority = next((each for each in listing.listed if each.key == pack.key), None), listing.authority
+    if ours is None or authority is None or authority is ours or listing.floor <= known_floor:
+        return
+    if ours in listing.covered:
+        yield from remove([ours])
+    elif authority.size <= MOST_BYTES:
+        yield from merge(listing, [ours, authority], upgraded=False)
+
+
+def remove(objects: Sequence[Pack]) -> Op[None]:
+    yield from delete(pack.key for pack in objects)
+    for pack in objects:
+        pack.ctx.cache.drop_under(pack.key)

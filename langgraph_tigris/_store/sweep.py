@@ -1,0 +1,64 @@
+"""The store's sweep: merge each namespace whole, so that expired, deleted and overwritten values go."""
+
+from langgraph_tigris._format import limits, pack_keys
+from langgraph_tigris._format.limits import GRACE_SECONDS
+from langgraph_tigris._io.context import Context
+from langgraph_tigris._io.requests import Op
+from langgraph_tigris._io.skips import Skips
+from langgraph_tigris._io.waves import delete, gather
+from langgraph_tigris._store import layers, merge
+from langgraph_tigris._store.listing import WIDTH, ItemListing, ItemScan
+
+# A larger namespace is rewritten at most once in a grace period, and only if that frees something.
+_SMALL_BYTES = 4 << 20
+# An empty pack's floor is all that stops a merge that stalled from bringing items back, so it stays this long.
+_EMPTY_SECONDS = 7 * 86400
+
+
+def sweep(ctx: Context, skips: Skips) -> Op[int]:
+    """Gives the number of items that had expired."""
+    upgraded, expired = (yield from layers.is_upgraded(ctx)), 0
+    scan, now = ItemScan(ctx, ctx.keys.prefix + pack_keys.ITEMS), ctx.clock()
+    while batch := (yield from scan.batch()):
+        # Each merge holds its namespace in memory, so large ones go one at a time.
+        width = WIDTH if max(map(_size, batch)) <= _SMALL_BYTES else 1
+        tidying = (skips.attempt(each.folder, _tidy(each, upgraded, now, skips)) for each in batch)
+        expired += sum(filter(None, (yield from gather(tidying, width))))
+    yield from delete(key for key, age in scan.temporary.items() if age > GRACE_SECONDS)
+    return expired
+
+
+def _size(listing: ItemListing) -> int:
+    return sum(pack.size for pack in listing.active)
+
+
+def _tidy(listing: ItemListing, upgraded: bool, now: float, skips: Skips) -> Op[int]:
+    def tidy(listing: ItemListing) -> Op[int]:
+        if not (yield from _is_due(listing, upgraded, now)):
+            spent = [pack for pack in listing.active if not pack.size and pack.age > _EMPTY_SECONDS]
+            yield from merge.remove(listing.covered or spent * (len(listing.listed) == 1))
+            return 0
+        advice = "Deleted and expired values stay in it. Spread its items over more namespaces."
+        limits.check("The namespace", _size(listing), limits.NAMESPACE_BYTES, advice)
+        merged = yield from merge.merge(listing, listing.active, upgraded, expire_at=now)
+        skips.reasons.update((key, str(error)) for key, error in merged.unread.items())
+        return merged.expired
+
+    return layers.steadily(listing, tidy)
+
+
+def _is_due(listing: ItemListing, upgraded: bool, now: float) -> Op[bool]:
+    active = listing.active
+    is_old = any(pack.age >= GRACE_SECONDS for pack in active)
+    is_large = _size(listing) > _SMALL_BYTES
+    if not active or (is_large and not is_old) or (len(active) == 1 and active[0].name.is_plain):
+        return False
+    if len(active) > 1 and not is_large:
+        return True
+    yield from gather((pack.fetch_head(with_directory=len(active) > 1) for pack in active), WIDTH)
+    if any(pack.error for pack in active):
+        return True
+    if len(active) > 1:
+        return sum(len(pack.directory.entries) for pack in active) > sum(1 for _ in listing.all_live(now))
+    # Its deletes can be forgotten once it is old enough to give a floor.
+    return active[0].head.first_expiry <= now or (active[0].head.others > 0 and upgraded and is_old)
