@@ -9,8 +9,9 @@ from langgraph_tigris._errors import MissingObjectError
 from langgraph_tigris._format import items, names, pack_keys, packs
 from langgraph_tigris._format.pack_keys import PackName
 from langgraph_tigris._io.context import Context
-from langgraph_tigris._io.requests import Head, Op
-from langgraph_tigris._io.waves import both, gather, one
+from langgraph_tigris._io.pager import Pager
+from langgraph_tigris._io.requests import Op
+from langgraph_tigris._io.waves import both, gather
 from langgraph_tigris._store import format1
 from langgraph_tigris._store.format1 import OldItems
 from langgraph_tigris._store.listing import WIDTH, ItemListing, ItemScan, list_folder
@@ -37,7 +38,9 @@ def is_upgraded(ctx: Context, fresh: bool = True) -> Op[bool]:
     """The cache holds True, or when the marker was last found absent."""
     seen = ctx.cache.get(key := marker_key(ctx))
     if seen is not True and (fresh or seen is None or abs(ctx.clock() - seen) > _RECHECK_SECONDS):
-        ctx.cache.set(key, seen := (yield from one(Head(key))) or ctx.clock())
+        # A LIST, since a new client's first HEAD costs two trips.
+        first = yield from Pager(key, limit=1).next()
+        ctx.cache.set(key, seen := [meta.key for meta in first] == [key] or ctx.clock())
     return seen is True
 
 

@@ -117,6 +117,11 @@ class Pack:
         for section, sealed in zip(lacking, (yield from self._read(lacking)), strict=True):
             self._keep(section, lambda section=section, sealed=sealed: self._open(section, sealed), cache)
 
+    def keep_values(self) -> Op[None]:
+        """Cache the values unopened, so that the next query finds its results without a request."""
+        yield from self._fetch_start(self.values_end)
+        self.ctx.cache.set(self.key, self._start, len(self._start))
+
     def fetch_all(self) -> Op[None]:
         """For a merge or a copy, which would only push more useful things out of the cache."""
         yield from self.fetch_head(with_directory=self.size <= _WHOLE_FOR_SEARCH)
@@ -130,7 +135,7 @@ class Pack:
         return [(part, number) for number in numbers]
 
     def _fetch_start(self, end: int) -> Op[None]:
-        self._start = self._start or self.ctx.cache.get(self.key) or b""
+        self._start = max(self._start, self.ctx.cache.get(self.key) or b"", key=len)
         if len(self._start) < end:
             request = Get(self.key, size=end, span=None if end == self.size else (0, end))
             if (body := (yield from one(request))) is None:
@@ -238,6 +243,10 @@ class Pack:
     @property
     def head(self) -> Head:
         return self.layout.head
+
+    @property
+    def values_end(self) -> int:
+        return self.layout.offsets[Part.VALUES][-1]
 
     @property
     def directory(self) -> Directory:

@@ -129,6 +129,8 @@ class _Searcher:
         if self.index:
             from langgraph_tigris._store.ranking import Ranking
 
+            if not self.op.filter and sum(pack.values_end for pack in listing.packs) <= listing.ctx.cache.limit // 16:
+                values = gather((pack.keep_values() for pack in listing.packs), WIDTH)
             ranking = Ranking(self.index, self.query, listing.packs)
             yield from both(values, ranking.fetch())
             candidates = ranking.candidates(wanted, self.count)

@@ -72,6 +72,14 @@ def test_a_search_is_four_trips_cold_and_one_warm(filled, options):
     assert len(tally.waves) == tally.kinds["List"] == 1
 
 
+def test_a_new_query_is_one_trip_too(filled):
+    (store := filled[0].store(INDEX)).search(N, query="7")
+    with counting(store) as tally:
+        assert [store.search(N, query=str(number))[0].key for number in range(20)] == list(map(str, range(20)))
+    assert tally.kinds["List"] == len(tally.waves) == 20
+    assert tally.kinds["Get"] == 0
+
+
 @pytest.mark.parametrize("distance", ["cosine", "inner_product", "l2"])
 def test_a_namespace_larger_than_the_cache_gives_the_same_results_from_fewer_bytes(filled, distance):
     results, sizes = [], []
@@ -152,4 +160,4 @@ def test_a_sweep_of_a_store_at_rest_only_lists(memory):
     store.sweep_ttl()
     with counting(cold := memory.store()) as tally:
         cold.sweep_ttl()
-    assert (len(memory.keys()), tally.kinds) == (10, {"Head": 1, "List": 1})
+    assert (len(memory.keys()), tally.kinds) == (10, {"List": 2})
