@@ -6,6 +6,8 @@ import time
 import pytest
 
 from langgraph_tigris import DamagedObjectError, UpgradeReport, open_persistence
+from langgraph_tigris._io.requests import Get
+from langgraph_tigris._retention.erase import Erasure
 from langgraph_tigris._store import upgrade
 from tests.support.backends import counting
 from tests.support.items import put_old, stored_values
@@ -98,3 +100,14 @@ def test_erase_takes_both_layers_and_an_old_pods_later_put_survives_the_upgrade(
     put_old(memory.store(), N, "later", {}, skew=-60)
     memory.store().upgrade()
     assert [item.key for item in memory.store().search(N)] == ["later"]
+
+
+def test_an_erasure_does_not_uncover_an_old_item_that_a_reader_had_fetched(memory, monkeypatch):
+    """The reader's GET is answered before the erasure, and its LIST after."""
+    store, bucket = memory.store(), memory.connection.driver.bucket
+    key = put_old(store, ("n",), "k", {"v": "old"})
+    store.put(("n",), "k", {"v": "new"})
+    early, perform = [bucket.perform(Get(key))], bucket.perform
+    store._run(Erasure(store._ctx).items([("n",)], False))
+    monkeypatch.setattr(bucket, "perform", lambda r: early.pop() if early and r == Get(key) else perform(r))
+    assert (memory.store().get(("n",), "k"), early) == (None, [])
