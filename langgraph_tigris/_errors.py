@@ -25,6 +25,10 @@ class ConflictError(TigrisError):
     """The call does not fit what is in the bucket now."""
 
 
+class ThreadBusyError(ConflictError):
+    """Someone else holds the thread's lock."""
+
+
 class DamagedObjectError(TigrisError):
     """An object is missing or is not what was written. `object_key` names it."""
 
@@ -47,6 +51,14 @@ class NoBucketError(ConfigurationError):
 
 class MissingObjectError(DamagedObjectError):
     """Told apart from damage because a removal running beside the reader can explain it."""
+
+
+class FencedError(ConflictError):
+    """Told apart so that what the put has left can be removed."""
+
+
+# What an object that does not open can raise.
+UNREADABLE = (DamagedObjectError, EncryptionError, FormatVersionError)
 
 
 def damaged(object_key: str, why: str) -> DamagedObjectError:

@@ -2,7 +2,13 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from langchain_core.runnables import RunnableConfig
+    from langgraph.types import Interrupt
+
+Status = Literal["idle", "interrupted", "error", "busy"]
 
 
 @dataclass(frozen=True)
@@ -14,6 +20,20 @@ class ThreadInfo:
     checkpoints: int
     objects: int
     bytes: int
+
+
+@dataclass(frozen=True)
+class ThreadSummary:
+    """A thread as of its latest checkpoint. `cursor` is text that `search_threads` takes as `before`."""
+
+    thread_id: str
+    status: Status | Literal["unreadable"]
+    updated_at: datetime
+    metadata: dict[str, Any]
+    interrupts: "list[Interrupt]"
+    values: dict[str, Any]
+    config: "RunnableConfig"
+    cursor: str = field(default="", compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -36,6 +56,10 @@ class SweepReport:
     skipped: dict[str, str] = field(default_factory=dict)
     # Old versions that `purge_versions` removed.
     versions: int = 0
+    # How many of `threads` were waiting at an interrupt.
+    interrupted: int = 0
+    # Idle threads that were kept for a hold, or for `spare_interrupted`.
+    spared: int = 0
 
 
 @dataclass
@@ -73,10 +97,11 @@ class VerifyReport:
 
 @dataclass
 class UpgradeReport:
-    """`items` were packed. While anything is `skipped`, with its reason, the upgrade is not finished."""
+    """`items` were packed, and `threads` indexed. While anything is `skipped`, the upgrade is not finished."""
 
     items: int = 0
     skipped: dict[str, str] = field(default_factory=dict)
+    threads: int = 0
 
 
 @dataclass

@@ -22,7 +22,7 @@ LIVE = ["live"] if LIVE_BUCKET else []
 # A fixture or a parameter with one of these names makes a test slow.
 SERVERS = {"moto", "minio", "live", "postgres"}
 # These try thousands of cases, so they are slow without any server.
-SEARCHES = {"test_crashes.py", "test_model.py", "test_races.py", "test_item_races.py", "test_item_model.py"}
+SEARCHES = {f"test_{name}.py" for name in ("crashes", "model", "races", "item_races", "item_model", "lock_races")}
 
 
 @pytest.hookimpl(tryfirst=True)

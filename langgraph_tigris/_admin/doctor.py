@@ -12,7 +12,7 @@ from langgraph_tigris._forks.location import location_of_bucket, stale_reads
 from langgraph_tigris._format import items, pack_keys
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager, delete_under, exists
-from langgraph_tigris._io.requests import Copy, Describe, Get, Head, List, Op, Put, Request
+from langgraph_tigris._io.requests import Copy, Describe, Get, Head, List, Op, Put, Request, Sleep
 from langgraph_tigris._io.waves import both, one
 from langgraph_tigris._retention.erase import Erasure
 from langgraph_tigris._threads import legacy
@@ -21,7 +21,7 @@ from langgraph_tigris._threads.listing import ThreadScan
 Status = Literal["ok", "warn", "fail", "unknown"]
 _SAMPLES = 5
 _SLOW_MS = 100
-_AREAS = ("threads/", "index/", "deleted/", "forks/", "forked/", items.STORE, items.STAMPS, pack_keys.ITEMS)
+_AREAS = ("threads/", "index/", "recent/", "deleted/", "forks/", "forked/", items.STORE, items.STAMPS, pack_keys.ITEMS)
 _UNREADABLE = ("GLACIER", "DEEP_ARCHIVE")
 
 
@@ -71,6 +71,7 @@ class Doctor:
         readable = yield from self._try("GET and HEAD", _holds_probe(key))
         yield from self._try("COPY", _copies(key, self.probe + "b"))
         yield from self._listing()
+        yield from self._try("locks", _renews(self.probe + "ticket"))
         if readable:
             yield from self._latency({"LIST": List(self.probe, limit=8), "GET": Get(key), "PUT": Put(key, b"probe")})
         if not (yield from self._try("DELETE", _empties(self.probe))):
@@ -198,6 +199,19 @@ def _holds_probe(key: str) -> Op[None]:
 def _copies(source: str, key: str) -> Op[None]:
     yield [Copy(source, key)]
     yield from _holds_probe(key)
+
+
+def _renews(key: str) -> Op[None]:
+    """A lock is renewed by storing its ticket again, and judged by the time that a listing then shows."""
+    times = []
+    # The pause is for servers that give whole seconds.
+    for pause in (0, 0.01, 1.1):
+        yield [Sleep(pause)]
+        yield [Put(key, b"probe")]
+        times += [meta.modified for meta in (yield from Pager(key).rest())]
+        if len(times) > 1 and times[-1] > times[0]:
+            return
+    raise TigrisError("An object that is stored again keeps its old time in listings, so a lock would not hold.")
 
 
 def _empties(prefix: str) -> Op[None]:

@@ -5,20 +5,22 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from langgraph_tigris._admin.verify_items import ItemVerification
-from langgraph_tigris._checkpoints.cursor import Cursor
+from langgraph_tigris._checkpoints.cursor import Cursor, Finder
 from langgraph_tigris._checkpoints.delta_channel import Walk
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.load import fetch_whole, reading
 from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._errors import DamagedObjectError, MissingObjectError
-from langgraph_tigris._format import keys, limits
+from langgraph_tigris._format import activity, keys, limits
 from langgraph_tigris._format.keys import Tag
+from langgraph_tigris._io import upgraded
 from langgraph_tigris._io.context import RUN_ID, Context
 from langgraph_tigris._io.requests import Head, Op, Put
 from langgraph_tigris._io.skips import Skips
 from langgraph_tigris._io.waves import batches, each, gather
 from langgraph_tigris._reports import Problem, VerifyReport
 from langgraph_tigris._retention import collect
+from langgraph_tigris._threads import status
 from langgraph_tigris._threads.lineage import Lineage
 from langgraph_tigris._threads.listing import ThreadListing, ThreadScan, list_thread
 
@@ -35,6 +37,7 @@ class Verification:
         self._skips = Skips()
 
     def threads(self, thread_id: str | None) -> Op[None]:
+        self._is_indexed = yield from upgraded.is_marked(self.ctx, activity.UPGRADED)
         if thread_id is not None:
             yield from self._attempt((yield from list_thread(self.ctx, thread_id)))
             return
@@ -69,13 +72,15 @@ class Verification:
                 try:
                     check = partial(_read, reader, listing)
                     read = yield from reading(
-                        self.ctx, checkpoint.namespace, checkpoint.checkpoint_id, check, checkpoint
+                        Finder(self.ctx, checkpoint.namespace), checkpoint.checkpoint_id, check, checkpoint
                     )
                     tags.update(read or ())
                 except DamagedObjectError as error:
                     broken[checkpoint] = error
         yield from self._note_broken(listing, broken)
         yield from self._check_index(listing, tags)
+        if not broken:
+            yield from self._check_entries(listing)
         with suppress(DamagedObjectError):
             lineage = Lineage(ObjectReader(self.ctx, listing.thread), listing)
             stages = yield from collect.garbage(lineage, listing, limits.GRACE_SECONDS)
@@ -87,6 +92,9 @@ class Verification:
 
     def _note_broken(self, listing: ThreadListing, broken: dict[CheckpointObjects, DamagedObjectError]) -> Op[None]:
         if self.repair:
+            left = next((c for c in listing.listed().get(listing.root, ()) if c not in broken), None)
+            if left and left is not listing.latest:
+                yield from status.enter(self.ctx, listing, left)
             yield from each(Put(checkpoint.marker(keys.RETIRED)) for checkpoint in broken)
         by_object: dict[str, list[DamagedObjectError]] = {}
         for error in broken.values():
@@ -109,6 +117,17 @@ class Verification:
         if absent and not self._removed_meanwhile(listing, (yield from list_thread(self.ctx, listing.thread_id))):
             yield from each(map(Put, absent if self.repair else ()))
             detail = "Erasure finds the thread through it."
+            self.report.problems += [Problem("missing", key, listing.thread_id, detail, self.repair) for key in absent]
+
+    def _check_entries(self, listing: ThreadListing) -> Op[None]:
+        if not self._is_indexed or not (absent := (yield from status.lacking(self.ctx, listing))):
+            return
+        # A run's entries land beside its writes, so we look twice.
+        listing = yield from list_thread(self.ctx, listing.thread_id)
+        if absent := sorted(set(absent).intersection((yield from status.lacking(self.ctx, listing)))):
+            if self.repair:
+                yield from status.enter(self.ctx, listing)
+            detail = "search_threads finds the thread through it."
             self.report.problems += [Problem("missing", key, listing.thread_id, detail, self.repair) for key in absent]
 
     @staticmethod

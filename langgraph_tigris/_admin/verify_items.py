@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from langgraph_tigris._errors import DamagedObjectError, MissingObjectError
+from langgraph_tigris._errors import UNREADABLE, DamagedObjectError, MissingObjectError
 from langgraph_tigris._format import items, pack_keys
 from langgraph_tigris._format.packs import Part
 from langgraph_tigris._io.context import Context
@@ -13,7 +13,7 @@ from langgraph_tigris._io.waves import gather, one
 from langgraph_tigris._reports import Problem, VerifyReport
 from langgraph_tigris._store import format1, layers, merge
 from langgraph_tigris._store.listing import WIDTH, ItemListing, ItemScan
-from langgraph_tigris._store.pack import UNREADABLE, Pack
+from langgraph_tigris._store.pack import Pack
 
 
 @dataclass

@@ -16,7 +16,8 @@ from langgraph_tigris._buckets.address import is_tigris
 from langgraph_tigris._format.limits import check_minutes
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.driver import Driver
-from langgraph_tigris._io.requests import CreateBucket, Op
+from langgraph_tigris._io.requests import CreateBucket, Op, Settle
+from langgraph_tigris._io.waves import one
 from langgraph_tigris._reports import UpgradeReport
 from langgraph_tigris._store import upgrade
 
@@ -78,7 +79,7 @@ class Connected:
         endpoint = self._connection.endpoint
         on_tigris = is_tigris(endpoint) or (None if endpoint else False)
         yield from setup.setup(self._ctx, self.url, address.name, on_tigris, location, snapshots)
-        yield from upgrade.mark_if_empty(self._ctx)
+        yield from setup.mark_if_empty(self._ctx)
 
     def _upgrade(self, *, progress: Callable[[UpgradeReport], None] | None = None) -> Op[UpgradeReport]:
         """Pack the store items that version 0.1 wrote under this prefix. Call it once no pod runs that version.
@@ -145,5 +146,6 @@ class Connected:
         if sweeper:
             sweeper.stop(None)
         if self._connection.owned:
+            self._driver.run(one(Settle()))
             self._driver.bucket.close()
             self._driver.workers.reset()

@@ -24,6 +24,7 @@ from langgraph_tigris._io.bucket import Bucket
 from langgraph_tigris._io.byte_cache import ByteCache
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.driver import Driver, Workers
+from langgraph_tigris._io.leases import Leases
 from langgraph_tigris._io.sequencer import Sequencer
 
 ConnString = str | os.PathLike[str]
@@ -69,7 +70,7 @@ class Connection:
         if address.name != self.address.name:
             driver = Driver(driver.bucket.sibling(address.name), driver.workers)
             # A native fork holds the same keys, and one bucket must not answer for the other.
-            ctx = ctx.cold()
+            ctx = replace(ctx.cold(), leases=Leases())
         ctx = replace(ctx, keys=Keys(address.prefix))
         return Connection(address, driver, ctx, False, self.fork_kind)
 

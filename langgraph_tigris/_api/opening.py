@@ -23,6 +23,7 @@ from langgraph_tigris._api.connection import ConnString, Options
 from langgraph_tigris._api.persistence import AsyncPersistence, Persistence
 from langgraph_tigris._api.saver import AsyncTigrisSaver, BaseSaver, TigrisSaver
 from langgraph_tigris._api.stores import AsyncTigrisStore, TigrisCache, TigrisStore
+from langgraph_tigris._api.ttl import ThreadTTL
 from langgraph_tigris._errors import InvalidArgumentError, UnsupportedError
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ class PersistenceOptions(Options, total=False):
     allow: Sequence[type | str] | None
     index: IndexConfig | None
     store_ttl: TTLConfig | None
-    thread_ttl: TTLConfig | None
+    thread_ttl: TTLConfig | ThreadTTL | None
     index_fields: Sequence[str] | None
     location: str | None
     setup: bool
@@ -71,6 +72,8 @@ class Opening:
         # A sweep has work without a default TTL too: what a prune hid, and items with a TTL of their own.
         interval = configured.sweep_interval_minutes
         thread_ttl = ttl(configured.thread_ttl_minutes, None if databases.kind(url) else interval)
+        if thread_ttl and configured.spare_interrupted:
+            thread_ttl["spare_interrupted"] = True
         self.thread_ttl = given.pop("thread_ttl", thread_ttl)
         self.store_ttl = given.pop("store_ttl", ttl(configured.store_ttl_minutes, interval))
         self.index = given.pop("index", configured.embed and {"embed": configured.embed, "dims": configured.embed_dims})

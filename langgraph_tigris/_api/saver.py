@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import secrets
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any, Self, Unpack
@@ -23,10 +23,12 @@ from langgraph.store.base import IndexConfig, TTLConfig
 from langgraph_tigris._admin.verify import Verification
 from langgraph_tigris._api.connected import Connected
 from langgraph_tigris._api.connection import Connection, ConnString, Options, connect
+from langgraph_tigris._api.lock import ThreadLock
 from langgraph_tigris._api.methods import aiterated, awaited, blocking, iterated
 from langgraph_tigris._api.stores import AsyncTigrisStore, TigrisCache, TigrisStore
-from langgraph_tigris._api.ttl import thread_ttl
-from langgraph_tigris._checkpoints import delta_channel, get, put
+from langgraph_tigris._api.ttl import ThreadTTL, thread_ttl
+from langgraph_tigris._checkpoints import delta_channel, get, put_writes
+from langgraph_tigris._checkpoints.put import CheckpointPut
 from langgraph_tigris._forks import snapshots
 from langgraph_tigris._forks.copies import Progress
 from langgraph_tigris._forks.forks import Forks, Mode
@@ -34,17 +36,28 @@ from langgraph_tigris._forks.records import Fork, ForkRecords
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._io.context import USER_ID, Context, many
 from langgraph_tigris._io.requests import Op, Stream
-from langgraph_tigris._reports import EraseReport, Snapshot, SweepReport, ThreadInfo, VerifyReport
-from langgraph_tigris._retention import sweep
+from langgraph_tigris._io.skips import Skips
+from langgraph_tigris._reports import (
+    EraseReport,
+    Snapshot,
+    Status,
+    SweepReport,
+    ThreadInfo,
+    ThreadSummary,
+    UpgradeReport,
+    VerifyReport,
+)
 from langgraph_tigris._retention.erase import Erasure
 from langgraph_tigris._retention.prune import Removal
-from langgraph_tigris._threads import branch, copy, delete, search
+from langgraph_tigris._retention.sweep import Sweep
+from langgraph_tigris._threads import branch, copy, delete, fences, holds, index, status
 from langgraph_tigris._threads.history import History
+from langgraph_tigris._threads.search import Before, ThreadSearch
 
 
 class SaverOptions(Options, total=False):
     index_fields: Sequence[str]
-    ttl: TTLConfig | None
+    ttl: TTLConfig | ThreadTTL | None
 
 
 class BaseSaver(Connected, BaseCheckpointSaver[str]):
@@ -111,7 +124,7 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return self._run(put.CheckpointPut(self._ctx, config, checkpoint, metadata, new_versions).run())
+        return self._run(fences.minding(CheckpointPut(self._ctx, config, checkpoint, metadata, new_versions)))
 
     async def aput(
         self,
@@ -120,17 +133,17 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return await self._arun(put.CheckpointPut(self._ctx, config, checkpoint, metadata, new_versions).run())
+        return await self._arun(fences.minding(CheckpointPut(self._ctx, config, checkpoint, metadata, new_versions)))
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        self._run(put.put_writes(self._ctx, config, writes, task_id, task_path))
+        self._run(put_writes.put_writes(self._ctx, config, writes, task_id, task_path))
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        await self._arun(put.put_writes(self._ctx, config, writes, task_id, task_path))
+        await self._arun(put_writes.put_writes(self._ctx, config, writes, task_id, task_path))
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
@@ -142,12 +155,15 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
     ) -> Mapping[str, DeltaChannelHistory]:
         return await self._arun(delta_channel.get_history(self._ctx, config, channels))
 
-    def delete_thread(self, thread_id: str) -> None:
-        """Delete the thread's objects now. A versioned bucket keeps old versions until `erase`."""
-        self._run(delete.delete_thread(self._ctx, str(thread_id)))
+    def delete_thread(self, thread_id: str, *, fence: bool = False) -> None:
+        """Delete the thread's objects now. A versioned bucket keeps old versions until `erase`.
 
-    async def adelete_thread(self, thread_id: str) -> None:
-        await self._arun(delete.delete_thread(self._ctx, str(thread_id)))
+        A run in flight brings the thread back, unless `fence` makes its next put raise ConflictError.
+        """
+        self._run(delete.delete_thread(self._ctx, str(thread_id), fence))
+
+    async def adelete_thread(self, thread_id: str, *, fence: bool = False) -> None:
+        await self._arun(delete.delete_thread(self._ctx, str(thread_id), fence))
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Copy on the server. The target must be new, and appears whole or not at all."""
@@ -207,6 +223,14 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         """The node cache under the same prefix, on the same client and serializer."""
         return TigrisCache(self._connection.shared(ctx=self._ctx))
 
+    def lock(self, thread_id: str, wait_seconds: float = 0, lease_seconds: float = 30) -> ThreadLock:
+        """One run at a time on a thread, across processes. Use it with `with` or `async with`.
+
+        It raises ThreadBusyError if the lock is not free within `wait_seconds`. It renews itself, and comes free
+        `lease_seconds` after its holder has died. The puts of a holder that has lost it raise ConflictError.
+        """
+        return ThreadLock(self._driver, self._ctx, str(thread_id), wait_seconds, lease_seconds)
+
     def _forking(self) -> Forks:
         address = self._connection.address
         return Forks(ForkRecords(self._ctx, address.name), address.scheme == "file")
@@ -260,7 +284,45 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
 
     def _threads(self, /, **where: object) -> Stream[ThreadInfo]:
         """Every thread, lazily, or those that have ever had these values: `threads(user_id="ann")`."""
-        return search.threads(self._ctx, where)
+        return index.threads(self._ctx, where)
+
+    def _search_threads(
+        self,
+        metadata: Mapping[str, object] | None = None,
+        status: Status | None = None,
+        limit: int = 20,
+        before: Before = None,
+        values: Sequence[str] | None = None,
+    ) -> Op[builtins.list[ThreadSummary]]:
+        """A page of threads, newest first, with that status and these values of indexed fields.
+
+        For the next page, pass the last summary, or its `cursor`, as `before`. `values` names channels to include.
+        """
+        return ThreadSearch(self._ctx, metadata, status, limit, before, values).run()
+
+    def _hold(self, thread_id: str) -> Op[None]:
+        """Exempt a thread from expiry, until `release`. It can still be pruned, deleted and erased."""
+        return holds.hold(self._ctx, str(thread_id))
+
+    def _release(self, thread_id: str) -> Op[None]:
+        """End a hold, if there is one."""
+        return holds.release(self._ctx, str(thread_id))
+
+    def _upgrade(self, *, progress: Callable[[UpgradeReport], None] | None = None) -> Op[UpgradeReport]:
+        """Pack the store items of version 0.1, and index its threads. Call it once no pod runs that version.
+
+        It is safe beside traffic, and to stop and call again. `progress` gets the report so far.
+        """
+        report, skips = (yield from super()._upgrade(progress=progress)), Skips()
+
+        def advance(threads: int) -> None:
+            report.threads += threads
+            if progress:
+                progress(report)
+
+        yield from status.upgrade(self._ctx, skips, advance)
+        report.skipped |= skips.reasons
+        return report
 
     def _sweep(
         self,
@@ -269,20 +331,22 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         dry_run: bool = False,
         grace_seconds: float = GRACE_SECONDS,
         purge_versions: bool = False,
+        spare_interrupted: bool = False,
     ) -> Op[SweepReport]:
         """Expire the threads idle for `older_than` (a timedelta or seconds), and free what has waited.
 
         An expired thread reads as absent at once, and a sweep `grace_seconds` later deletes its objects.
         Lower that only when no graph is running. `purge_versions` also removes the old versions of every deleted
-        object, from snapshots too.
+        object, from snapshots too. `spare_interrupted` keeps the threads that wait at an interrupt.
         """
         purge_in = self._connection.address.name if purge_versions else None
-        return sweep.sweep(Removal(self._ctx, grace_seconds, dry_run), older_than, purge_in)
+        return Sweep(Removal(self._ctx, grace_seconds, dry_run), older_than, spare_interrupted).run(purge_in)
 
     def _sweep_ttl(self) -> Op[int]:
         """Sweep with the `default_ttl` of `ttl=`, and give the number of threads that expired."""
-        minutes = (self.ttl_config or {}).get("default_ttl")
-        return len((yield from self._sweep(minutes and minutes * 60)).threads)
+        ttl: Any = self.ttl_config or {}
+        minutes, spare = ttl.get("default_ttl"), ttl.get("spare_interrupted") or False
+        return len((yield from self._sweep(minutes and minutes * 60, spare_interrupted=spare)).threads)
 
     def _erase(
         self, user_id: object, *, field: str = USER_ID, scan: bool = False, dry_run: bool = False
@@ -322,6 +386,9 @@ class TigrisSaver(BaseSaver):
     snapshots = blocking(BaseSaver._snapshots)
     branch = blocking(BaseSaver._branch)
     threads = iterated(BaseSaver._threads)
+    search_threads = blocking(BaseSaver._search_threads)
+    hold = blocking(BaseSaver._hold)
+    release = blocking(BaseSaver._release)
     sweep = blocking(BaseSaver._sweep)
     sweep_ttl = blocking(BaseSaver._sweep_ttl)
     start_ttl_sweeper = BaseSaver._start_ttl_sweeper
@@ -347,6 +414,9 @@ class AsyncTigrisSaver(BaseSaver):
     snapshots = awaited(BaseSaver._snapshots)
     branch = awaited(BaseSaver._branch)
     threads = aiterated(BaseSaver._threads)
+    search_threads = awaited(BaseSaver._search_threads)
+    hold = awaited(BaseSaver._hold)
+    release = awaited(BaseSaver._release)
     sweep = awaited(BaseSaver._sweep)
     sweep_ttl = awaited(BaseSaver._sweep_ttl)
     start_ttl_sweeper = BaseSaver._astart_ttl_sweeper

@@ -64,6 +64,7 @@ class Settings(BaseSettings):
         "Fields to find threads by, besides run_id and user_id.", "tenant_id"
     )
     thread_ttl_minutes: PositiveFloat | None = _setting("Expire threads that are idle this long.", "43200")
+    spare_interrupted: bool | None = _setting("Do not expire threads that wait at an interrupt.", "true")
     store_ttl_minutes: PositiveFloat | None = _setting("Expire store items that are unused this long.", "525600")
     sweep_interval_minutes: PositiveInt | None = _setting("Sweep in the background this often.", "60")
     embed: str | None = _setting("The store's embedding model. Needs langchain.", "openai:text-embedding-3-small")

@@ -24,6 +24,14 @@ class NamespaceRef:
         thread = ctx.keys.thread(str(thread_id))
         return cls(str(thread_id), thread, keys.namespace(thread, checkpoint_ns))
 
+    @property
+    def root(self) -> "NamespaceRef":
+        return NamespaceRef(self.thread_id, self.thread, keys.namespace(self.thread, ""))
+
+    @property
+    def is_root(self) -> bool:
+        return self.folder == keys.namespace(self.thread, "")
+
 
 def locate(ctx: Context, config: Any) -> tuple[NamespaceRef, str, str | None]:
     """The namespace, its `checkpoint_ns` and the checkpoint id that a config names."""

@@ -1,34 +1,50 @@
 """Walking a namespace from its newest checkpoint down, and listing no further than the walk goes."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from typing import Self
 
+from langgraph_tigris._checkpoints import sightings
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.listing import CheckpointObjects, NamespaceListing
+from langgraph_tigris._checkpoints.lives import Lives
 from langgraph_tigris._format import keys
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager
-from langgraph_tigris._io.requests import PAGE, Op
+from langgraph_tigris._io.requests import PAGE, ObjectMeta, Op
 from langgraph_tigris._io.waves import each
 
-# Enough for the latest checkpoint, a few writes, and the first key of the next one.
-_FIRST_PAGE = 8
+# Enough for the thread's activity, the latest checkpoint, a few writes, and the first key of the next one.
+_FIRST_PAGE = 10
 
 
 class Cursor:
     """A position in a listing. With a `pager`, the listing is unfinished, and grows as the cursor needs it to."""
 
-    def __init__(self, listing: NamespaceListing, pager: Pager | None = None, markers: Pager | None = None) -> None:
-        self.listing, self._pager, self._markers = listing, pager, markers
+    def __init__(self, listing: NamespaceListing, pager: Pager | None = None, tops: Sequence[Pager] = ()) -> None:
+        self.listing, self._pager = listing, pager
+        # Listings of the markers that `pager` does not pass, and what has come while any of them is unfinished.
+        self._tops, self._arrived = tops, {each: list[ObjectMeta]() for each in (*tops, pager) if each}
         self._at = 0
 
     @classmethod
-    def open(cls, namespace: NamespaceRef, limit: int = PAGE, after: str = "", only: str | None = None) -> Self:
-        """Starts at the newest checkpoint, or after the key `after`. With `only`, sees just that checkpoint."""
+    def open(
+        cls,
+        namespace: NamespaceRef,
+        limit: int = PAGE,
+        after: str = "",
+        only: str | None = None,
+        lives: Lives | None = None,
+    ) -> Self:
+        """Starts at the newest checkpoint, or after the key `after`. With `only`, sees just that checkpoint.
+
+        A subgraph's namespace does not show the thread's fences. A caller who knows them saves a request.
+        """
         prefix = namespace.folder if only is None else keys.checkpoint(namespace.folder, only)
+        tops = [] if lives or namespace.is_root else [Pager(namespace.root.folder + keys.TOP)]
         # The namespace's markers sort first, so a listing that starts further on must ask for them.
-        markers = Pager(keys.hidden(namespace.folder)) if after or only is not None else None
-        return cls(NamespaceListing(namespace), Pager(prefix, after, limit), markers)
+        tops += [Pager(namespace.folder + keys.TOP)] if after or only is not None else []
+        listing = NamespaceListing(namespace, lives if lives and not namespace.is_root else Lives())
+        return cls(listing, Pager(prefix, after, limit), tops)
 
     @property
     def pages(self) -> int:
@@ -44,7 +60,11 @@ class Cursor:
             del self.listing.checkpoints[: self._at]
             self._at = 0
             for pager, page in zip(unfinished, (yield from each(p.request for p in unfinished)), strict=True):
-                self.listing.add(pager.accept(page))
+                self._arrived[pager] += pager.accept(page)
+            for pager, objects in self._arrived.items() if all(top.done for top in self._tops) else ():
+                is_ours = pager.request.prefix.startswith(self.listing.namespace.folder)
+                (self.listing if is_ours else self.listing.lives).add(objects)
+                objects.clear()
         return next(iter(self.ahead(1)), None)
 
     def pop(self) -> Op[CheckpointObjects | None]:
@@ -54,47 +74,61 @@ class Cursor:
 
     def _unfinished(self) -> list[Pager]:
         """The pagers to ask before the next checkpoint is known whole. The last of a page may go on in the next."""
-        pagers = [pager for pager in (self._markers, self._pager) if pager and not pager.done]
-        return pagers if self._markers in pagers or len(self.ahead(2)) < 2 else []
+        return [pager for pager in self._arrived if not pager.done] if len(self.ahead(2)) < 2 else []
 
 
-def find(
-    ctx: Context, namespace: NamespaceRef, checkpoint_id: str | None, skip: Container[str] = ()
-) -> Op[CheckpointObjects | None]:
-    """The checkpoint of that id, or the latest, if it may be read. `skip` has manifests that count as hidden."""
-    if checkpoint_id is not None:
-        cursor = Cursor.open(namespace, only=checkpoint_id)
-        checkpoint = yield from cursor.pop()
-        _observe(ctx, cursor, checkpoint)
-        return checkpoint if checkpoint and checkpoint.readable and checkpoint.manifest.key not in skip else None
-    earlier: object = None
-    while True:
-        cursor, passed = Cursor.open(namespace, _FIRST_PAGE), []
-        while (checkpoint := (yield from cursor.pop())) and (not checkpoint.listed or checkpoint.manifest.key in skip):
-            passed.append(checkpoint.checkpoint_id if checkpoint.manifests else None)
-        _observe(ctx, cursor, checkpoint)
-        # A listing is no snapshot. Say that it has passed the top when a run saves checkpoint 5, and a prune then
-        # hides 4. The listing shows no 5 and a hidden 4, and we would roll the thread back to 3. So what lies
-        # behind a marker counts only when two listings in a row agree on it.
-        outcome = (checkpoint and checkpoint.manifest.key, passed)
-        if outcome == earlier or not (any(passed) or (checkpoint is None and cursor.pages > 1)):
-            return checkpoint
-        earlier = outcome
+class Finder:
+    """Finds checkpoints in one namespace. `listing` is the last that it made, even if that showed none."""
+
+    def __init__(self, ctx: Context, namespace: NamespaceRef, lives: Lives | None = None) -> None:
+        self.ctx, self.namespace, self._lives = ctx, namespace, lives
+        self.listing = NamespaceListing(namespace)
+
+    def find(self, checkpoint_id: str | None, skip: Container[str] = ()) -> Op[CheckpointObjects | None]:
+        """The checkpoint of that id, or the latest, if it may be read. `skip` has manifests that count as hidden."""
+        if checkpoint_id is not None:
+            cursor = Cursor.open(self.namespace, only=checkpoint_id, lives=self._lives)
+            self._observe(cursor, checkpoint := (yield from cursor.pop()))
+            return checkpoint if checkpoint and checkpoint.readable and checkpoint.manifest.key not in skip else None
+        earlier: object = None
+        while True:
+            cursor, passed = Cursor.open(self.namespace, _FIRST_PAGE, lives=self._lives), []
+            while (checkpoint := (yield from cursor.pop())) and (
+                not checkpoint.listed or checkpoint.manifest.key in skip
+            ):
+                passed.append(checkpoint.checkpoint_id if checkpoint.manifests else None)
+            self._observe(cursor, checkpoint)
+            # A listing is no snapshot. Say that it has passed the top when a run saves checkpoint 5, and a prune then
+            # hides 4. The listing shows no 5 and a hidden 4, and we would roll the thread back to 3. So what lies
+            # behind a marker counts only when two listings in a row agree on it.
+            outcome = (checkpoint and checkpoint.manifest.key, passed)
+            if outcome == earlier or not (any(passed) or (checkpoint is None and cursor.pages > 1)):
+                return checkpoint
+            earlier = outcome
+
+    def parent(self, parent_id: str) -> Op[CheckpointObjects | None]:
+        """As `find`, for a put to build on. It is most often the latest, so one listing from the top finds it.
+
+        `find` lists the markers and the checkpoint side by side. As a sweep frees an expired thread, one of those can
+        show the manifest just before it goes, and the other no marker just after.
+        """
+        cursor = Cursor.open(self.namespace, 8 * _FIRST_PAGE)
+        while (checkpoint := (yield from cursor.pop())) and checkpoint.checkpoint_id > parent_id:
+            pass
+        self._observe(cursor, checkpoint)
+        return checkpoint if checkpoint and checkpoint.checkpoint_id == parent_id and checkpoint.readable else None
+
+    def _observe(self, cursor: Cursor, checkpoint: CheckpointObjects | None) -> None:
+        listing = self.listing = cursor.listing
+        parts = listing.hidden + (checkpoint.parts if checkpoint else [])
+        seqs = [part.seq for part in parts] + [written.seq for written in listing.activity]
+        self.ctx.sequencer.observe(max("0", listing.lives.fence, *seqs))
+        if self.namespace.is_root:
+            sightings.note_activity(self.ctx, listing, checkpoint)
 
 
-def find_parent(ctx: Context, namespace: NamespaceRef, parent_id: str) -> Op[CheckpointObjects | None]:
-    """As `find`, for a put to build on. It is most often the latest, so one listing from the top finds it.
-
-    `find` lists the markers and the checkpoint side by side. As a sweep frees an expired thread, one of those can
-    show the manifest just before it goes, and the other no marker just after.
-    """
-    cursor = Cursor.open(namespace, 8 * _FIRST_PAGE)
-    while (checkpoint := (yield from cursor.pop())) and checkpoint.checkpoint_id > parent_id:
-        pass
-    _observe(ctx, cursor, checkpoint)
-    return checkpoint if checkpoint and checkpoint.checkpoint_id == parent_id and checkpoint.readable else None
-
-
-def _observe(ctx: Context, cursor: Cursor, checkpoint: CheckpointObjects | None) -> None:
-    parts = cursor.listing.hidden + (checkpoint.parts if checkpoint else [])
-    ctx.sequencer.observe(max((part.seq for part in parts), default="0"))
+def list_top(namespace: NamespaceRef) -> Op[NamespaceListing]:
+    """The thread's fences and activity."""
+    listing = NamespaceListing(namespace.root)
+    listing.add((yield from Pager(namespace.root.folder + keys.TOP, limit=8 * _FIRST_PAGE).rest()))
+    return listing

@@ -8,10 +8,11 @@ from typing import Any
 
 from langgraph.checkpoint.base import DeltaChannelHistory
 
-from langgraph_tigris._checkpoints import sightings
+from langgraph_tigris._checkpoints import lives, sightings
 from langgraph_tigris._checkpoints.config import NamespaceRef, locate
-from langgraph_tigris._checkpoints.cursor import Cursor
+from langgraph_tigris._checkpoints.cursor import Cursor, Finder
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
+from langgraph_tigris._checkpoints.lives import Lives
 from langgraph_tigris._checkpoints.load import merge, reading
 from langgraph_tigris._checkpoints.reader import ObjectReader, link_key, needs
 from langgraph_tigris._errors import ConflictError, damaged, missing
@@ -88,7 +89,7 @@ def get_history(ctx: Context, config: Any, channels: Sequence[str]) -> Op[dict[s
     target = None
     if checkpoint_id is not None:
         # One listing finds both the checkpoint and its ancestors.
-        cursors.append(_cursor(ctx, namespace, checkpoint_id))
+        cursors.append(_cursor(ctx, namespace, checkpoint_id, lives.of_run(namespace, config)))
         target, _ = yield from both(cursors[0].peek(), _fetch_snapshots(ctx, namespace, checkpoint_id, channels))
         if target and not (target.checkpoint_id == checkpoint_id and target.readable):
             target = None
@@ -97,7 +98,7 @@ def get_history(ctx: Context, config: Any, channels: Sequence[str]) -> Op[dict[s
         cursor = cursors.pop() if cursors and target else _cursor(ctx, namespace, checkpoint.checkpoint_id)
         return Walk(ObjectReader(ctx, namespace.thread), cursor).history(checkpoint, channels)
 
-    histories = yield from reading(ctx, namespace, checkpoint_id, read, target)
+    histories = yield from reading(Finder(ctx, namespace), checkpoint_id, read, target)
     if histories is None and checkpoint_id is not None:
         # LangGraph has just read this checkpoint. An empty history would pass for its value.
         raise ConflictError(
@@ -139,7 +140,7 @@ def check(reader: ObjectReader, checkpoint: CheckpointObjects) -> Op[None]:
         yield from Walk(reader, cursor).raw(checkpoint, list(anchors))
 
 
-def _cursor(ctx: Context, namespace: NamespaceRef, checkpoint_id: str) -> Cursor:
+def _cursor(ctx: Context, namespace: NamespaceRef, checkpoint_id: str, known: Lives | None = None) -> Cursor:
     """A cursor from this checkpoint on, whose first page should reach its anchors and not much further."""
     limit = PAGE
     if manifest := _cached_manifest(ctx, namespace, checkpoint_id):
@@ -147,7 +148,7 @@ def _cursor(ctx: Context, namespace: NamespaceRef, checkpoint_id: str) -> Cursor
         # The log has a line for each ancestor, with 64 bytes or more for each of the ancestor's objects. So its
         # size bounds the number of keys between here and the anchor.
         limit = 16 + (log.chain[-1].size if log and log.chain else 256) // 64
-    return Cursor.open(namespace, limit, keys.checkpoint(namespace.folder, checkpoint_id))
+    return Cursor.open(namespace, limit, keys.checkpoint(namespace.folder, checkpoint_id), lives=known)
 
 
 class Walk:

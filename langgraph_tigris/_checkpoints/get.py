@@ -5,9 +5,9 @@ from typing import Any
 
 from langgraph.checkpoint.base import CheckpointTuple
 
-from langgraph_tigris._checkpoints import clock_skew, delta_channel, sightings, tombstones
+from langgraph_tigris._checkpoints import clock_skew, delta_channel, lives, sightings, tombstones
 from langgraph_tigris._checkpoints.config import NamespaceRef, locate
-from langgraph_tigris._checkpoints.cursor import Cursor, find
+from langgraph_tigris._checkpoints.cursor import Cursor, Finder
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.load import load, reading
 from langgraph_tigris._checkpoints.reader import ObjectReader, needs, values_of
@@ -20,7 +20,12 @@ from langgraph_tigris._io.waves import batches
 
 def get_tuple(ctx: Context, config: Any) -> Op[CheckpointTuple | None]:
     namespace, _, checkpoint_id = locate(ctx, config)
-    started = ctx.clock()
+    finder = Finder(ctx, namespace, lives.of_run(namespace, config))
+    return _get_tuple(finder, config, checkpoint_id, lives.begin_run(namespace, config))
+
+
+def _get_tuple(finder: Finder, config: Any, checkpoint_id: str | None, run: lives.Run) -> Op[CheckpointTuple | None]:
+    ctx, namespace, started = finder.ctx, finder.namespace, finder.ctx.clock()
 
     def read(checkpoint: CheckpointObjects) -> Op[CheckpointTuple]:
         reader = ObjectReader(ctx, namespace.thread)
@@ -28,13 +33,14 @@ def get_tuple(ctx: Context, config: Any) -> Op[CheckpointTuple | None]:
             yield from _fetch_with_anchors(reader, checkpoint)
         loaded = yield from (load if checkpoint_id else load_listed)(reader, checkpoint)
         clock_skew.catch_up(config, checkpoint.checkpoint_id)
-        sighting = sightings.Sighting(checkpoint.manifest.seq, started, False)
+        sighting = sightings.Sighting(checkpoint.manifest.seq, started, False, checkpoint.listing.lives.fence)
         sightings.note(ctx, namespace, checkpoint.checkpoint_id, sighting)
         if reader.manifest(checkpoint).delta_channels:
             sightings.note_writes(ctx, namespace, checkpoint.checkpoint_id, *(part.seq for part in checkpoint.pending))
         return loaded
 
-    loaded = yield from reading(ctx, namespace, checkpoint_id, read)
+    loaded = yield from reading(finder, checkpoint_id, read)
+    run.lives = finder.listing.lives
     # LangGraph's server replays a DeltaChannel by id, and takes None for the start of the thread.
     if loaded is None and checkpoint_id and (child := (yield from _replaying_child(ctx, namespace, checkpoint_id))):
         yield from _refuse_a_gap(ctx, child, checkpoint_id)
@@ -95,7 +101,7 @@ def _refuse_a_gap(ctx: Context, child: CheckpointObjects, parent_id: str) -> Op[
     # marker that hid it, so the child must show twice.
     for _ in range(2):
         if (parent and parent.readable and not deleted) or (
-            yield from find(ctx, namespace, child.checkpoint_id)
+            yield from Finder(ctx, namespace).find(child.checkpoint_id)
         ) is None:
             return
     if deleted or (parent and parent.manifests):

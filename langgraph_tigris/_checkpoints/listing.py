@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from langgraph_tigris._checkpoints.config import NamespaceRef
-from langgraph_tigris._format import keys
+from langgraph_tigris._checkpoints.lives import Lives
+from langgraph_tigris._format import activity, keys
+from langgraph_tigris._format.activity import Activity
 from langgraph_tigris._io.requests import ObjectMeta
 
 
@@ -25,15 +27,22 @@ class CheckpointPart(NamedTuple):
 class CheckpointObjects:
     """The objects of one checkpoint id, each kind in `seq` order."""
 
-    namespace: NamespaceRef
+    listing: "NamespaceListing" = field(repr=False)
     checkpoint_id: str
-    # The markers of the whole namespace, shared among its checkpoints.
-    hidden: list[CheckpointPart]
     markers: list[CheckpointPart] = field(default_factory=list)
     writes: list[CheckpointPart] = field(default_factory=list)
     manifests: list[CheckpointPart] = field(default_factory=list)
     # The next checkpoint in the listing, which is most often the parent.
     older: "CheckpointObjects | None" = field(default=None, repr=False)
+
+    @property
+    def namespace(self) -> NamespaceRef:
+        return self.listing.namespace
+
+    @property
+    def hidden(self) -> list[CheckpointPart]:
+        """The markers of the whole namespace."""
+        return self.listing.hidden
 
     @property
     def manifest(self) -> CheckpointPart:
@@ -76,27 +85,41 @@ class CheckpointObjects:
 
 @dataclass
 class NamespaceListing:
-    """A namespace's checkpoints, newest first, as far as it has been listed."""
+    """A namespace's checkpoints, newest first, as far as it has been listed. What a fence has ended is left out."""
 
     namespace: NamespaceRef
+    # Shared among a thread's namespaces. The root's listing fills it.
+    lives: Lives = field(default_factory=Lives)
+    activity: list[Activity] = field(default_factory=list)
     hidden: list[CheckpointPart] = field(default_factory=list)
     checkpoints: list[CheckpointObjects] = field(default_factory=list)
 
     def add(self, objects: Iterable[ObjectMeta]) -> None:
         """Take in the next objects, in key order."""
         for meta in objects:
-            if (name := keys.parse_name(meta.key[len(self.namespace.folder) :])) is None:
+            if (name := keys.parse_name(segment := meta.key[len(self.namespace.folder) :])) is None:
+                if (written := activity.parse(segment)) and self.lives.counts(written.seq):
+                    self.activity.append(written)
+                continue
+            if name.kind == keys.FENCE:
+                self.lives.add([meta])
+                continue
+            if not self.lives.counts(name.seq, name.kind):
                 continue
             part = CheckpointPart(name.kind, name.seq, meta)
             if name.kind == keys.HIDDEN:
                 self.hidden.append(part)
                 continue
             if not self.checkpoints or self.checkpoints[-1].checkpoint_id != name.checkpoint_id:
-                self.checkpoints.append(CheckpointObjects(self.namespace, name.checkpoint_id, self.hidden))
+                self.checkpoints.append(CheckpointObjects(self, name.checkpoint_id))
                 for newer in self.checkpoints[-2:-1]:
                     newer.older = self.checkpoints[-1]
             last = self.checkpoints[-1]
             {keys.MANIFEST: last.manifests, keys.WRITES: last.writes}.get(name.kind, last.markers).append(part)
+
+    @property
+    def latest(self) -> CheckpointObjects | None:
+        return next((checkpoint for checkpoint in self.checkpoints if checkpoint.listed), None)
 
     @property
     def parts(self) -> list[CheckpointPart]:

@@ -7,7 +7,7 @@ from langgraph.checkpoint.base import CheckpointTuple, writes_sort_key
 
 from langgraph_tigris._checkpoints import tombstones
 from langgraph_tigris._checkpoints.config import NamespaceRef, config_of
-from langgraph_tigris._checkpoints.cursor import find
+from langgraph_tigris._checkpoints.cursor import Finder
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.reader import ObjectReader, needs, values_of
 from langgraph_tigris._errors import MissingObjectError, damaged
@@ -20,22 +20,21 @@ T = TypeVar("T")
 
 
 def reading(
-    ctx: Context,
-    namespace: NamespaceRef,
+    finder: Finder,
     checkpoint_id: str | None,
     read: Callable[[CheckpointObjects], Op[T]],
     checkpoint: CheckpointObjects | None = None,
 ) -> Op[T | None]:
     """Find a checkpoint and read it. An object may vanish under the reader only if the checkpoint did."""
-    checkpoint = checkpoint or (yield from find(ctx, namespace, checkpoint_id))
+    checkpoint = checkpoint or (yield from finder.find(checkpoint_id))
     retried, cut_off = False, set()
     while checkpoint is not None:
         try:
             return (yield from read(checkpoint))
         except MissingObjectError as error:
-            if (yield from tombstones.explain(ctx, checkpoint, error)):
+            if (yield from tombstones.explain(finder.ctx, checkpoint, error)):
                 cut_off.add(checkpoint.manifest.key)
-            failed, checkpoint = checkpoint, (yield from find(ctx, namespace, checkpoint_id, cut_off))
+            failed, checkpoint = checkpoint, (yield from finder.find(checkpoint_id, cut_off))
             if checkpoint is not None and checkpoint.manifest.key == failed.manifest.key:
                 # Once more, in case the thread was deleted and copied back in between.
                 if retried:

@@ -2,6 +2,7 @@
 
 import xxhash
 
+from langgraph_tigris._checkpoints import lives
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._format import deltas, keys
 from langgraph_tigris._format.records import MAX_CHAIN, Link, Typed, Value
@@ -31,8 +32,9 @@ def base_chain(earlier: Value | None, data: bytes) -> tuple[Link, ...]:
 class Pieces:
     """Builds the values of one manifest, and collects the pieces that are too large to ride inside it."""
 
-    def __init__(self, ctx: Context, namespace: NamespaceRef, checkpoint_id: str, seq: str) -> None:
+    def __init__(self, ctx: Context, namespace: NamespaceRef, checkpoint_id: str, seq: str, fence: str) -> None:
         self._ctx, self._namespace, self._checkpoint_id, self._seq = ctx, namespace, checkpoint_id, seq
+        self._fence = fence
         self.large: dict[str, bytes] = {}
 
     def store(
@@ -53,7 +55,7 @@ class Pieces:
         updates = earlier.updates + 1 if earlier and chain else 0
         link = Link(self._checkpoint_id, self._seq, len(piece), len(data))
         if len(piece) > _INLINE_BYTES:
-            link = link._replace(checkpoint_id=None, seq=self._ctx.sequencer.next())
+            link = link._replace(checkpoint_id=None, seq=lives.stamped(self._ctx.sequencer.next(), self._fence))
             key = keys.value(self._namespace.thread, link.seq)
             self.large[key], piece = self._ctx.codec.seal(self._namespace.thread, key, piece), b""
         return Value(version, kind, piece, digest, updates, (*chain, link))

@@ -1,4 +1,4 @@
-"""Storing a checkpoint, and a task's writes.
+"""Storing a checkpoint.
 
 A put may build only on its parent and on what its parent needs. Removal leaves all that in place for a
 grace period after it hides the parent, so a parent that was seen lately is safe to build on without
@@ -6,13 +6,11 @@ looking again. Only `delete_thread` is quicker, and a HEAD in the wave of the PU
 What that HEAD misses, readers tell from the delete's tombstone.
 """
 
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
-    WRITES_IDX_MAP,
     ChannelVersions,
     Checkpoint,
     CheckpointMetadata,
@@ -21,9 +19,10 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.jsonplus import EXT_TRANSCRIPT_REF
 from langgraph.checkpoint.serde.types import _DeltaSnapshot, _TranscriptRef, _TranscriptWrite
 
-from langgraph_tigris._checkpoints import delta_channel, pieces, sightings, tombstones
-from langgraph_tigris._checkpoints.config import NamespaceRef, config_of, locate, values_for
-from langgraph_tigris._checkpoints.cursor import find_parent
+from langgraph_tigris._checkpoints import delta_channel, lives, pieces, recent, sightings
+from langgraph_tigris._checkpoints.config import config_of, locate, values_for
+from langgraph_tigris._checkpoints.cursor import Finder, list_top
+from langgraph_tigris._checkpoints.listing import NamespaceListing
 from langgraph_tigris._checkpoints.reader import (
     ObjectReader,
     OpenedObject,
@@ -32,47 +31,23 @@ from langgraph_tigris._checkpoints.reader import (
     remember_decoded,
     values_of,
 )
-from langgraph_tigris._errors import ConflictError, InvalidArgumentError, MissingObjectError, UnsupportedError
+from langgraph_tigris._checkpoints.tombstones import once
+from langgraph_tigris._errors import (
+    ConflictError,
+    FencedError,
+    MissingObjectError,
+    UnsupportedError,
+)
 from langgraph_tigris._format import keys, limits
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._format.opaque import Extension
-from langgraph_tigris._format.records import Manifest, Typed, Value, Write, Writes
+from langgraph_tigris._format.records import Manifest, Typed, Value
 from langgraph_tigris._io.context import RUN_ID, Context
 from langgraph_tigris._io.requests import Head, Op, Put
-from langgraph_tigris._io.waves import both, each, one
+from langgraph_tigris._io.waves import both, each
 
 # How long a sighting of the parent spares a put from looking first.
 FRESH_SECONDS = 60
-
-
-def put_writes(ctx: Context, config: Any, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str) -> Op[None]:
-    namespace, _, checkpoint_id = locate(ctx, config)
-    if checkpoint_id is None:
-        raise InvalidArgumentError("put_writes needs a config with a checkpoint_id.")
-    # Taken now and not when a worker thread gets to it, so that calls keep their order.
-    seq = ctx.sequencer.next()
-
-    def store() -> Op[None]:
-        if not writes:
-            return
-        dumped, total = [], 0
-        for idx, (channel, value) in enumerate(writes):
-            kind, data = ctx.codec.dumps(value, f"The write to {channel!r}")
-            limits.check_value("The task's writes so far", total := total + len(data), limits.RECORD_BYTES)
-            dumped.append(Write(WRITES_IDX_MAP.get(channel, idx), channel, kind, data))
-        record = Writes(str(task_id), task_path, tuple(dumped))
-        key = keys.part(namespace.folder, checkpoint_id, keys.WRITES, seq)
-        body, size = ctx.codec.pack(namespace.thread, key, record)
-        etag = yield from one(_once(ctx, namespace, key, body))
-        remember(ctx, key, OpenedObject(record, etag, True), size)
-        sightings.note_writes(ctx, namespace, checkpoint_id, seq)
-
-    return store()
-
-
-def _once(ctx: Context, namespace: NamespaceRef, key: str, body: bytes = b"") -> Put:
-    """A PUT of an object that never changes, which the driver may therefore send twice."""
-    return Put(key, body, immutable=True, if_repeated=partial(tombstones.undo_late_copy, ctx, namespace.thread_id, key))
 
 
 def _refuse_a_transcript(channel: str, value: object) -> None:
@@ -106,7 +81,13 @@ class CheckpointPut:
         self.checkpoint_id = str(checkpoint["id"])
         self.metadata: dict[str, Any] = dict(get_checkpoint_metadata(config, metadata))
         self.indexed = [(field, value) for field in ctx.index_fields for value in values_for(field, config, metadata)]
-        self.reader = ObjectReader(ctx, self.namespace.thread)
+        self.reader, self.finder = ObjectReader(ctx, self.namespace.thread), Finder(ctx, self.namespace)
+        # The keys of the PUTs that went with the manifest's.
+        self.sent: list[str] = []
+        self.activity = sightings.activity(ctx, self.namespace)
+        # The seq of the fence under which the run began. None until we know.
+        run = lives.of_run(self.namespace, config)
+        self.fence = run.fence if run and self.parent_id is None else None
         self.delta_channels = set(self.metadata.get("counters_since_delta_snapshot") or ())
         self.empty = tuple(c for c in checkpoint["channel_versions"] if c not in checkpoint["channel_values"])
         # Refuses an id past the limit before anything is sent.
@@ -127,11 +108,12 @@ class CheckpointPut:
             seq, sound = None, False
         if not sound:
             # The parent went while we built on it. The new manifest has a higher seq, and so takes over.
+            self._mind_fence((yield from list_top(self.namespace)))
             self.ctx.cache.drop_under(self.namespace.thread)
             try:
                 yield from self._commit(None)
-            except ConflictError:
-                if seq is not None:
+            except ConflictError as error:
+                if seq is not None and not isinstance(error, FencedError):
                     yield [Put(keys.part(self.namespace.folder, self.checkpoint_id, keys.RETIRED, seq))]
                 raise
         return config_of(self.namespace.thread_id, self.checkpoint_ns, self.checkpoint_id)
@@ -141,13 +123,18 @@ class CheckpointPut:
         if parent_id is None or self.before_parent:
             return None
         seen = sightings.last(ctx, namespace, parent_id)
+        self.fence = seen.fence if seen else None
         if seen is None or not 0 <= ctx.clock() - seen.at < FRESH_SECONDS:
             at = ctx.clock()
-            if (checkpoint := (yield from find_parent(ctx, namespace, parent_id))) is None:
+            checkpoint, listing = (yield from self.finder.parent(parent_id)), self.finder.listing
+            self.fence = listing.lives.fence if checkpoint and not seen else self.fence
+            self._mind_fence(listing)
+            if checkpoint is None:
                 return None
+            self.activity = sightings.listed_activity(ctx, listing, checkpoint)
             sightings.note_writes(ctx, namespace, parent_id, *(part.seq for part in checkpoint.pending))
             seq = checkpoint.manifest.seq
-            seen = sightings.Sighting(seq, at, seen is not None and seen.own and seen.seq == seq)
+            seen = sightings.Sighting(seq, at, seen is not None and seen.own and seen.seq == seq, self.fence or "")
         key = keys.part(namespace.folder, parent_id, keys.MANIFEST, seen.seq)
         yield from self.reader.fetch([key])
         opened = self.reader[key]
@@ -156,46 +143,83 @@ class CheckpointPut:
         self.delta_channels |= set(opened.content.delta_channels) & set(self.empty)
         return _Parent(opened.content, seen, opened.current)
 
+    def _mind_fence(self, listing: NamespaceListing, seq: str = "") -> None:
+        """Raise if a fence has ended our run. A put outside any run, with no parent, starts afresh under the fence."""
+        is_new = self.parent_id is None and seq > listing.lives.fence
+        if self.fence is None and (is_new or self.ctx.importing):
+            self.fence = listing.lives.fence
+            self.ctx.sequencer.observe(self.fence or "0")
+        listing.lives.check(self.fence or "", self.namespace.thread_id)
+
     def _commit(self, parent: _Parent | None) -> Op[tuple[str, bool]]:
         """Store a manifest. Gives its seq, and whether what it builds on was still there."""
-        ctx, namespace = self.ctx, self.namespace
-        seq = ctx.sequencer.next()
+        ctx, namespace, fence = self.ctx, self.namespace, self.fence or ""
+        seq = lives.stamped(ctx.sequencer.next(), fence)
         key = keys.part(namespace.folder, self.checkpoint_id, keys.MANIFEST, seq)
-        builder = pieces.Pieces(ctx, namespace, self.checkpoint_id, seq)
+        builder = pieces.Pieces(ctx, namespace, self.checkpoint_id, seq, fence)
         tags, new_tags = self._tags(parent, seq)
         manifest = yield from self._manifest(parent, builder, tags)
         body, size = ctx.codec.pack(namespace.thread, key, manifest)
+        entering = yield from self._enter(parent, seq, tags)
 
         # Erasure relies on the index, so no checkpoint may land without its entries. Run ids change at
         # every turn and only serve delete_for_runs, so theirs share the manifest's wave.
-        before = [_once(ctx, namespace, name, data) for name, data in builder.large.items()]
-        beside: list[Put] = []
+        before = [once(ctx, namespace, name, data) for name, data in builder.large.items()]
+        beside = [once(ctx, namespace, name) for name in entering.keys_to_put()] if entering else []
         for tag in new_tags:
             pair = keys.tag(namespace.thread, tag), ctx.keys.entry(namespace.thread_id, tag)
-            (beside if tag.field == RUN_ID else before).extend(_once(ctx, namespace, name) for name in pair)
+            (beside if tag.field == RUN_ID else before).extend(once(ctx, namespace, name) for name in pair)
+        self.sent += [put.key for put in before + beside]
+        ctx.leases.check(namespace.thread)
         etags = yield from each(before)
-        witnesses = self._witnesses(parent, manifest, {key, *builder.large}) if parent else []
+        ctx.leases.check(namespace.thread)
         started = ctx.clock()
-        (etag, *_), present = yield from both(
-            each([_once(ctx, namespace, key, body), *beside]), each(map(Head, witnesses))
-        )
-        if not all(present):
+        looking = self._look(parent, manifest, seq, {key, *builder.large})
+        (etag, *_), sound = yield from both(each([once(ctx, namespace, key, body), *beside]), looking)
+        if not sound:
             return seq, False
         late = parent is not None and ctx.clock() - parent.seen.at > limits.DEADLINE_SECONDS
-        if parent and late and (yield from find_parent(ctx, namespace, parent.manifest.checkpoint_id)) is None:
+        if parent and late and (yield from self.finder.parent(parent.manifest.checkpoint_id)) is None:
             return seq, False
 
         remember(ctx, key, OpenedObject(manifest, etag, True), size)
         for (name, data), large_etag in zip(builder.large.items(), etags, strict=False):
             if len(data) < ctx.cache.limit // 2:
-                remember(
-                    ctx,
-                    name,
-                    OpenedObject(ctx.codec.open(namespace.thread, name, data)[0], large_etag, True),
-                    len(data),
-                )
-        sightings.note(ctx, namespace, self.checkpoint_id, sightings.Sighting(seq, started, True))
+                content = ctx.codec.open(namespace.thread, name, data)[0]
+                remember(ctx, name, OpenedObject(content, large_etag, True), len(data))
+        rests_on = (parent.manifest.checkpoint_id, parent.seen.seq) if parent else ()
+        sightings.note(ctx, namespace, self.checkpoint_id, sightings.Sighting(seq, started, True, fence, rests_on))
+        if entering:
+            yield from entering.finish()
         return seq, True
+
+    def _enter(self, parent: _Parent | None, seq: str, tags: list[Tag]) -> Op[recent.Entering | None]:
+        """A migration enters its threads at the end, under their own times."""
+        if not self.namespace.is_root or self.ctx.importing:
+            return None
+        known = self.activity or {}
+        if parent is None:
+            # It may be a deleted thread's, which is neither sure to be there nor to be inherited from.
+            entering = recent.Entering(self.ctx, self.namespace, dict.fromkeys(known, False))
+            entering.enter(seq, recent.values_of(tags))
+            return entering
+        if self.activity is None:
+            known = dict.fromkeys((yield from list_top(self.namespace)).activity, False)
+        entering = recent.Entering(self.ctx, self.namespace, known)
+        entering.enter(seq, recent.values_of(tags, *recent.earlier_values(known)))
+        if self.parent_id != self.checkpoint_id:
+            entering.leave_status(parent.manifest.checkpoint_id)
+        return entering
+
+    def _look(self, parent: _Parent | None, manifest: Manifest, seq: str, own: set[str]) -> Op[bool]:
+        """Beside the PUT, look for signs of a delete. Gives whether there was none."""
+        witnesses = self._witnesses(parent, manifest, own) if parent else []
+        # The first two checkpoints have no witness that is sure to be older than a delete, so they ask for the fence.
+        if parent and not (parent.seen.unconfirmed == () and self.namespace.is_root and not self.ctx.importing):
+            return all((yield from each(map(Head, witnesses))))
+        present, top = yield from both(each(map(Head, witnesses)), list_top(self.namespace))
+        self._mind_fence(top, seq)
+        return all(present) and top.lives.counts(seq, keys.MANIFEST)
 
     def _witnesses(self, parent: _Parent, manifest: Manifest, own: set[str]) -> list[str]:
         """The objects to HEAD beside the PUT. If a delete_thread has finished, one of them is gone.
@@ -209,6 +233,8 @@ class CheckpointPut:
         links = [link for v in values_of(manifest) for link in v.chain if link_key(self.namespace, link) not in own]
         manifests = [(link.checkpoint_id, link.seq) for link in links if link.checkpoint_id is not None]
         manifests += [anchor for anchor in manifest.anchors.values() if anchor != delta_channel.UNKNOWN]
+        # Say that we sent the parent's PUT before a delete, and it landed afterwards. Only the one before it can tell.
+        manifests += [parent.seen.unconfirmed] if parent.seen.unconfirmed else []
         checkpoint_id, seq = min([*manifests, (parent.manifest.checkpoint_id, parent.seen.seq)])
         seqs = sorted({link.seq for link in links if link.checkpoint_id is None})
         large = seqs[:1] + [each for each in seqs[1:] if each > parent.seen.seq]

@@ -7,14 +7,17 @@ An object that a lifecycle rule took looks the same, and must stay an error. So 
 it leaves a tombstone, which names the highest `seq` that it may take.
 """
 
+from functools import partial
+
+from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.reader import ObjectReader, values_of
 from langgraph_tigris._errors import MissingObjectError
-from langgraph_tigris._format import keys
+from langgraph_tigris._format import activity, keys
 from langgraph_tigris._format.records import Manifest
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager, delete_under
-from langgraph_tigris._io.requests import Op
+from langgraph_tigris._io.requests import Op, Put
 from langgraph_tigris._io.waves import delete
 
 
@@ -28,9 +31,9 @@ def lift(ctx: Context, thread_id: str) -> Op[int]:
     return delete_under(ctx.keys.tombstones(thread_id))
 
 
-def undo_late_copy(ctx: Context, thread_id: str, key: str) -> Op[None]:
+def _undo_late_copy(ctx: Context, thread_id: str, key: str) -> Op[None]:
     """A PUT was sent twice. If a delete took the object between the two, the second must not bring it back."""
-    if (keys.seq_of(key) or keys.END) <= (yield from deleted_up_to(ctx, thread_id)):
+    if (activity.seq_of(ctx.keys, key) or keys.END) <= (yield from deleted_up_to(ctx, thread_id)):
         yield from delete([key])
 
 
@@ -51,3 +54,8 @@ def explain(ctx: Context, checkpoint: CheckpointObjects, error: MissingObjectErr
         return builds_on_deleted(reader.manifest(checkpoint), up_to)
     except MissingObjectError:
         return False
+
+
+def once(ctx: Context, namespace: NamespaceRef, key: str, body: bytes = b"") -> Put:
+    """A PUT of an object that never changes, which the driver may therefore send twice."""
+    return Put(key, body, immutable=True, if_repeated=partial(_undo_late_copy, ctx, namespace.thread_id, key))

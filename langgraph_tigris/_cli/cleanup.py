@@ -48,6 +48,8 @@ def _swept(report: SweepReport, done: bool) -> list[str]:
         f"{verb} {count(len(report.threads), 'whole thread')} and {count(report.checkpoints, 'checkpoint')} in all, "
         f"freeing {count(report.objects, 'object')} ({count(report.bytes, 'byte')}).",
         *_named(report.threads),
+        *[f"{report.interrupted:,} of them wait at an interrupt. See --spare-interrupted."] * bool(report.interrupted),
+        *[f"{count(report.spared, 'idle thread')} kept, for a hold or an interrupt."] * bool(report.spared),
         *[f"{count(report.waiting, 'object')} will wait for a sweep after the grace period."] * bool(report.waiting),
         *(f"Skipped {name!r}: {why}" for name, why in report.skipped.items()),
     ]
@@ -90,6 +92,9 @@ def prune(
 
 def sweep(
     older_than: Annotated[str | None, typer.Option(help="Also expire threads idle this long: 7d, '30 days'.")] = None,
+    spare_interrupted: Annotated[
+        bool, typer.Option("--spare-interrupted", help="Keep the threads that wait at an interrupt.")
+    ] = False,
     grace: Grace = "1h",
     purge_versions: Annotated[
         bool, typer.Option("--purge-versions", help="Also remove deleted objects' old versions, from snapshots too.")
@@ -111,7 +116,10 @@ def sweep(
     idle, seconds = None if older_than is None else common.duration(older_than), common.duration(grace).total_seconds()
     with common.opened(url) as persistence:
         saver = common.bucket_saver(persistence)
-        if idle is None and settings.load().thread_ttl_minutes:
+        configured = settings.load()
+        options: Any = {"grace_seconds": seconds, "purge_versions": purge_versions}
+        options["spare_interrupted"] = spare_interrupted or bool(configured.spare_interrupted)
+        if idle is None and configured.thread_ttl_minutes:
             output.say("warning: Threads expire here only with --older-than, not by THREAD_TTL_MINUTES.", stderr=True)
 
         def run(dry_run: bool) -> _Swept:
@@ -121,7 +129,7 @@ def sweep(
                 on_bucket = hasattr(holder, "_connection")
                 items += holder._run(holder._sweep_items(skips)) if on_bucket else holder.sweep_ttl()
             # After the items, so that a purge takes their old versions too.
-            swept = saver.sweep(idle, grace_seconds=seconds, dry_run=dry_run, purge_versions=purge_versions)
+            swept = saver.sweep(idle, dry_run=dry_run, **options)
             skips.finish()
             swept.skipped |= skips.reasons
             return _Swept(**vars(swept), items=items)

@@ -1,6 +1,5 @@
 """Commands that only read threads: threads, du, history, show and diff."""
 
-from itertools import islice
 from typing import Annotated, Any
 
 import typer
@@ -15,24 +14,47 @@ Fork = Annotated[str | None, typer.Option(help="Read this fork, and not its sour
 
 
 def threads(
-    user: Annotated[str | None, typer.Option(help="Only this user_id's threads.")] = None,
+    user: Annotated[str | None, typer.Option(help="Only the threads that this user_id was ever in.")] = None,
     where: Annotated[list[str] | None, typer.Option(help="FIELD=VALUE, of an indexed field.")] = None,
+    status: Annotated[str | None, typer.Option(help="idle, interrupted, error or busy.")] = None,
+    channels: Annotated[list[str] | None, typer.Option("--value", help="A channel to show. Repeatable.")] = None,
     limit: Annotated[int | None, typer.Option(min=0, help="Stop after this many.")] = None,
     fork: Fork = None,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """List threads with their last activity.
+    """List threads, newest first, with their status and what they wait for.
 
-    Example: langgraph-tigris threads --user ann
+    Example: langgraph-tigris threads --status interrupted --value title
     """
+    from langgraph_tigris._cli import values
+    from langgraph_tigris._threads.search import with_sizes
+
     fields = common.pairs([*(where or ()), *[f"user_id={user}"] * (user is not None)])
+    wanted: Any = status if status is None else status.strip().lower()
     with common.opened(url) as persistence, output.progress("Threads") as advance:
-        infos = list(output.counted(islice(common.bucket_saver(persistence, fork).threads(**fields), limit), advance))
+        saver = common.bucket_saver(persistence, fork)
+        pairs = saver._driver.stream(with_sizes(saver._ctx, fields, wanted, limit, channels))
+        rows: list[dict[str, Any]] = [
+            vars(info)
+            | {name: getattr(summary, name) for name in ("status", "updated_at")}
+            | {name: values.readable(getattr(summary, name)) for name in ("metadata", "values", "config")}
+            | {"interrupts": [values.payload(each) for each in summary.interrupts]}
+            for summary, info in output.counted(pairs, advance)
+        ]
     if as_json:
-        return output.as_json(infos)
-    rows = ((thread.thread_id, thread.last_activity, thread.checkpoints) for thread in infos)
-    return output.table(("thread", "last activity", "checkpoints"), rows)
+        return output.as_json(rows)
+    return output.table(
+        ("thread", "last activity", "checkpoints", "status", "user", "waits for", *(channels or ())),
+        (
+            (
+                *(row[name] for name in ("thread_id", "updated_at", "checkpoints", "status")),
+                *map(values.brief, (row["metadata"].get("user_id"), row["interrupts"] or None)),
+                *(values.brief(row["values"].get(channel)) for channel in channels or ()),
+            )
+            for row in rows
+        ),
+    )
 
 
 def du(

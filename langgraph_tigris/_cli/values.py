@@ -14,6 +14,7 @@ from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._format.opaque import Extension, Foreign, unpack
 
 _DEPTH = 100
+_CELL = 60
 _INTERNAL = ("branch:", "join:", "__pregel_")
 
 
@@ -80,9 +81,19 @@ def interrupts(saved: CheckpointTuple) -> list[Any]:
     """The values of the interrupts whose tasks have not finished."""
     writes = saved.pending_writes or []
     finished = {task_id for task_id, channel, _ in writes if channel not in (INTERRUPT, RESUME, "__error__")}
-    raised = [readable(value) for task_id, channel, value in writes if channel == INTERRUPT and task_id not in finished]
-    flat = [each for value in raised for each in (value if isinstance(value, list) else [value])]
-    return [each.get("value") if isinstance(each, dict) and "__type__" in each else each for each in flat]
+    raised = [value for task_id, channel, value in writes if channel == INTERRUPT and task_id not in finished]
+    return [payload(each) for value in raised for each in (value if isinstance(value, list | tuple) else [value])]
+
+
+def payload(interrupt: Any) -> Any:
+    plain = readable(interrupt)
+    return plain.get("value") if isinstance(plain, dict) and "__type__" in plain else plain
+
+
+def brief(value: Any) -> str:
+    """For a cell of a table."""
+    text = "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= _CELL else text[: _CELL - 3] + "..."
 
 
 def lines(values: dict[str, Any]) -> Iterator[str]:

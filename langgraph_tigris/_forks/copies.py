@@ -16,14 +16,15 @@ from langgraph_tigris._errors import (
     missing,
 )
 from langgraph_tigris._forks.records import Fork, ForkRecords
-from langgraph_tigris._format import items, keys, limits, names, pack_keys
+from langgraph_tigris._format import activity, items, keys, limits, names, pack_keys
 from langgraph_tigris._format.keys import Keys
+from langgraph_tigris._io import upgraded
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager, delete_under
 from langgraph_tigris._io.requests import Copy, Head, Op, Put
 from langgraph_tigris._io.skips import Skips
 from langgraph_tigris._io.waves import each, gather, one
-from langgraph_tigris._store import layers, upgrade
+from langgraph_tigris._store import layers
 from langgraph_tigris._store.listing import ItemListing, ItemScan
 from langgraph_tigris._threads import copy
 from langgraph_tigris._threads.listing import ThreadScan
@@ -95,8 +96,9 @@ def _copy_objects(ctx: Context, fork: Fork, skips: Skips, advance: Callable[[int
             for thread in batch
         )
         advance(done := done + sum(len(listing.objects) for listing in batch))
-    if (yield from layers.is_upgraded(ctx)):
-        yield from upgrade.mark(target)
+    for marker in (pack_keys.UPGRADED, activity.UPGRADED):
+        if (yield from upgraded.is_marked(ctx, marker)):
+            yield from upgraded.mark(target, marker)
     for area in _FLAT:
         pager = Pager(ctx.keys.prefix + area)
         while page := (yield from pager.next()):

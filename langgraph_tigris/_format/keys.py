@@ -13,18 +13,23 @@ RETIRED = "0-retired"
 UNLISTED = "0-unlisted"
 WRITES = "1-writes"
 MANIFEST = "2-manifest"
+# These sort before the checkpoints, so that the first page of a namespace shows them.
+TOP = "!"
+FENCE = "!fence"
 HIDDEN = "!hidden"
 
 VALUES = "values/"
 TAGS = "tags/"
 IMPORTED = "imported."
+HELD = "held."
 # The folder bucket's files before their rename. A crash leaves them behind.
 TEMPORARY = ".tmp-"
 # Sorts after every character of a key of ours.
 END = "~"
 
 SEQ = "[0-9a-f]{22}"
-_NAME = re.compile(rf"(?:((?:[0-9a-f]{{2}})*z)\.({RETIRED}|{UNLISTED}|{WRITES}|{MANIFEST})|{HIDDEN})\.({SEQ})")
+_PART = rf"((?:[0-9a-f]{{2}})*z)\.({RETIRED}|{UNLISTED}|{WRITES}|{MANIFEST})"
+_NAME = re.compile(rf"(?:{_PART}|({FENCE}|{HIDDEN}))\.({SEQ})")
 _THREAD = re.compile(r"(?:[^/]*!/)*[^/]+/")
 _IMPORTED = re.compile(rf"{re.escape(IMPORTED)}({SEQ})\.([0-9a-f]{{1,14}})")
 _TAG = re.compile(rf"([^./]+)\.([0-9a-f]{{32}})\.({SEQ})")
@@ -75,6 +80,17 @@ class Keys:
     def deleted(self) -> str:
         return f"{self.prefix}deleted/"
 
+    @property
+    def recent(self) -> str:
+        return f"{self.prefix}recent/"
+
+    @property
+    def locks(self) -> str:
+        return f"{self.prefix}locks/"
+
+    def tickets(self, thread_id: str) -> str:
+        return f"{self.locks}{names.thread(thread_id)}/"
+
     def tombstones(self, thread_id: str) -> str:
         """The start of each tombstone of the thread. They outlast an erasure, so they do not spell out its id."""
         return f"{self.deleted}{names.digest(thread_id)}."
@@ -83,8 +99,8 @@ class Keys:
         return f"{self.threads}{names.thread(thread_id)}/"
 
     def thread_id(self, key: str) -> str | None:
-        """The thread that a key under `threads` belongs to."""
-        match = _THREAD.match(key, len(self.threads))
+        """The thread that a key under `threads` or `locks` belongs to."""
+        match = _THREAD.match(key, key.index("/", len(self.prefix)) + 1)
         return names.parse_thread(match[0][:-1]) if match else None
 
     def entries(self, tag: Tag) -> str:
@@ -122,6 +138,14 @@ def hidden(folder: str, seq: str = "") -> str:
     return f"{folder}{HIDDEN}.{seq}"
 
 
+def fence(thread: str, seq: str) -> str:
+    return f"{namespace(thread, '')}{FENCE}.{seq}"
+
+
+def is_fence(key: str) -> bool:
+    return key.rpartition("/")[2].startswith(FENCE)
+
+
 def value(thread: str, seq: str) -> str:
     return f"{thread}{VALUES}{seq}"
 
@@ -147,9 +171,17 @@ def parse_name(segment: str) -> Name | None:
     if match is None:
         return None
     if match[1] is None:
-        return Name("", HIDDEN, match[3])
+        return Name("", match[3], match[4])
     checkpoint_id = names.parse_reversed(match[1])
-    return None if checkpoint_id is None else Name(checkpoint_id, match[2], match[3])
+    return None if checkpoint_id is None else Name(checkpoint_id, match[2], match[4])
+
+
+def seconds(seq: str) -> float:
+    return int(seq[:14], 16) / 1e6
+
+
+def seq_at(time: float, suffix: str = "0" * 8) -> str:
+    return f"{max(0, round(time * 1e6)):014x}{suffix}"
 
 
 def seq_of(key: str) -> str | None:

@@ -1,7 +1,7 @@
 """What every operation is given: where objects live, how they are encoded, and the clock."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
@@ -9,6 +9,7 @@ from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._format import keys
 from langgraph_tigris._format.codec import Codec
 from langgraph_tigris._io.byte_cache import ByteCache
+from langgraph_tigris._io.leases import Leases
 from langgraph_tigris._io.sequencer import Sequencer
 
 RUN_ID = "run_id"
@@ -25,6 +26,7 @@ class Context:
     index_fields: tuple[str, ...] = (RUN_ID, USER_ID)
     # A migration stores what it is given, even checkpoints whose ancestors the source has pruned.
     importing: bool = False
+    leases: Leases = field(default_factory=Leases)
 
     def with_serde(self, serde: SerializerProtocol) -> "Context":
         if serde is self.codec.serde:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 from langgraph_tigris._errors import TigrisError
 from langgraph_tigris._io.bucket import Bucket
 from langgraph_tigris._io.hedging import Flight, Hedger, kind_of
-from langgraph_tigris._io.requests import Call, Emit, Op, Put, Request, Settle, Sleep, Stream, Wave
+from langgraph_tigris._io.requests import Call, Emit, Later, Op, Put, Request, Settle, Sleep, Stream, Wave
 from langgraph_tigris._io.waves import Joined, outcome_of
 from langgraph_tigris._process import PerProcess
 
@@ -26,7 +26,7 @@ class _Done(NamedTuple):
 
 
 class Workers(PerProcess):
-    """Threads for requests, and apart from them, threads for the async callers' serializing and compressing."""
+    """Threads for requests. Others serialize and compress for async callers, and others tidy up."""
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -38,12 +38,12 @@ class Workers(PerProcess):
         # An executor starts no thread until it has work, and its threads end when it is dropped.
         self.requests = ThreadPoolExecutor(self.size, "langgraph-tigris")
         self.steps = ThreadPoolExecutor(_STEP_THREADS, "langgraph-tigris-step")
+        self.later = ThreadPoolExecutor(_STEP_THREADS, "langgraph-tigris-later")
 
 
 class Driver:
-    def __init__(self, bucket: Bucket, workers: Workers, hedges: bool = True) -> None:
+    def __init__(self, bucket: Bucket, workers: Workers) -> None:
         self.bucket = bucket
-        self._hedges = hedges and bucket.is_remote
         self.workers = workers
 
     def run(self, op: Op[T]) -> T:
@@ -121,17 +121,31 @@ class Driver:
 
     def _undo(self, request: Put, first: object, second: object, ended: "Future[None]") -> None:
         """Both copies of a create-only PUT succeed only if the object was deleted in between."""
+        if request.if_repeated and isinstance(first, str) and isinstance(second, str):
+            self._tidy(request.if_repeated(), ended)
+        else:
+            ended.set_result(None)
+
+    def _tidy(self, op: Op[object], ended: "Future[None]") -> None:
         try:
-            if request.if_repeated and isinstance(first, str) and isinstance(second, str):
-                # A sweep frees what this fails to.
-                with suppress(TigrisError):
-                    Driver(self.bucket, self.workers, hedges=False).run(request.if_repeated())
+            # A sweep frees what this fails to.
+            with suppress(TigrisError):
+                _Serial(self.bucket, self.workers).run(op)
         finally:
             ended.set_result(None)
 
-    def _submit(self, function: Callable[..., Any], *args: Any) -> "Future[Any]":
+    def _later(self, op: Op[object]) -> None:
+        ended = self._hedger.straggle(None)
+        if self.bucket.is_remote:
+            self._submit(self._tidy, op, ended, executor=self.workers.later)
+        else:
+            self._tidy(op, ended)
+
+    def _submit(
+        self, function: Callable[..., Any], *args: Any, executor: ThreadPoolExecutor | None = None
+    ) -> "Future[Any]":
         try:
-            return self.workers.requests.submit(contextvars.copy_context().run, function, *args)
+            return (executor or self.workers.requests).submit(contextvars.copy_context().run, function, *args)
         except RuntimeError:
             # Executors refuse work once the interpreter is exiting, but a last checkpoint must still be saved.
             future: Future[Any] = Future()
@@ -139,7 +153,7 @@ class Driver:
             return future
 
     def _flight(self, request: Request[Any]) -> Flight:
-        return Flight(request, kind_of(request) if self._hedges else None)
+        return Flight(request, kind_of(request) if self.bucket.is_remote else None)
 
     @property
     def _hedger(self) -> Hedger:
@@ -155,6 +169,8 @@ class Driver:
     def _perform(self, request: Request[Any]) -> Any:
         if isinstance(request, Sleep):
             return time.sleep(request.seconds)
+        if isinstance(request, Later):
+            return self._later(request.op)
         if isinstance(request, Settle):
             wait(self._hedger.stragglers(asyncio._get_running_loop()), _SETTLE_SECONDS)
             return None
@@ -202,7 +218,7 @@ class Driver:
                 return await asyncio.sleep(request.seconds)
             if isinstance(request, Call):
                 return await request.afunction()
-            if isinstance(request, Settle):
+            if isinstance(request, Settle | Later):
                 return await asyncio.to_thread(self._perform, request)
             if not (send := self.bucket.async_sender()):
                 return await _in_thread(self.workers.requests, self._answer, flight)
@@ -210,6 +226,16 @@ class Driver:
                 return await send(request)
         except Exception as error:
             return error
+
+
+class _Serial(Driver):
+    """For work that is on a pool's thread already, and so must not wait for another."""
+
+    def _wave(self, wave: Wave) -> list[Any]:
+        answers = [self._answer(Flight(request, None)) for request in wave]
+        if isinstance(outcome := outcome_of(wave, answers), Exception):
+            raise outcome
+        return outcome
 
 
 def _step(op: Op[Any] | Stream[Any], outcome: Any) -> Any:

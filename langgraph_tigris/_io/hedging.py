@@ -59,7 +59,7 @@ class Hedger(PerProcess):
         self._samples: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_SAMPLES))
         self._usual: dict[str | None, float] = {}
         self._in_flight, self._budget = 0, _SAVED
-        # The PUTs that lost to their second copy and are still under way, each with its event loop if it has one.
+        # What no caller waits for, such as a PUT that lost to its second copy. Each has its event loop, if any.
         self._stragglers: dict[Future[None], asyncio.AbstractEventLoop | None] = {}
 
     @contextmanager

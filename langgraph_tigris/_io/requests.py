@@ -168,8 +168,15 @@ class Sleep(Request[None]):
 
 
 @dataclass(slots=True)
+class Later(Request[None]):
+    """Runs the operation in the background. It may fail or never run, so it must be tidying that a sweep also does."""
+
+    op: "Op[object]"
+
+
+@dataclass(slots=True)
 class Settle(Request[None]):
-    """Waits for the PUTs that this process sent twice, of which one copy is still under way."""
+    """Waits for what this process has left under way: `Later` operations, and the second copies of PUTs."""
 
 
 @dataclass(slots=True)

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from langgraph.checkpoint.base import CheckpointTuple
 
+from langgraph_tigris._checkpoints import lives
+from langgraph_tigris._checkpoints.cursor import Finder
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.load import load, merge, reading
 from langgraph_tigris._checkpoints.reader import ObjectReader
@@ -14,6 +16,7 @@ from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._io.context import RUN_ID, Context
 from langgraph_tigris._io.requests import Emit, Op, Put, Stream
 from langgraph_tigris._io.waves import batches, delete, each
+from langgraph_tigris._threads import holds, status
 from langgraph_tigris._threads.lineage import Lineage
 from langgraph_tigris._threads.listing import list_thread
 
@@ -26,6 +29,7 @@ class Extras(NamedTuple):
     tags: list[Tag]
     # As keys relative to the thread.
     unlisted: set[str]
+    is_held: bool
 
 
 def oldest_first(ctx: Context, thread_id: str) -> Stream[tuple[CheckpointTuple, TaskPaths]]:
@@ -49,7 +53,7 @@ def oldest_first(ctx: Context, thread_id: str) -> Stream[tuple[CheckpointTuple, 
         yield from reader.fetch(small)
         for checkpoint in batch:
             read = yield from reading(
-                ctx, checkpoint.namespace, checkpoint.checkpoint_id, partial(_read, reader), checkpoint
+                Finder(ctx, checkpoint.namespace), checkpoint.checkpoint_id, partial(_read, reader), checkpoint
             )
             if read is None:
                 raise ConflictError(f"Thread {thread_id!r} was pruned or deleted as it was read. Run this again.")
@@ -67,7 +71,7 @@ def extras(ctx: Context, thread_id: str) -> Op[Extras]:
     unlisted = {
         _relative(checkpoint) for checkpoint in listing.checkpoints() if checkpoint.manifests and not checkpoint.listed
     }
-    return Extras([tag for tag in listing.tags if tag.field != RUN_ID], unlisted)
+    return Extras([tag for tag in listing.tags if tag.field != RUN_ID], unlisted, bool(listing.holds))
 
 
 def put_extras(ctx: Context, thread_id: str, source: Extras) -> Op[None]:
@@ -75,13 +79,16 @@ def put_extras(ctx: Context, thread_id: str, source: Extras) -> Op[None]:
         return
     listing = yield from list_thread(ctx, thread_id)
     # One for each value, as it would be after a prune.
-    tags = {tag[:2]: tag for tag in source.tags if tag[:2] not in {known[:2] for known in listing.tags}}.values()
+    lacking = {tag[:2]: tag for tag in source.tags if tag[:2] not in {known[:2] for known in listing.tags}}.values()
+    tags = [tag._replace(seq=lives.stamped(tag.seq, listing.lives.fence)) for tag in lacking]
     yield from each(Put(key) for tag in tags for key in (keys.tag(listing.thread, tag), ctx.keys.entry(thread_id, tag)))
     yield from each(
         Put(checkpoint.marker(keys.UNLISTED))
         for checkpoint in listing.checkpoints()
         if checkpoint.listed and _relative(checkpoint) in source.unlisted
     )
+    if source.is_held:
+        yield from holds.hold(ctx, thread_id)
 
 
 def backdate(ctx: Context, thread_id: str, saved_at: float) -> Op[None]:
@@ -92,6 +99,11 @@ def backdate(ctx: Context, thread_id: str, saved_at: float) -> Op[None]:
         key = keys.imported(listing.thread, seq, saved_at)
         yield [Put(key)]
         yield from delete(meta.key for meta in listing.imports.values() if meta.key != key)
+
+
+def enter(ctx: Context, thread_id: str) -> Op[None]:
+    """An imported put enters nothing for `search_threads`, since the thread's time is known only at the end."""
+    yield from status.enter(ctx, (yield from list_thread(ctx, thread_id)))
 
 
 def _relative(checkpoint: CheckpointObjects) -> str:

@@ -98,17 +98,17 @@ class ThreadMove:
     def _finish(self, thread_id: str, wanted: History, copied: bool) -> None:
         if not isinstance(self.into, BucketThreads):
             return
-        if type(self.reader) is BucketThreads:
+        if is_restore := type(self.reader) is BucketThreads:
             with self.source.blamed():
                 extras = self.reader.extras(thread_id)
-            with self.target.blamed():
+        times = [summary.saved_at for summary in wanted.values() if summary.saved_at is not None]
+        with self.target.blamed():
+            if is_restore:
                 self.into.put_extras(thread_id, extras)
-            if not copied:
-                # A restore that finds a thread as it was must not age it. It may be a fresh copy of an old one.
-                return
-        if times := [summary.saved_at for summary in wanted.values() if summary.saved_at is not None]:
-            with self.target.blamed():
+            # A restore that finds a thread as it was must not age it. It may be a fresh copy of an old one.
+            if times and (copied or not is_restore):
                 self.into.backdate(thread_id, max(times))
+            self.into.enter(thread_id)
 
 
 def _differs(there: History, wanted: History) -> bool:

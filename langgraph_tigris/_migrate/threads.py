@@ -15,7 +15,7 @@ from langgraph_tigris._format.opaque import NEEDS_SERDE, Foreign
 from langgraph_tigris._migrate import export, layouts
 from langgraph_tigris._migrate.entries import Entry, ranked_paths
 from langgraph_tigris._migrate.sql import Database
-from langgraph_tigris._threads import search
+from langgraph_tigris._threads import index
 from langgraph_tigris._threads.delete import delete_thread
 
 
@@ -118,7 +118,7 @@ class BucketThreads(Threads):
         self.saver._connection = replace(saver._connection, ctx=replace(saver._ctx.cold(), importing=True))
 
     def thread_ids(self) -> Iterator[str]:
-        for thread in self.saver._driver.stream(search.threads(self.saver._ctx, {})):
+        for thread in self.saver._driver.stream(index.threads(self.saver._ctx, {})):
             yield thread.thread_id
 
     def entries(self, thread_id: str) -> Iterator[Entry]:
@@ -133,6 +133,9 @@ class BucketThreads(Threads):
 
     def backdate(self, thread_id: str, saved_at: float) -> None:
         self.saver._run(export.backdate(self.saver._ctx, thread_id, saved_at))
+
+    def enter(self, thread_id: str) -> None:
+        self.saver._run(export.enter(self.saver._ctx, thread_id))
 
     def extras(self, thread_id: str) -> export.Extras:
         return self.saver._run(export.extras(self.saver._ctx, thread_id))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
-from langgraph_tigris._format import keys
+from langgraph_tigris._format import activity, keys
 from langgraph_tigris._io.context import RUN_ID, Context
 from langgraph_tigris._io.requests import ObjectMeta, Op
 from langgraph_tigris._io.waves import delete
@@ -23,9 +23,8 @@ class Garbage(NamedTuple):
     @classmethod
     def of(cls, ctx: Context, listing: ThreadListing, stages: list[list[ObjectMeta]]) -> "Garbage":
         manifests, contents, tags, markers = ([meta.key for meta in stage] for stage in stages)
-        spent = set(tags)
         # Entries before tags: after a crash, the next sweep can find an entry only through its tag.
-        entries = [ctx.keys.entry(listing.thread_id, tag) for tag, meta in listing.tags.items() if meta.key in spent]
+        entries = activity.entries_of(ctx.keys, listing.thread_id, tags)
         objects = [meta for stage in stages for meta in stage]
         return cls(listing.thread_id, objects, [manifests, contents, entries, tags, markers])
 
@@ -62,7 +61,7 @@ def garbage(lineage: Lineage, listing: ThreadListing, grace: float) -> Op[list[l
     manifests = [part.meta for checkpoint in checkpoints for part in checkpoint.manifests if part.key not in needed]
     contents = [part.meta for checkpoint in checkpoints for part in checkpoint.writes] + listing.values
     contents += [meta for meta in listing.objects if keys.is_temporary(meta.key)]
-    contents += [] if roots else listing.imports.values()
+    contents += [] if roots else [*listing.imports.values(), *listing.holds]
     # A marker stays for as long as anything that it hides.
     for checkpoint in checkpoints:
         seqs = [part.seq for part in checkpoint.manifests + checkpoint.writes if part.key in needed]
@@ -70,6 +69,9 @@ def garbage(lineage: Lineage, listing: ThreadListing, grace: float) -> Op[list[l
             marker.key for marker in checkpoint.hidden + checkpoint.markers if seqs and marker.seq >= min(seqs)
         )
     tags = [] if held is None else _spent_tags(listing, held, bool(roots), grace)
+    if not roots:
+        spent = {each.key(listing.thread) for each in listing.activity}
+        tags += [meta for meta in listing.objects if meta.key in spent]
     stages = (manifests, contents, tags, [marker.meta for marker in markers])
     return [[meta for meta in stage if meta.key not in needed] for stage in stages]
 

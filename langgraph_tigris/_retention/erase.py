@@ -7,19 +7,19 @@ from dataclasses import dataclass, field
 from langgraph_tigris._errors import ConfigurationError, ConflictError
 from langgraph_tigris._forks import snapshots, tigris
 from langgraph_tigris._forks.records import ForkRecords
-from langgraph_tigris._format import items, keys, names, pack_keys
+from langgraph_tigris._format import activity, items, keys, names, pack_keys
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager, delete_under, exists
 from langgraph_tigris._io.requests import HeadBucket, ObjectMeta, Op, Put
 from langgraph_tigris._io.skips import Skips
-from langgraph_tigris._io.waves import gather, one
+from langgraph_tigris._io.versions import list_versions, purge
+from langgraph_tigris._io.waves import delete, gather, one
 from langgraph_tigris._reports import EraseReport
 from langgraph_tigris._retention.scan import Scan
-from langgraph_tigris._retention.versions import list_versions, purge
 from langgraph_tigris._store import erase as store_erase
 from langgraph_tigris._store import layers
-from langgraph_tigris._threads import legacy, search
+from langgraph_tigris._threads import fences, index, legacy, locks
 from langgraph_tigris._threads.delete import delete_thread
 from langgraph_tigris._threads.listing import list_thread
 
@@ -35,10 +35,10 @@ class Erasure:
 
     def threads(self, name: str, value: object, scan: bool) -> Op[None]:
         ctx, skips = self.ctx, Skips()
-        tag = search.tag_for(ctx, name, value, must_be_indexed=not scan)
+        tag = index.tag_for(ctx, name, value, must_be_indexed=not scan)
         entries = ctx.keys.entries(tag)
         # A thread that was deleted earlier is still in the old versions, and so is its entry.
-        thread_ids = search.threads_of(ctx, (yield from Pager(entries).rest()) + (yield from self._versions(entries)))
+        thread_ids = index.threads_of(ctx, (yield from Pager(entries).rest()) + (yield from self._versions(entries)))
         if scan:
             yield from (scanned := Scan(ctx, name, tag, skips)).run()
             thread_ids |= scanned.matching
@@ -78,11 +78,13 @@ class Erasure:
         yield [Put(entries + ctx.sequencer.next())]
 
         def entries_of(versions: list[ObjectMeta]) -> Op[None]:
-            tags = {Tag.parse(meta.key.removeprefix(thread + keys.TAGS)) for meta in versions}
-            others = sorted(ctx.keys.entry(thread_id, each) for each in tags if each)
-            yield from gather(self.under(key, count=False) for key in others)
+            others = activity.entries_of(ctx.keys, thread_id, (meta.key for meta in versions))
+            yield from gather((self.under(key, count=False) for key in sorted(others)), 64)
 
+        yield from fences.put_up(ctx, thread_id)
         yield from self._purge(thread, lambda: delete_thread(ctx, thread_id), entries_of)
+        yield from delete((yield from locks.abandoned(ctx.keys.tickets(thread_id))))
+        yield from purge((yield from self._versions(ctx.keys.tickets(thread_id))))
         yield from self.under(entries, count=False)
 
     def items(self, namespaces: Sequence[tuple[str, ...]], note_unsearched: bool) -> Op[None]:
@@ -131,7 +133,11 @@ class Erasure:
         for _ in range(_ROUNDS):
             deleted = yield from remove()
             self.report.objects += deleted
-            if self.dry_run or not (versions := (yield from self._versions(prefix))):
+            versions = [] if self.dry_run else (yield from self._versions(prefix))
+            # The fence stays, until a sweep.
+            if not (
+                versions := [meta for meta in versions if not (meta.latest and meta.etag and keys.is_fence(meta.key))]
+            ):
                 return
             if first:
                 yield from first(versions)

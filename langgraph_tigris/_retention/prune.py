@@ -20,6 +20,7 @@ from langgraph_tigris._io.waves import batches, each, gather
 from langgraph_tigris._reports import SweepReport
 from langgraph_tigris._retention import collect
 from langgraph_tigris._retention.choose import newest, other_runs
+from langgraph_tigris._threads import status
 from langgraph_tigris._threads.delete import delete_thread
 from langgraph_tigris._threads.lineage import Lineage, may_need
 from langgraph_tigris._threads.listing import ThreadListing, list_thread
@@ -93,7 +94,7 @@ class Removal:
     def _free(self, garbage: list[collect.Garbage]) -> Op[None]:
         if not self.dry_run:
             yield from collect.free(self.ctx, garbage)
-        self._count([meta for thread in garbage for meta in thread.objects])
+        self.count([meta for thread in garbage for meta in thread.objects])
 
     def delete(self, listing: ThreadListing) -> Op[None]:
         if not self.dry_run:
@@ -101,14 +102,14 @@ class Removal:
             if self.grace <= 0:
                 yield from tombstones.lift(self.ctx, listing.thread_id)
         self.count_thread(listing)
-        self._count(listing.objects)
+        self.count(listing.objects)
 
     def count_thread(self, listing: ThreadListing) -> None:
         if listed := listing.listed():
             self.report.threads.append(listing.thread_id)
             self.report.checkpoints += sum(map(len, listed.values()))
 
-    def _count(self, deleted: list[ObjectMeta]) -> None:
+    def count(self, deleted: list[ObjectMeta]) -> None:
         self.report.objects += len(deleted)
         self.report.bytes += sum(meta.size for meta in deleted)
 
@@ -125,6 +126,10 @@ class Removal:
                 # Another removal got there first.
                 if attempt == _ATTEMPTS - 1:
                     raise
+        # Taking the last run away brings back an earlier checkpoint's status.
+        left = next((c for c in listing.listed().get(listing.root, ()) if c in wanted), None)
+        if left and left is not listing.latest and not self.dry_run:
+            yield from status.enter(self.ctx, listing, left)
         yield from self._hide(listing, wanted, ancestors)
         yield from self.find_garbage(listing, lineage)
 

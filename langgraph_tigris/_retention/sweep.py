@@ -2,91 +2,108 @@
 
 from datetime import timedelta
 
+from langgraph_tigris._checkpoints.config import NamespaceRef
+from langgraph_tigris._checkpoints.cursor import list_top
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._forks import copies
-from langgraph_tigris._format import keys
-from langgraph_tigris._format.limits import GRACE_SECONDS
+from langgraph_tigris._format import activity, keys
+from langgraph_tigris._io import upgraded
 from langgraph_tigris._io.pager import Pager, exists
 from langgraph_tigris._io.requests import PAGE, Head, ObjectMeta, Op, Put
 from langgraph_tigris._io.waves import delete, each, gather, one
 from langgraph_tigris._reports import SweepReport
+from langgraph_tigris._retention.expiry import Expiry
 from langgraph_tigris._retention.prune import Removal
 from langgraph_tigris._retention.tombstones import OldTombstones
 from langgraph_tigris._retention.versions import purge_deleted
-from langgraph_tigris._threads.delete import hide
-from langgraph_tigris._threads.listing import ThreadListing, ThreadScan, list_thread
+from langgraph_tigris._threads import fences, locks, status
+from langgraph_tigris._threads.listing import ThreadListing, ThreadScan
 
 
-def sweep(removal: Removal, older_than: timedelta | float | None, purge_in: str | None = None) -> Op[SweepReport]:
-    """`purge_in` is the bucket's name, if its old versions are to go too."""
-    idle = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
-    if idle is not None and not (isinstance(idle, int | float) and idle >= 0):
-        raise InvalidArgumentError("older_than must be a timedelta or a number of seconds, 0 or more.")
-    ctx, scan, attempt = removal.ctx, ThreadScan(removal.ctx), removal.skips.attempt
-    # Hashes, since a large bucket has millions. A collision only spares an entry.
-    tagged: set[int] = set()
-    tombstones = yield from OldTombstones.listed(removal)
-    # The threads of one page were listed together, and share their DELETE calls.
-    while batch := (yield from scan.batch(objects=PAGE)):
-        tagged.update(hash(meta.key) for listing in batch for meta in listing.tags.values())
-        yield from gather(attempt(each.thread_id, tombstones.settle(each)) for each in batch)
-        yield from removal.in_threads((each.thread_id, _sweep_thread(removal, each, idle)) for each in batch)
-    yield from attempt(ctx.keys.deleted, tombstones.free())
-    entries = Pager(ctx.keys.index)
-    while page := (yield from entries.next()):
-        old = [meta for meta in page if removal.grace <= 0 or entries.now - meta.modified >= removal.grace]
-        yield from gather(attempt(meta.key, _sweep_entry(removal, meta, tagged)) for meta in old)
-    removal.report.objects += yield from copies.sweep(ctx, removal.grace, removal.dry_run, removal.skips)
-    if purge_in is not None:
-        purge = purge_deleted(purge_in, ctx.keys.prefix, removal.grace, removal.dry_run)
-        removal.report.versions = (yield from attempt("old versions", purge)) or 0
-    return removal.finish()
+class Sweep:
+    def __init__(self, removal: Removal, older_than: timedelta | float | None, spare_interrupted: bool) -> None:
+        idle = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
+        if idle is not None and not (isinstance(idle, int | float) and idle >= 0):
+            raise InvalidArgumentError("older_than must be a timedelta or a number of seconds, 0 or more.")
+        if not isinstance(spare_interrupted, bool):
+            raise InvalidArgumentError("spare_interrupted must be True or False.")
+        self.removal, self.ctx, self.expiry = removal, removal.ctx, Expiry(removal, idle, spare_interrupted)
+        # The entries that the threads lead to. Hashes, since there may be millions. A collision only spares an entry.
+        self._entries: set[int] = set()
+        self._is_indexed = False
 
+    def run(self, purge_in: str | None) -> Op[SweepReport]:
+        """`purge_in` is the bucket's name, if its old versions are to go too."""
+        ctx, removal, scan, attempt = self.ctx, self.removal, ThreadScan(self.ctx), self.removal.skips.attempt
+        tombstones = yield from OldTombstones.listed(removal)
+        self._is_indexed = yield from upgraded.is_marked(ctx, activity.UPGRADED)
+        # The threads of one page were listed together, and share their DELETE calls.
+        while batch := (yield from scan.batch(objects=PAGE)):
+            yield from gather(attempt(each.thread_id, tombstones.settle(each)) for each in batch)
+            yield from removal.in_threads((each.thread_id, self._thread(each)) for each in batch)
+        yield from attempt(ctx.keys.deleted, tombstones.free())
+        yield from attempt(ctx.keys.locks, self._tickets())
+        for entries, check in ((Pager(ctx.keys.index), self._index_entry), (Pager(ctx.keys.recent), self._time_entry)):
+            while page := (yield from entries.next()):
+                old = [meta for meta in page if removal.grace <= 0 or entries.now - meta.modified >= removal.grace]
+                yield from gather(attempt(meta.key, check(meta)) for meta in old if hash(meta.key) not in self._entries)
+        removal.report.objects += yield from copies.sweep(ctx, removal.grace, removal.dry_run, removal.skips)
+        if purge_in is not None:
+            purge = purge_deleted(purge_in, ctx.keys.prefix, removal.grace, removal.dry_run)
+            removal.report.versions = (yield from attempt("old versions", purge)) or 0
+        return removal.finish()
 
-def _sweep_thread(removal: Removal, listing: ThreadListing, idle: float | None) -> Op[None]:
-    def is_idle(seen: ThreadListing) -> bool:
-        return idle is not None and bool(seen.listed()) and (idle == 0 or seen.now - seen.last_activity >= idle)
+    def _thread(self, listing: ThreadListing) -> Op[None]:
+        pointers = (meta.key for meta in listing.objects if not meta.size)
+        self._entries.update(map(hash, activity.entries_of(self.ctx.keys, listing.thread_id, pointers)))
+        if listing.lives.fence:
+            listing = yield from self._behind_a_fence(listing)
+        if not (yield from self.expiry.takes(listing)):
+            yield from self.removal.find_garbage(listing)
+            if not self.removal.dry_run and self._is_entered_amiss(listing):
+                yield from status.enter(self.ctx, listing, grace=self.removal.grace)
 
-    # The bucket's listing may be minutes old by now.
-    if is_idle(listing) and is_idle(listing := (yield from list_thread(removal.ctx, listing.thread_id))):
-        yield from removal.delete(listing) if removal.grace <= 0 else _expire(removal, listing)
-    else:
-        yield from removal.find_garbage(listing)
+    def _behind_a_fence(self, listing: ThreadListing) -> Op[ThreadListing]:
+        """What a fence has ended goes at once, and the fence when no put that it must stop can be under way."""
+        removal = self.removal
+        gone = set(fences.ended(self.ctx, listing) if removal.dry_run else (yield from fences.clear(self.ctx, listing)))
+        removal.count(list(gone))
+        markers = list(listing.lives.markers.values())
+        if len(gone) == len(fences.ended(self.ctx, listing)) and all(listing.older(m, removal.grace) for m in markers):
+            removal.count(markers)
+            if not removal.dry_run:
+                yield from fences.lift(listing)
+        left = sorted(meta for meta in (*listing.objects, *markers) if meta not in gone)
+        return ThreadListing(self.ctx, listing.thread_id, left, listing.now)
 
+    def _is_entered_amiss(self, listing: ThreadListing) -> bool:
+        """After a crash, a run beside a delete, or a turn by a key that may not delete."""
+        times = {each.seq for each in listing.activity if each.status == activity.WRITTEN}
+        return len(times) > 1 or (self._is_indexed and not times) or bool(status.past(listing, self.removal.grace))
 
-def _expire(removal: Removal, listing: ThreadListing) -> Op[None]:
-    """Hide the thread now, and leave its objects to a later sweep: a run may be resuming it this instant."""
-    if not removal.dry_run:
-        started = removal.ctx.clock()
-        markers = yield from hide(listing)
-        removal.ctx.cache.drop_under(listing.thread)
-        after = yield from list_thread(removal.ctx, listing.thread_id)
-        known = {meta.key for meta in listing.objects}
-        resumed = any(
-            part.key not in known
-            for checkpoint in after.checkpoints()
-            for part in checkpoint.manifests + checkpoint.writes
-        )
-        # After a long stall, another process may be freeing what the markers hide.
-        if resumed and removal.ctx.clock() - started < GRACE_SECONDS / 2:
-            yield from delete(reversed(markers))
-            return
-    removal.count_thread(listing)
-    removal.report.waiting += len(listing.objects)
+    def _tickets(self) -> Op[None]:
+        yield from self._delete((yield from locks.abandoned(self.ctx.keys.locks)))
 
+    def _index_entry(self, meta: ObjectMeta) -> Op[None]:
+        """An entry whose tag was lost in a crash: nothing else would ever delete it."""
+        if entry := self.ctx.keys.parse_entry(meta.key):
+            thread = self.ctx.keys.thread(entry[0])
+            if (yield from one(Head(tag := keys.tag(thread, entry[1])))):
+                return
+            if (yield from exists(thread)):
+                yield from each([] if self.removal.dry_run else [Put(tag)])
+                return
+        if entry or keys.is_temporary(meta.key):
+            yield from self._delete([meta.key])
 
-def _sweep_entry(removal: Removal, meta: ObjectMeta, tagged: set[int]) -> Op[None]:
-    """An entry whose tag was lost in a crash: nothing else would ever delete it."""
-    ctx = removal.ctx
-    if entry := ctx.keys.parse_entry(meta.key):
-        thread = ctx.keys.thread(entry[0])
-        tag = keys.tag(thread, entry[1])
-        if hash(tag) in tagged or (yield from one(Head(tag))):
-            return
-        if (yield from exists(thread)):
-            yield from each([] if removal.dry_run else [Put(tag)])
-            return
-    elif not keys.is_temporary(meta.key):
-        return
-    removal.report.objects += 1
-    yield from delete([] if removal.dry_run else [meta.key])
+    def _time_entry(self, meta: ObjectMeta) -> Op[None]:
+        if entry := activity.parse_entry(self.ctx.keys, meta.key):
+            top = yield from list_top(NamespaceRef.of(self.ctx, entry.thread_id, ""))
+            if any(meta.key in each.entries(self.ctx.keys, entry.thread_id) for each in top.activity):
+                return
+        if entry or keys.is_temporary(meta.key):
+            yield from self._delete([meta.key])
+
+    def _delete(self, spent: list[str]) -> Op[None]:
+        self.removal.report.objects += len(spent)
+        yield from delete([] if self.removal.dry_run else spent)

@@ -1,37 +1,25 @@
-"""Old versions. In a bucket with versioning or snapshots, a DELETE only hides an object behind a delete marker."""
+"""Purging the old versions of all that is deleted, for `sweep(purge_versions=True)`."""
 
 from collections.abc import Callable
 
 from langgraph_tigris._errors import UnsupportedError
 from langgraph_tigris._forks import tigris
 from langgraph_tigris._format import items, pack_keys
-from langgraph_tigris._io.requests import PAGE, Delete, HeadBucket, ListVersions, ObjectMeta, Op
-from langgraph_tigris._io.waves import batches, one
+from langgraph_tigris._io.requests import HeadBucket, ListVersions, ObjectMeta, Op
+from langgraph_tigris._io.versions import purge
+from langgraph_tigris._io.waves import one
 
-_AREAS = ("threads/", "deleted/", "forks/", "forked/", items.STORE, items.STAMPS, items.CACHE, pack_keys.ITEMS)
-
-
-def list_versions(prefix: str) -> Op[list[ObjectMeta] | None]:
-    """Every version and delete marker under the prefix, or None where the server has no such notion."""
-    versions: list[ObjectMeta] = []
-    token = None
-    while page := (yield from one(ListVersions(prefix, token))):
-        versions += page.objects
-        if (token := page.token) is None:
-            return versions
-    return None
-
-
-def purge(versions: list[ObjectMeta]) -> Op[int]:
-    """Delete these versions of each key that has a delete marker among them. Gives how many held data."""
-    markers = [meta for meta in versions if not meta.etag]
-    marked = {meta.key for meta in markers}
-    hidden = [meta for meta in versions if meta.etag and meta.key in marked]
-    # Markers go last: without its marker, a version would be current again.
-    for stage in (hidden, markers):
-        for batch in batches(stage, PAGE):
-            yield [Delete([meta.key for meta in batch], [meta.version for meta in batch])]
-    return len(hidden)
+_AREAS = (
+    "threads/",
+    "deleted/",
+    "locks/",
+    "forks/",
+    "forked/",
+    items.STORE,
+    items.STAMPS,
+    items.CACHE,
+    pack_keys.ITEMS,
+)
 
 
 def purge_deleted(bucket: str, prefix: str, grace: float, dry_run: bool) -> Op[int]:
@@ -57,6 +45,7 @@ def purge_deleted(bucket: str, prefix: str, grace: float, dry_run: bool) -> Op[i
     # Erasure finds a deleted thread's old versions by the old versions of its index entry. So entries go last, and
     # not those of a thread that someone deleted after we had passed it.
     count += yield from _purge_area(prefix + "forked/", lambda each: not is_data(each) and is_settled(each), dry_run)
+    count += yield from _purge_area(prefix + "recent/", lambda _: True, dry_run)
     return count + (yield from _purge_area(prefix + "index/", is_settled, dry_run))
 
 

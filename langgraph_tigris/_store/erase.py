@@ -3,14 +3,13 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
-from langgraph_tigris._errors import ConflictError
+from langgraph_tigris._errors import UNREADABLE, ConflictError
 from langgraph_tigris._format import pack_keys
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op, Settle
 from langgraph_tigris._io.waves import gather, one
 from langgraph_tigris._store import layers, merge
 from langgraph_tigris._store.listing import WIDTH, ItemListing, ItemScan
-from langgraph_tigris._store.pack import UNREADABLE
 
 _ROUNDS = 8
 

@@ -1,12 +1,12 @@
 """Every live item with its times and vectors, for a migration."""
 
+from langgraph_tigris._errors import UNREADABLE
 from langgraph_tigris._format.packs import Part, Record
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Emit, Op, Stream
 from langgraph_tigris._io.waves import gather
 from langgraph_tigris._store import layers
 from langgraph_tigris._store.listing import WIDTH, ItemListing
-from langgraph_tigris._store.pack import UNREADABLE
 
 # An item with its namespace, or the key of an object that does not open with its error.
 Exported = tuple[tuple[str, ...], Record] | tuple[str, Exception]

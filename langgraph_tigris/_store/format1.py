@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from langgraph_tigris._errors import damaged
+from langgraph_tigris._errors import UNREADABLE, damaged
 from langgraph_tigris._format import items, names
 from langgraph_tigris._format.items import Stamp
 from langgraph_tigris._format.packs import NEVER, PUT, Entry, Record
@@ -14,7 +14,6 @@ from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Get, ObjectMeta, Op
 from langgraph_tigris._io.waves import both, gather, one
 from langgraph_tigris._store.listing import WIDTH
-from langgraph_tigris._store.pack import UNREADABLE
 
 
 class OldItems(NamedTuple):

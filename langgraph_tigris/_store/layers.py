@@ -8,8 +8,8 @@ from typing import TypeVar
 from langgraph_tigris._errors import MissingObjectError
 from langgraph_tigris._format import items, names, pack_keys, packs
 from langgraph_tigris._format.pack_keys import PackName
+from langgraph_tigris._io import upgraded
 from langgraph_tigris._io.context import Context
-from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.waves import both, gather
 from langgraph_tigris._store import format1
@@ -19,29 +19,17 @@ from langgraph_tigris._store.pack import Pack
 
 T = TypeVar("T")
 U = TypeVar("U")
-logger = logging.getLogger("langgraph_tigris")
 
 # `upgrade` waits for longer than this between packing an item and deleting it.
 QUICK_SECONDS = 1.0
-_RECHECK_SECONDS = 60
-
-
-def marker_key(ctx: Context) -> str:
-    return ctx.keys.prefix + pack_keys.UPGRADED
 
 
 def known_upgraded(ctx: Context) -> bool:
-    return ctx.cache.get(marker_key(ctx)) is True
+    return upgraded.is_known(ctx, pack_keys.UPGRADED)
 
 
 def is_upgraded(ctx: Context, fresh: bool = True) -> Op[bool]:
-    """The cache holds True, or when the marker was last found absent."""
-    seen = ctx.cache.get(key := marker_key(ctx))
-    if seen is not True and (fresh or seen is None or abs(ctx.clock() - seen) > _RECHECK_SECONDS):
-        # A LIST, since a new client's first HEAD costs two trips.
-        first = yield from Pager(key, limit=1).next()
-        ctx.cache.set(key, seen := [meta.key for meta in first] == [key] or ctx.clock())
-    return seen is True
+    return upgraded.is_marked(ctx, pack_keys.UPGRADED, fresh)
 
 
 def beside_old(ctx: Context, list_new: Callable[[], Op[T]], read_old: Op[U]) -> Op[tuple[T, U | None]]:
@@ -49,11 +37,11 @@ def beside_old(ctx: Context, list_new: Callable[[], Op[T]], read_old: Op[U]) -> 
     if known_upgraded(ctx):
         return (yield from list_new()), None
     started = ctx.clock()
-    (new, old), upgraded = yield from both(both(list_new(), read_old), is_upgraded(ctx, fresh=False))
+    (new, old), is_done = yield from both(both(list_new(), read_old), is_upgraded(ctx, fresh=False))
     # Had we been slow, `upgrade` could have packed an item after our listing, and deleted it before our GET.
     if abs(ctx.clock() - started) > QUICK_SECONDS:
         new = yield from list_new()
-    return new, None if upgraded else old
+    return new, None if is_done else old
 
 
 def list_keys(ctx: Context, namespace: tuple[str, ...], item_keys: Sequence[bytes], floor: str = "") -> Op[ItemListing]:
@@ -104,7 +92,8 @@ def _lay_under(by_folder: dict[str, ItemListing], ctx: Context, old: OldItems) -
         listing.old_namespace = namespace
         return listing
 
-    _say_it_is_slower(ctx, bool(old.records))
+    level = logging.WARNING if old.records else logging.INFO
+    upgraded.say_it_is_slower(ctx, level, "The store", "each call also looks for items of format 1")
     # It is never stored, and must not be cached: an old pod may change the items.
     uncached = ctx.cold(0)
     for namespace, records in old.records.items():
@@ -118,17 +107,6 @@ def _lay_under(by_folder: dict[str, ItemListing], ctx: Context, old: OldItems) -
         else:
             unplaced[format1.object_key(ctx, item_name)] = error
     return unplaced
-
-
-def _say_it_is_slower(ctx: Context, has_old_items: bool) -> None:
-    if not ctx.cache.get(said := f"{marker_key(ctx)} {has_old_items}"):
-        ctx.cache.set(said, True)
-        logger.log(
-            logging.WARNING if has_old_items else logging.INFO,
-            "The store under %r is slower than it could be, since each call also looks for items of version 0.1. "
-            "Once no pod runs that version, call upgrade() or run `langgraph-tigris upgrade`.",
-            ctx.keys.prefix,
-        )
 
 
 def steadily(listing: ItemListing, read: Callable[[ItemListing], Op[T]]) -> Op[T]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from langgraph_tigris._errors import UNREADABLE
 from langgraph_tigris._format import keys, names, pack_keys
 from langgraph_tigris._format.packs import PUT, Entry
 from langgraph_tigris._format.records import Typed
@@ -14,7 +15,7 @@ from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import PAGE, ObjectMeta, Op
 from langgraph_tigris._io.waves import gather
 from langgraph_tigris._store import versions
-from langgraph_tigris._store.pack import UNREADABLE, Pack
+from langgraph_tigris._store.pack import Pack
 
 WIDTH = 64
 # Writers keep a namespace to fewer objects than this, and a server lists a short page sooner.

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from langgraph_tigris._errors import ConfigurationError, MissingObjectError, TigrisError
+from langgraph_tigris._errors import UNREADABLE, ConfigurationError, MissingObjectError, TigrisError
 from langgraph_tigris._format import names, packs
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._format.pack_keys import PackName
@@ -24,7 +24,7 @@ from langgraph_tigris._io.requests import Op, Put
 from langgraph_tigris._io.waves import both, delete, gather, one
 from langgraph_tigris._store import versions
 from langgraph_tigris._store.listing import WIDTH, ItemListing, authority_of, list_folder
-from langgraph_tigris._store.pack import UNREADABLE, Pack
+from langgraph_tigris._store.pack import Pack
 
 logger = logging.getLogger("langgraph_tigris")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from langgraph.cache.base import FullKey, Namespace
 
-from langgraph_tigris._errors import DamagedObjectError
+from langgraph_tigris._errors import UNREADABLE, DamagedObjectError
 from langgraph_tigris._format import items, keys, limits, names
 from langgraph_tigris._format.records import Item
 from langgraph_tigris._io.context import Context
@@ -16,7 +16,6 @@ from langgraph_tigris._io.skips import Skips, log_skipped
 from langgraph_tigris._io.waves import delete, each, gather, one
 from langgraph_tigris._store.format1 import open_item
 from langgraph_tigris._store.listing import WIDTH
-from langgraph_tigris._store.pack import UNREADABLE
 
 
 def root(ctx: Context) -> str:

@@ -8,9 +8,8 @@ from itertools import accumulate
 from typing import Any, NamedTuple, cast
 
 from langgraph_tigris._errors import (
+    UNREADABLE,
     DamagedObjectError,
-    EncryptionError,
-    FormatVersionError,
     MissingObjectError,
     damaged,
 )
@@ -22,7 +21,6 @@ from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Get, Op
 from langgraph_tigris._io.waves import each, one
 
-UNREADABLE = (DamagedObjectError, EncryptionError, FormatVersionError)
 # A smaller object is fetched whole. A search goes on to want more of it than a `get` does.
 _WHOLE_FOR_GET, _WHOLE_FOR_SEARCH = 32 << 10, 512 << 10
 # Sections that lie this close are fetched as one range, up to a size at which parallel requests are quicker.

@@ -2,14 +2,13 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 
-from langgraph_tigris._errors import ConfigurationError
 from langgraph_tigris._format import items, names, pack_keys
 from langgraph_tigris._format.packs import Record
+from langgraph_tigris._io import upgraded
 from langgraph_tigris._io.context import Context
-from langgraph_tigris._io.pager import Pager, delete_under, exists
-from langgraph_tigris._io.requests import Head, ObjectMeta, Op, Put, Sleep
+from langgraph_tigris._io.pager import Pager, delete_under
+from langgraph_tigris._io.requests import Head, ObjectMeta, Op, Sleep
 from langgraph_tigris._io.skips import Skips, log_skipped
 from langgraph_tigris._io.waves import delete, each, gather, one
 from langgraph_tigris._reports import UpgradeReport
@@ -18,19 +17,6 @@ from langgraph_tigris._store.listing import WIDTH, ItemListing, list_folder
 
 # A reader that listed the packs just before ours landed must still find the old item.
 _WAIT_SECONDS = 3 * layers.QUICK_SECONDS
-
-
-def mark_if_empty(ctx: Context) -> Op[None]:
-    """A prefix that holds nothing has no old items, and no old pod at work."""
-    if not (yield from layers.is_upgraded(ctx)) and not (yield from exists(ctx.keys.prefix)):
-        # A key that may only read still works, if more slowly.
-        with suppress(ConfigurationError):
-            yield from mark(ctx)
-
-
-def mark(ctx: Context) -> Op[None]:
-    yield from one(Put(layers.marker_key(ctx)))
-    ctx.cache.set(layers.marker_key(ctx), True)
 
 
 def upgrade(ctx: Context, progress: Callable[[UpgradeReport], None] | None) -> Op[UpgradeReport]:
@@ -53,7 +39,7 @@ def upgrade(ctx: Context, progress: Callable[[UpgradeReport], None] | None) -> O
         for area in (items.STORE, items.STAMPS):
             ctx.cache.drop_under(ctx.keys.prefix + area)
         yield from delete_under(ctx.keys.prefix + items.STAMPS)
-        yield from mark(ctx)
+        yield from upgraded.mark(ctx, pack_keys.UPGRADED)
     return report
 
 

@@ -15,6 +15,7 @@ from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Copy, Op, Put
 from langgraph_tigris._io.waves import both, delete, each, gather
+from langgraph_tigris._threads import fences, status
 from langgraph_tigris._threads.delete import delete_thread, list_undeleted
 from langgraph_tigris._threads.lineage import Lineage
 from langgraph_tigris._threads.listing import ThreadListing, list_thread
@@ -86,6 +87,7 @@ def copy(
             return 0
         if target.objects:
             yield from delete_thread(target_ctx, target_id)
+        yield from fences.lift(target)
         started = True
         if (yield from _transfer(ctx, plan, target_ctx, target, link)):
             return len(plan.copies)
@@ -129,7 +131,8 @@ def _transfer(ctx: Context, plan: Plan, target_ctx: Context, target: ThreadListi
         guards += moved([keys.hidden(folder, highest)])
     index = [(keys.tag(target.thread, tag), target_ctx.keys.entry(target.thread_id, tag)) for tag in plan.tags]
     yield from each(map(Put, [*guards, *moved(plan.markers), *(tag for tag, _ in index)]))
-    yield from each(Put(entry) for _, entry in index)
+    beside = yield from _entries_and_holds(ctx, plan, target_ctx, target)
+    yield from each(map(Put, [*(entry for _, entry in index), *beside]))
     copies = sorted(plan.copies)
     landed = yield from each(Copy(*pair, link) for pair in zip(copies, moved(copies), strict=True))
 
@@ -154,6 +157,23 @@ def _transfer(ctx: Context, plan: Plan, target_ctx: Context, target: ThreadListi
     yield from both(tombstones.lift(target_ctx, target.thread_id), delete(guards[1:]))
     yield from delete(guards[:1])
     return True
+
+
+def _entries_and_holds(ctx: Context, plan: Plan, target_ctx: Context, target: ThreadListing) -> Op[list[str]]:
+    """A fork keeps the thread's place in the order, and its holds. A copy is a new thread, and comes first."""
+    source, latest = plan.source, plan.listed[0]
+    if not latest.namespace.is_root:
+        return []
+    pending = [part for part in latest.pending if part.key in plan.copies]
+    if source.activity and latest is source.latest and not pending:
+        state = status.guessed_state(source, pending)
+    else:
+        state = yield from status.state_of(ctx, source, latest, pending)
+    is_fork = target_ctx.keys != ctx.keys
+    state = state if is_fork else state._replace(time=keys.seconds(ctx.sequencer.next()))
+    empty = ThreadListing(target_ctx, target.thread_id, [], target.now)
+    holds = [target.thread + meta.key[len(source.thread) :] for meta in source.holds if is_fork]
+    return status.entering_for(target_ctx, empty, latest, state).keys_to_put() + holds
 
 
 def _still_stands(plan: Plan, after: ThreadListing) -> bool:

@@ -4,10 +4,11 @@ from langgraph_tigris._checkpoints import delta_channel, tombstones
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.reader import ObjectReader, needs, values_of
 from langgraph_tigris._errors import ConflictError, MissingObjectError
-from langgraph_tigris._format import keys
+from langgraph_tigris._format import activity, keys
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op, Put, Settle
 from langgraph_tigris._io.waves import delete, each
+from langgraph_tigris._threads import fences
 from langgraph_tigris._threads.listing import ThreadListing, list_thread
 
 _ROUNDS = 50
@@ -25,17 +26,19 @@ def hide(listing: ThreadListing) -> Op[list[str]]:
     return markers
 
 
-def delete_thread(ctx: Context, thread_id: str) -> Op[int]:
+def delete_thread(ctx: Context, thread_id: str, fence: bool = False) -> Op[int]:
     """Gives the number of objects that went. Lists again until nothing is left, since a run may be saving."""
     count = 0
     yield [Settle()]
+    if fence:
+        yield from fences.put_up(ctx, thread_id)
     for _ in range(_ROUNDS):
         listing = yield from list_thread(ctx, thread_id)
         ctx.cache.drop_under(listing.thread)
         if not listing.objects:
             return count
         markers = yield from hide(listing)
-        if highest := max(keys.seq_of(meta.key) or "" for meta in listing.objects):
+        if highest := max(activity.seq_of(ctx.keys, meta.key) or "" for meta in listing.objects):
             yield [Put(ctx.keys.tombstones(thread_id) + highest)]
         checkpoints = list(listing.checkpoints())
         # A put checks only the oldest value and manifest that it needs. The sooner those go, the sooner a run that
@@ -46,14 +49,15 @@ def delete_thread(ctx: Context, thread_id: str) -> Op[int]:
         ]
         markers += [p.key for checkpoint in checkpoints for p in checkpoint.markers]
         markers += [p.key for namespace in listing.namespaces.values() for p in namespace.hidden]
-        # Should we crash, the next call finds the index entries through the tags, and the markers must still
-        # hide what is left. So both go last.
-        last = [meta.key for meta in listing.tags.values()] + markers
+        # Should we crash, the next call finds the index entries through the tags and the activity, and the markers
+        # must still hide what is left. So those go last.
+        entries = {meta.key: activity.entries_of(ctx.keys, thread_id, [meta.key]) for meta in listing.objects}
+        last = [key for key in entries if entries[key]] + markers
         rest = {meta.key for meta in listing.objects}.difference(values, manifests, last)
-        entries = [ctx.keys.entry(thread_id, tag) for tag in listing.tags]
-        for stage in (values, manifests, sorted(rest) + entries, dict.fromkeys(last)):
+        indexed = sorted(set().union(*entries.values()))
+        for stage in (values, manifests, sorted(rest) + indexed, dict.fromkeys(last)):
             yield from delete(stage)
-        count += len(listing.objects) + len(entries)
+        count += len(listing.objects) + len(indexed)
     raise ConflictError(f"Thread {thread_id!r} is written to as fast as it is deleted. Stop its run first.")
 
 

@@ -9,9 +9,10 @@ from typing import Any
 from langgraph.checkpoint.base import CheckpointTuple
 
 from langgraph_tigris._checkpoints.config import NamespaceRef, locate
-from langgraph_tigris._checkpoints.cursor import Cursor
+from langgraph_tigris._checkpoints.cursor import Cursor, Finder
 from langgraph_tigris._checkpoints.get import load_listed
 from langgraph_tigris._checkpoints.listing import CheckpointObjects, NamespaceListing
+from langgraph_tigris._checkpoints.lives import Lives
 from langgraph_tigris._checkpoints.load import metadata_of, reading
 from langgraph_tigris._checkpoints.reader import ObjectReader, link_key, values_of
 from langgraph_tigris._errors import MissingObjectError, TigrisError
@@ -20,7 +21,7 @@ from langgraph_tigris._io.context import USER_ID, Context
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import PAGE, Emit, Op, Stream
 from langgraph_tigris._io.waves import gather
-from langgraph_tigris._threads import metadata_filter, search
+from langgraph_tigris._threads import index, metadata_filter
 from langgraph_tigris._threads.listing import ThreadListing, ThreadScan, list_thread
 
 _BATCH = 32
@@ -62,8 +63,8 @@ class History:
         # Only user_id is sure to be in the index. A crash can lose the entry of a run_id, and a field of
         # index_fields may have been named after some threads were saved.
         if texts := metadata_filter.index_texts(self.filter.get(USER_ID)):
-            tags = [search.tag_for(self.ctx, USER_ID, text) for text in texts]
-            indexed = yield from gather(search.indexed_threads(self.ctx, tag) for tag in tags)
+            tags = [index.tag_for(self.ctx, USER_ID, text) for text in texts]
+            indexed = yield from gather(index.indexed_threads(self.ctx, tag) for tag in tags)
             listings = yield from gather(list_thread(self.ctx, each) for each in sorted(set().union(*indexed)))
             yield from self._emit([cursor for listing in listings for cursor in self._cursors(listing)])
             return
@@ -79,13 +80,13 @@ class History:
         """A cursor on each namespace of the thread. A long namespace is skipped over, not read to its end."""
         listings: dict[str, NamespaceListing] = {}
         unfinished: dict[str, Pager] = {}
-        pager = Pager(root.thread, limit=self.page)
+        pager, lives = Pager(root.thread, limit=self.page), Lives()
         while objects := (yield from pager.next()):
             for meta in objects:
                 if (folder := keys.namespace_of(root.thread, meta.key)) is None:
                     continue
                 if folder not in listings:
-                    listings[folder] = NamespaceListing(NamespaceRef(root.thread_id, root.thread, folder))
+                    listings[folder] = NamespaceListing(NamespaceRef(root.thread_id, root.thread, folder), lives)
                 listings[folder].add([meta])
             last = objects[-1].key
             if pager.done or last > root.thread + keys.TAGS:
@@ -136,8 +137,7 @@ class History:
             if self.left <= 0:
                 return
             loaded = yield from reading(
-                self.ctx,
-                checkpoint.namespace,
+                Finder(self.ctx, checkpoint.namespace),
                 checkpoint.checkpoint_id,
                 lambda checkpoint: load_listed(reader.scratch(), checkpoint),
                 checkpoint,

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.listing import CheckpointObjects, NamespaceListing
+from langgraph_tigris._checkpoints.lives import Lives
 from langgraph_tigris._format import keys
+from langgraph_tigris._format.activity import Activity
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager
@@ -16,18 +18,19 @@ class ThreadListing:
     def __init__(self, ctx: Context, thread_id: str, objects: list[ObjectMeta], now: float) -> None:
         self.thread_id = thread_id
         self.thread = ctx.keys.thread(thread_id)
-        self.objects = objects
+        self.lives = Lives()
         self.now = now
         self.namespaces: dict[str, NamespaceListing] = {}
         self.values: list[ObjectMeta] = []
         self.tags: dict[Tag, ObjectMeta] = {}
         # By seq and time. See keys.imported.
         self.imports: dict[tuple[str, float], ObjectMeta] = {}
+        self.holds: list[ObjectMeta] = []
         for meta in objects:
             name = meta.key[len(self.thread) :]
             if folder := keys.namespace_of(self.thread, meta.key):
                 if folder not in self.namespaces:
-                    self.namespaces[folder] = NamespaceListing(NamespaceRef(thread_id, self.thread, folder))
+                    self.namespaces[folder] = NamespaceListing(NamespaceRef(thread_id, self.thread, folder), self.lives)
                 self.namespaces[folder].add([meta])
             elif name.startswith(keys.VALUES) and not keys.is_temporary(name):
                 self.values.append(meta)
@@ -35,10 +38,22 @@ class ThreadListing:
                 self.tags[tag] = meta
             elif imported := keys.parse_imported(name):
                 self.imports[imported] = meta
+            elif name.startswith(keys.HELD):
+                self.holds.append(meta)
+        # The fences are not the thread's own: they outlast it.
+        self.objects = [meta for meta in objects if meta.key not in self.lives.markers]
 
     @property
     def root(self) -> str:
         return keys.namespace(self.thread, "")
+
+    @property
+    def latest(self) -> CheckpointObjects | None:
+        return self.namespaces[self.root].latest if self.root in self.namespaces else None
+
+    @property
+    def activity(self) -> list[Activity]:
+        return self.namespaces[self.root].activity if self.root in self.namespaces else []
 
     def checkpoints(self) -> Iterator[CheckpointObjects]:
         for namespace in self.namespaces.values():

@@ -1,62 +1,236 @@
-"""Finding threads: all of them, or those with some value of an indexed field."""
+"""`search_threads`. The entries say where to look, and each thread is then read to check them.
 
-from collections.abc import Mapping
+A thread's *place* in the order is the name of its newest entry, which is right to a minute. Pages are cut by place, so
+that no thread falls between two of them, and each page is then sorted by the true times.
+"""
+
+import base64
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
+from typing import NamedTuple, get_args
 
-from langgraph_tigris._errors import InvalidArgumentError
+from langgraph_tigris._checkpoints import recent
+from langgraph_tigris._checkpoints.config import NamespaceRef
+from langgraph_tigris._checkpoints.cursor import Finder
+from langgraph_tigris._checkpoints.listing import CheckpointObjects
+from langgraph_tigris._checkpoints.load import reading
+from langgraph_tigris._checkpoints.reader import ObjectReader
+from langgraph_tigris._errors import UNREADABLE, InvalidArgumentError
+from langgraph_tigris._format import activity, keys, names
+from langgraph_tigris._format.activity import Entry
 from langgraph_tigris._format.keys import Tag
-from langgraph_tigris._io.context import Context
-from langgraph_tigris._io.pager import Pager
-from langgraph_tigris._io.requests import Emit, ObjectMeta, Op, Stream
-from langgraph_tigris._io.waves import batches, gather
-from langgraph_tigris._reports import ThreadInfo
-from langgraph_tigris._threads.listing import ThreadListing, ThreadScan, list_thread
+from langgraph_tigris._io import upgraded
+from langgraph_tigris._io.context import RUN_ID, Context, many
+from langgraph_tigris._io.requests import PAGE, Emit, Head, Op, Stream
+from langgraph_tigris._io.skips import log_skipped
+from langgraph_tigris._io.waves import WAVE, batches, both, gather, one
+from langgraph_tigris._reports import Status, ThreadInfo, ThreadSummary
+from langgraph_tigris._threads import index, locks, status, summary
+from langgraph_tigris._threads.candidates import Candidates, Entries, Scan
+from langgraph_tigris._threads.listing import list_thread
+
+Before = ThreadSummary | str | datetime | None
+MOST = 1000
+_STOPPED = (activity.INTERRUPTED, activity.ERROR)
 
 
-def tag_for(ctx: Context, field: str, value: object, must_be_indexed: bool = True) -> Tag:
-    if must_be_indexed and field not in ctx.index_fields:
-        raise InvalidArgumentError(
-            f"{field!r} is not indexed. The indexed fields are {', '.join(ctx.index_fields)}; name others in "
-            "index_fields= wherever checkpoints are saved."
+class Position(NamedTuple):
+    """Where a page starts: after that place, and without the later threads that the last page has shown."""
+
+    after: str = ""
+    shown: frozenset[str] = frozenset()
+
+    def __str__(self) -> str:
+        return base64.urlsafe_b64encode(" ".join([self.after, *sorted(self.shown)]).encode()).decode().rstrip("=")
+
+    @classmethod
+    def of(cls, before: Before) -> "Position":
+        if before is None:
+            return cls()
+        if isinstance(before, datetime):
+            return cls(activity.entry_name(keys.seq_at(before.timestamp()), "")[:22] + keys.END)
+        try:
+            text = before.cursor if isinstance(before, ThreadSummary) else before
+            after, *shown = base64.urlsafe_b64decode(text + "==").decode().split(" ")
+            if re.fullmatch(rf"(?:{keys.SEQ}[!-~]{{1,600}})?", after) and (after or shown):
+                return cls(after, frozenset(shown))
+        except (TypeError, ValueError):
+            pass
+        raise InvalidArgumentError("before takes a summary from an earlier page, that summary's cursor, or a datetime.")
+
+
+def _short(thread_id: str) -> str:
+    return names.digest(thread_id)[:12]
+
+
+class ThreadSearch:
+    def __init__(
+        self,
+        ctx: Context,
+        metadata: Mapping[str, object] | None,
+        wanted_status: Status | None,
+        limit: int,
+        before: Before,
+        channels: Sequence[str] | None,
+        ever: bool = False,
+    ) -> None:
+        if not isinstance(metadata or {}, Mapping):
+            raise InvalidArgumentError(f"metadata must be a dict, not {type(metadata).__name__}.")
+        if wanted_status not in (None, *get_args(Status)):
+            raise InvalidArgumentError(f"status must be one of {', '.join(get_args(Status))}.")
+        if not (isinstance(limit, int) and 0 <= limit <= MOST):
+            raise InvalidArgumentError(f"limit must be a whole number from 0 to {MOST:,}. Page on with before=.")
+        self.ctx, self.status, self.limit, self.ever = ctx, wanted_status, limit, ever
+        self.tags = [index.tag_for(ctx, *pair) for pair in (metadata or {}).items()]
+        self.channels = many("values", channels or ())
+        self.start, self.until = Position.of(before), before.astimezone(UTC) if isinstance(before, datetime) else None
+        self.list = wanted_status if wanted_status in _STOPPED else activity.WRITTEN
+        values = [activity.value_hash(*tag[:2]) for tag in self.tags]
+        self.folders = [activity.folder(ctx.keys, self.list, value) for value in values or [activity.ALL]]
+        self.candidates = Candidates()
+        self.locked: set[str] = set()
+        # Threads that probably have another status, so that we start on others beside them.
+        self.unlikely: set[str] = set()
+        self.looked_at: set[str] = set()
+        # The matches by their places, and the place up to which all are known.
+        self.rows: dict[str, ThreadSummary] = {}
+        self.reached = ""
+
+    def run(self) -> Op[list[ThreadSummary]]:
+        if not self.limit:
+            return []
+        yield from self._start()
+        while (lacking := self._lacking()) > 0 and (yield from self.candidates.more()):
+            first = []
+            while lacking and (entry := self._next()):
+                first.append(entry)
+                lacking -= entry.thread_id not in self.unlikely
+            yield from gather(map(self._read_until_a_match, first), WAVE)
+        if isinstance(self.candidates, Entries):
+            moved = yield from self.candidates.again(keys.END if lacking > 0 else self.reached)
+            self.candidates.ahead.clear()
+            self.candidates.ahead.extend(moved)
+            yield from gather(map(self._read, iter(self._next, None)), WAVE)
+        return self._page()
+
+    def _start(self) -> Op[None]:
+        ctx, entries = self.ctx, Entries(self.ctx, self.folders, self.start.after, 4 * self.limit + 20)
+        stopped = [
+            Entries(ctx, [activity.folder(ctx.keys, each, self.folders[0].split("/")[-2])], "", PAGE)
+            for each in (_STOPPED if self.status == "idle" else ())
+        ]
+        (is_indexed, self.locked), _ = yield from both(
+            both(upgraded.is_marked(ctx, activity.UPGRADED), locks.locked_threads(ctx)),
+            gather(each.start() for each in (entries, *stopped)),
         )
-    if value is None:
-        raise InvalidArgumentError(f"{field} cannot be None: checkpoints without one are not indexed.")
-    if isinstance(value, list | tuple | set | frozenset):
-        raise InvalidArgumentError(f"{field} takes one value at a time, not a {type(value).__name__}.")
-    return Tag.of(field, value)
+        self.unlikely = {entry.thread_id for each in stopped for entry in each.ahead}
+        if not is_indexed and not self.tags:
+            upgraded.say_it_is_slower(ctx, logging.WARNING, "search_threads", "it has no index and lists every thread")
+        if not is_indexed or self.ever or any(tag.field == RUN_ID for tag in self.tags):
+            self.candidates = scan = Scan()
+            yield from scan.run(ctx, self.tags, self.start.after)
+        elif self.status == "busy" and not entries.pager.done:
+            # A locked thread that the first page lacks may be far down the list, so it is quicker to read it.
+            last = entries.ahead[-1].name if entries.ahead else self.start.after
+            self.candidates.ahead.extend([*entries.ahead, *(Entry(last, each) for each in sorted(self.locked))])
+        else:
+            self.candidates = entries
+
+    def _lacking(self) -> int:
+        return self.limit - sum(place <= self.reached for place in self.rows)
+
+    def _next(self) -> Entry | None:
+        while self.candidates.ahead:
+            entry = self.candidates.ahead.popleft()
+            self.reached, thread_id = max(self.reached, entry.name), entry.thread_id
+            may_match = self.status is None or (thread_id in self.locked) == (self.status == "busy")
+            if may_match and thread_id not in self.looked_at and _short(thread_id) not in self.start.shown:
+                self.looked_at.add(thread_id)
+                return entry
+        return None
+
+    def _read_until_a_match(self, first: Entry) -> Op[None]:
+        """Most stale entries show as such in the thread's listing, so the next candidate is only a trip behind."""
+        entry: Entry | None = first
+        while entry and not (yield from self._read(entry)) and first.thread_id not in self.unlikely:
+            entry = self._next()
+
+    def _read(self, entry: Entry) -> Op[bool]:
+        finder = Finder(self.ctx, NamespaceRef.of(self.ctx, entry.thread_id, ""))
+        try:
+            row = yield from reading(finder, None, self._row)
+        except UNREADABLE as error:
+            log_skipped({entry.thread_id: str(error)})
+            row = None if self.status else summary.unreadable(entry.thread_id, activity.entry_time(entry.name))
+        if row is None or (self.until and row.updated_at >= self.until):
+            return False
+        place = entry.name
+        if not isinstance(self.candidates, Scan):
+            seqs = [each.seq for each in finder.listing.activity if each.status == self.list]
+            place = activity.entry_name(max(seqs), entry.thread_id) if seqs else place
+        if place <= self.start.after:
+            # It was on an earlier page, unless a crash has left its newest activity without that entry.
+            if self.status == "busy" or (yield from one(Head(self.folders[0] + place))):
+                return False
+            place = entry.name
+        self.rows[place] = row
+        return True
+
+    def _row(self, checkpoint: CheckpointObjects) -> Op[ThreadSummary | None]:
+        if self._surely_has_another_status(checkpoint):
+            return None
+        reader, thread_id = ObjectReader(self.ctx, checkpoint.namespace.thread), checkpoint.namespace.thread_id
+        row = yield from summary.summarize(reader, checkpoint)
+        row = replace(row, status="busy") if thread_id in self.locked else row
+        earlier = recent.earlier_values(checkpoint.listing.activity)
+        if isinstance(self.candidates, Scan):
+            last_activity, earlier = self.candidates.threads[thread_id]
+            if not checkpoint.listing.activity:
+                time = status.entry_time(last_activity, row.updated_at.timestamp())
+                row = replace(row, updated_at=datetime.fromtimestamp(time, UTC))
+        tags = [tag for tag in map(Tag.parse, reader.manifest(checkpoint).tags) if tag]
+        if self.status not in (None, row.status) or not self._has_the_values(tags, recent.values_of(tags, *earlier)):
+            return None
+        return replace(row, values=(yield from summary.channel_values(reader, checkpoint, self.channels)))
+
+    def _has_the_values(self, tags: list[Tag], values: set[str]) -> bool:
+        values |= {activity.value_hash(*tag[:2]) for tag in tags if tag.field == RUN_ID}
+        return self.ever or values.issuperset(activity.value_hash(*tag[:2]) for tag in self.tags)
+
+    def _surely_has_another_status(self, checkpoint: CheckpointObjects) -> bool:
+        """From the listing alone. An interrupt's or an error's activity most often has the seq of its write."""
+        if not checkpoint.pending:
+            return self.status in _STOPPED
+        stopped = {each.seq for each in checkpoint.listing.activity if each.status in _STOPPED}
+        return self.status == "idle" and checkpoint.pending[-1].seq in stopped
+
+    def _page(self) -> list[ThreadSummary]:
+        places = sorted(self.rows)[: self.limit]
+        after, shown, page = self.start.after, set(self.start.shown), []
+        waiting = places[::-1]
+        for place in sorted(places, key=lambda each: self.rows[each].updated_at, reverse=True):
+            shown.add(_short(self.rows[place].thread_id))
+            while waiting and (short := _short(self.rows[waiting[-1]].thread_id)) in shown:
+                after = waiting.pop()
+                shown.remove(short)
+            page.append(replace(self.rows[place], cursor=str(Position(after, frozenset(shown)))))
+        return page
 
 
-def threads_of(ctx: Context, entries: list[ObjectMeta]) -> set[str]:
-    return {entry[0] for meta in entries if (entry := ctx.keys.parse_entry(meta.key))}
-
-
-def indexed_threads(ctx: Context, tag: Tag) -> Op[set[str]]:
-    return threads_of(ctx, (yield from Pager(ctx.keys.entries(tag)).rest()))
-
-
-def threads(ctx: Context, where: Mapping[str, object]) -> Stream[ThreadInfo]:
-    if not where:
-        scan = ThreadScan(ctx)
-        while listing := (yield from scan.next()):
-            yield from _emit(ctx, listing)
-        return
-    matches = yield from gather(indexed_threads(ctx, tag_for(ctx, *pair)) for pair in where.items())
-    for batch in batches(sorted(set.intersection(*matches)), 16):
-        for listing in (yield from gather(list_thread(ctx, thread_id) for thread_id in batch)):
-            yield from _emit(ctx, listing)
-
-
-def _emit(ctx: Context, listing: ThreadListing) -> Stream[ThreadInfo]:
-    if not listing.listed() and any(checkpoint.markers for checkpoint in listing.checkpoints()):
-        # A run may have saved a checkpoint behind the listing's back, while a prune hid all the older ones.
-        listing = yield from list_thread(ctx, listing.thread_id)
-    if listed := listing.listed():
-        yield Emit(
-            ThreadInfo(
-                listing.thread_id,
-                datetime.fromtimestamp(listing.last_activity, UTC),
-                sum(map(len, listed.values())),
-                len(listing.objects),
-                sum(meta.size for meta in listing.objects),
-            )
-        )
+def with_sizes(
+    ctx: Context, where: Mapping[str, object], wanted: Status | None, limit: int | None, channels: Sequence[str] | None
+) -> Stream[tuple[ThreadSummary, ThreadInfo]]:
+    """For the command, page after page. As with `threads()`, a thread matches a value that it has ever had."""
+    before, left = None, float("inf") if limit is None else limit
+    while True:
+        search = ThreadSearch(ctx, where, wanted, int(min(left, MOST)), before, channels, ever=bool(where))
+        page = yield from search.run()
+        for batch in batches(page, 64):
+            listings = yield from gather((list_thread(ctx, row.thread_id) for row in batch), 64)
+            yield from (Emit((row, index.info_of(listing))) for row, listing in zip(batch, listings, strict=True))
+        if len(page) < MOST:
+            return
+        before, left = page[-1], left - len(page)

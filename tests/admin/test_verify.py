@@ -18,9 +18,9 @@ def test_verify_reports_and_repairs(judged):
     assert (report.ok, report.threads, report.checkpoints, report.problems) == (True, 5, 18, [])
 
     harmed = [
-        judged.keys("threads/damaged/")[1],
-        judged.keys("threads/delta/")[2],
-        judged.keys("threads/missing/")[1],
+        judged.bodies("threads/damaged/")[1],
+        judged.bodies("threads/delta/")[2],
+        judged.bodies("threads/missing/")[1],
     ]
     harmed += [key for key in judged.keys("index/") if "unindexed" in key]
     judged.write(harmed[0], b"nonsense")

@@ -336,7 +336,7 @@ def test_encryption_keys(memory):
 
 def test_a_newer_format(memory):
     put(memory.saver(), on("t"))
-    (key,) = memory.keys()
+    (key,) = memory.bodies()
     rest = b"\x02" + memory.read(key)[13:]
     memory.write(key, b"LGTG" + xxhash.xxh3_64_digest(rest) + rest)
     with pytest.raises(FormatVersionError, match="Upgrade"):

@@ -55,7 +55,7 @@ def test_erase_reaches_whole_labels_and_expired_rows(memory, url, asynchronous):
         for dry_run in (True, False):
             report = erase(HERS, dry_run=dry_run)
             assert (report.threads, report.items, report.unreached) == (["t"], 3, [])
-    assert (left(memory, url), memory.keys("threads/")) == (sorted(OTHERS), [])
+    assert (left(memory, url), [key for key in memory.remains() if key.startswith("threads/")]) == (sorted(OTHERS), [])
 
 
 def test_erase_leaves_no_vector_or_text_in_sqlite(memory, make_database):

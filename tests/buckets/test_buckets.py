@@ -13,8 +13,7 @@ from langgraph_tigris import DamagedObjectError
 from langgraph_tigris._buckets.folder import FolderBucket
 from langgraph_tigris._format import limits
 from langgraph_tigris._format.keys import MANIFEST, Keys, Tag, namespace, part
-from langgraph_tigris._format.pack_keys import UPGRADED
-from langgraph_tigris._io.pager import Pager
+from langgraph_tigris._io.pager import Pager, delete_under
 from langgraph_tigris._io.requests import PAGE, Body, Copy, Delete, Get, Head, List, Put
 from langgraph_tigris._io.waves import delete, each, one
 from langgraph_tigris.aio import AsyncTigrisSaver
@@ -81,7 +80,7 @@ def test_the_size_limit_is_on_the_span(backend, run, monkeypatch):
 
 
 def test_listings_are_in_byte_order_and_paged(backend, run):
-    run(delete([backend.prefix + UPGRADED]))
+    run(delete_under(backend.prefix + "upgraded/"))
     names = ["a!", "a-1/x", "a.b", "a/x", "a/y/z", "a0", "a_", "ab", "b c+d", "é"]
     keys = [backend.prefix + name for name in names]
     etags = run(each(Put(key, key.encode()) for key in keys))
@@ -127,7 +126,7 @@ def test_a_put_a_read_and_a_listing_agree_on_the_etag_after_an_overwrite(backend
 
 
 def test_a_listing_carries_on_past_keys_that_were_deleted_under_it(backend, run):
-    run(delete([backend.prefix + UPGRADED]))
+    run(delete_under(backend.prefix + "upgraded/"))
     keys = [f"{backend.prefix}{folder}/{number}" for folder in "abc" for number in range(3)]
     run(each(map(Put, keys)))
     pager = Pager(backend.prefix, limit=3)

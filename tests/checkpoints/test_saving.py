@@ -108,7 +108,7 @@ def test_harm_to_any_needed_object_is_an_error_that_names_it(memory, harm):
     for step in range(3):
         config = put(saver, config, {"text": prose(0) + "!" * step, "blob": blob})
     saver.put_writes(config, [("text", "next")], "task")
-    writes, latest, *others = keys = memory.keys()
+    writes, latest, *others = keys = memory.bodies()
     assert len(others) == 3
     # No one can tell that the newest objects were ever there, once they are gone.
     for key in others if harm == "delete" else keys:

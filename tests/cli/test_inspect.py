@@ -17,12 +17,26 @@ def test_threads_and_du(sh):
     talk(saver, on("large", user_id="ann"), 3)
     put(saver, on("small"))
     assert [thread["thread_id"] for thread in sh.json("threads", "--user", "ann")] == ["large"]
-    assert sh.json("threads", "--where", "user_id=ann") == sh.json("threads", "--limit", 1)
-    assert re.search(r"large +20\d\d-.* UTC +9\s+small", sh("threads").out)
+    assert sh.json("threads", "--where", "user_id=ann") == sh.json("threads")[1:]
+    assert [thread["thread_id"] for thread in sh.json("threads", "--limit", 1)] == ["small"]
+    assert re.search(r"small .*\s+large +20\d\d-.* UTC +9 +idle +ann", sh("threads").out)
     usage = sh.json("du", "--limit", 1)
     assert sum(area["bytes"] for area in usage["areas"]) == sh.backend.size()
-    assert [(thread["name"], thread["objects"]) for thread in usage["threads"]] == [("large", 16)]
+    assert [(thread["name"], thread["objects"]) for thread in usage["threads"]] == [("large", 17)]
     assert "small" in sh("du").out
+
+
+def test_threads_by_status(sh):
+    saver = sh.backend.saver()
+    nested(saver).invoke({"text": "\x1b[2Ja refund"}, on("waits", user_id="ann"))
+    nested(saver, pause=False).invoke({"text": "a"}, on("done", user_id="ann"))
+    put(saver, saver.get_tuple(on("done")).config, user_id="bob")
+    (row,) = sh.json("threads", "--status", " Interrupted", "--value", "text")
+    assert (row["thread_id"], row["interrupts"], row["values"]) == ("waits", ["ok?"], {"text": "\x1b[2Ja refund"})
+    shown = sh("threads", "--status", "interrupted", "--value", "text").out
+    assert re.search(r'waits .* interrupted +ann +\["ok\?"\] +\\x1b\[2Ja refund', shown)
+    assert [row["thread_id"] for row in sh.json("threads", "--user", "ann")] == ["done", "waits"]
+    assert "status must be one of" in sh("threads", "--status", "paused", code=2).err
 
 
 def test_history_shows_branches_subgraphs_and_pending_interrupts(sh):

@@ -222,7 +222,7 @@ def test_snapshots_are_paged(tigris_saver):
 def test_a_folder_forks_by_hard_links(make_backend):
     backend = make_backend("folder")
     put(backend.saver(), on("t"), {"x": 1})
-    (key,) = backend.keys()
+    (key,) = backend.bodies()
     assert backend.saver().fork("linked", mode="native").fork_kind == "link"
     assert backend.saver().fork("copied", mode="copy").fork_kind == "copy"
     assert os.stat(f"{backend.name}/{key}").st_nlink == 2

@@ -38,7 +38,7 @@ def test_the_fuzz_targets_on_a_seeded_sample(name):
 def test_any_two_objects_swapped_within_a_thread(serde):
     start = World()
     talk(start.open(TigrisSaver, serde=serde), on("t"), 2)
-    for pair in itertools.combinations(start.keys(), 2):
+    for pair in itertools.combinations([key for key in start.keys() if start.bucket.read(key).data], 2):
         world = start.clone()
         for key, other in (pair, pair[::-1]):
             world.bucket.write(key, start.bucket.read(other).data, False)

@@ -62,7 +62,9 @@ def test_the_assistant(make_backend, kind, monkeypatch):
 
     assert say("/delete my data") == "Erased 1 thread(s) and 4 fact(s). Unreached: []"
     # An empty pack stays for a week, to stop a merge that is under way from bringing the facts back.
-    assert [(meta.size, "/1-pack." in meta.key) for meta in backend.objects() if "ann" in meta.key] == [(0, True)]
+    # An empty fence does the same for a run, until a sweep.
+    left = [(meta.size, meta.key.split("/")[-1][:6]) for meta in backend.objects() if "ann" in meta.key]
+    assert left == [(0, "1-pack"), (0, "!fence")]
     monkeypatch.setattr("langgraph_tigris._threads.listing.ThreadListing.last_activity", 0.0)
     assert say("/why", "bob") == "There is no answer to explain."
 

@@ -120,7 +120,7 @@ def test_replace_mends_a_damaged_target_but_never_from_a_damaged_source(memory, 
     memory.write(memory.keys("threads/t/root/")[-1], b"nonsense")
     migrate(backup.url, memory.url, replace=True)
     talk(memory.saver(), on("t"), 1, start=1)
-    backup.write(backup.keys("threads/t/root/")[0], b"nonsense")
+    backup.write(backup.bodies("threads/t/root/")[0], b"nonsense")
     with pytest.raises(DamagedObjectError, match="In the source"):
         migrate(backup.url, memory.url, replace=True)
     assert said(memory.saver(), on("t")) == script(2)

@@ -21,6 +21,7 @@ NEXT = empty_checkpoint() | {"id": "z", "channel_values": {"file": prose(1, 900)
 
 
 def chat(saver, world):
+    saver.setup()
     for turn in range(2):
         talk(saver, on("t", user_id="ann", run_id=turn), 1, start=turn)
 
@@ -31,6 +32,7 @@ def delta(saver, world):
 
 
 def paused(saver, world):
+    saver.setup()
     for turn, given in enumerate([{"text": "a"}, Command(resume="yes"), {"text": "b"}]):
         nested(saver, depth=1).invoke(given, on("t", user_id="ann", run_id=turn // 2))
 
@@ -76,6 +78,7 @@ THREAD_OPERATIONS = {
     "put": put_next,
     "put_writes": lambda saver: saver.put_writes(saver.get_tuple(on("t")).config, [("x", 1)], "task"),
     "delete_thread": lambda saver: saver.delete_thread("t"),
+    "delete with a fence": lambda saver: saver.delete_thread("t", fence=True),
     "copy_thread": lambda saver: saver.copy_thread("t", "u"),
     "branch": lambda saver: saver.branch(on("t"), "u"),
     "prune": lambda saver: saver.prune(["t"]),
@@ -117,6 +120,8 @@ def view(saver):
             assert saver.get_tuple(on(thread_id, checkpoint_ns=checkpoint_ns)) == found
             if user_id := found.metadata.get("user_id"):
                 assert thread_id in [thread.thread_id for thread in saver.threads(user_id=user_id)]
+    roots = {thread_id for thread_id, checkpoint_ns in latest if not checkpoint_ns}
+    assert {row.thread_id for row in saver.search_threads()} == roots
     read |= {item.key: item.value for item in saver.store().search((), refresh_ttl=False)}
     read |= {name: view(saver.open_fork(name)) for name in saver.forks()}
     return read, latest

@@ -43,6 +43,10 @@ class Saved:
     root_id: str | None = None
 
     @property
+    def has_failed(self):
+        return any(idx < 0 and (task_id, 0) not in self.writes for task_id, idx in self.writes)
+
+    @property
     def pending(self):
         return [(task_id, *write) for (task_id, _), write in sorted(self.writes.items())]
 
@@ -51,6 +55,7 @@ class Saved:
 class Thread:
     checkpoints: dict = field(default_factory=dict)
     active: float = 0
+    held: bool = False
 
     def ids(self, ns):
         return sorted((id for id, saved in self.checkpoints.items() if saved.ns == ns), reverse=True)
@@ -100,6 +105,7 @@ class Bucket(RuleBasedStateMachine):
         # By fork name. The rules work on `here`, and None is the bucket itself.
         self.model, self.here, self.count = {None: {}}, None, 0
         self.savers = [self.open(number) for number in range(3)]
+        self.savers[0].setup()
 
     def open(self, number, fork=...):
         """Their clocks differ, and one of them remembers next to nothing."""
@@ -229,15 +235,22 @@ class Bucket(RuleBasedStateMachine):
         expired = self.savers[who].sweep(idle, grace_seconds=grace).threads
         for thread_id, thread in self.model[self.here].items():
             if thread_id in expired:
+                assert not thread.held
                 assert self.world.now - max(saved.active for saved in thread.checkpoints.values()) >= idle
                 thread.checkpoints = {}
-            else:
+            elif not thread.held:
                 assert not (idle and thread.checkpoints and self.world.now - thread.active > idle)
 
-    @rule(who=savers, thread_id=threads)
-    def delete_thread(self, who, thread_id):
-        self.savers[who].delete_thread(thread_id)
-        self.thread(thread_id).checkpoints = {}
+    @rule(who=savers, thread_id=threads, fence=st.booleans())
+    def delete_thread(self, who, thread_id, fence=False):
+        self.savers[who].delete_thread(thread_id, fence=fence)
+        self.model[self.here][thread_id] = Thread()
+
+    @rule(who=savers, thread_id=threads, held=st.booleans())
+    def hold_or_release(self, who, thread_id, held):
+        if (thread := self.thread(thread_id)).checkpoints:
+            (self.savers[who].hold if held else self.savers[who].release)(thread_id)
+            thread.held = held
 
     @rule(who=savers)
     def reopen(self, who):
@@ -253,6 +266,13 @@ class Bucket(RuleBasedStateMachine):
 
     def compare(self, saver, model):
         assert {each.thread_id for each in saver.threads()} == {id for id, each in model.items() if each.checkpoints}
+        latest = {id: each.checkpoints[each.pick(0)] for id, each in model.items() if each.pick(0)}
+        rows = {row.thread_id: row for row in saver.search_threads()}
+        assert {id: row.config["configurable"]["checkpoint_id"] for id, row in rows.items()} == {
+            id: model[id].pick(0) for id in latest
+        }
+        failed = {id for id, saved in latest.items() if saved.has_failed}
+        assert failed <= {row.thread_id for row in saver.search_threads(status="error")}
         for thread_id, thread in model.items():
             listed = list(saver.list(on(thread_id)))
             assert [found.checkpoint["id"] for found in listed] == sorted(thread.checkpoints, reverse=True)
@@ -293,7 +313,9 @@ def test_each_rule_on_a_thread_with_a_subgraph(subgraph):
         lambda: model.prune(2, "a", keep=2, grace=0),
         lambda: model.move_to_a_fork_or_back(1),
         lambda: model.delete_for_runs(0, "A", back=0, grace=GRACE_SECONDS),
-        lambda: model.delete_thread(1, "a/b"),
+        lambda: model.delete_thread(1, "a/b", fence=True),
+        lambda: model.run(0, "a/b", 0, ["append", "large"], subgraph, ["append"]),
+        lambda: model.hold_or_release(2, "a", held=True),
         lambda: model.reopen(2),
         lambda: model.wait(2 * GRACE_SECONDS),
         lambda: model.sweep(2, idle=5000, grace=0),

@@ -9,7 +9,7 @@ from langgraph_tigris import ConflictError, TigrisSaver
 from langgraph_tigris._checkpoints import pieces
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._io.requests import List, Put
-from langgraph_tigris._retention import sweep
+from langgraph_tigris._retention import expiry
 from langgraph_tigris._threads import delete
 from tests.proofs.thread_race import IDLE_SECONDS, ROOT
 from tests.support.graphs import on, prose, put, said, script, talk, values
@@ -41,7 +41,7 @@ def puts_a_manifest(request):
 def test_a_put_looks_for_its_parent_again_after_300_seconds(monkeypatch, seconds, looks):
     world = World()
     saver = world.open(TigrisSaver)
-    config = put(saver, ROOT, {"text": prose(1)})
+    config = put(saver, put(saver, ROOT), {"text": prose(1)})
     requests = before(monkeypatch, world, puts_a_manifest, lambda: setattr(world, "now", world.now + seconds))
     put(saver, config, {"text": prose(1) + "."})
     assert any(isinstance(request, List) for request in requests) == looks
@@ -193,6 +193,6 @@ def test_a_sweep_that_stalled_does_not_uncover_what_is_being_freed(monkeypatch):
         world.now += GRACE_SECONDS + 1
         return markers
 
-    monkeypatch.setattr(sweep, "hide", hide_and_stall)
+    monkeypatch.setattr(expiry, "hide", hide_and_stall)
     world.open(TigrisSaver).sweep(IDLE_SECONDS)
     assert [found.checkpoint["channel_values"] for found in saver.list(ROOT)] == [{"x": 3}]

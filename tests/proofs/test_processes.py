@@ -1,19 +1,19 @@
-"""Four workers share 50 threads beside a pruner, while workers and the server are killed."""
+"""Four workers share 50 threads under their locks, beside a pruner, while workers and the server are killed."""
 
-import fcntl
 import itertools
 import multiprocessing
 import os
 import random
+import signal
 import time
 from contextlib import ExitStack, suppress
 
 import pytest
 
 from benchmarks import servers
-from langgraph_tigris import TigrisSaver, UnavailableError
+from langgraph_tigris import ConflictError, TigrisSaver, UnavailableError
 from tests.conftest import require
-from tests.support.graphs import chat, on, said
+from tests.support.graphs import Review, chat, line, on, said, talk
 from tests.support.simulation import LONG
 
 URL = "s3://killed"
@@ -22,15 +22,31 @@ KILLS = 100 if LONG else 20
 
 
 def work(endpoint, ledger):
-    graph = chat(TigrisSaver(URL, endpoint_url=endpoint))
+    graph = chat(saver := TigrisSaver(URL, endpoint_url=endpoint))
     for turn in itertools.count():
         thread_id, text = random.choice(THREADS), f"{os.getpid()}-{turn}"
-        # One run on a thread at a time, as a queue would see to: two at once would branch it.
-        with open(ledger / thread_id, "a") as file, suppress(UnavailableError):
-            fcntl.flock(file, fcntl.LOCK_EX)
+        with suppress(UnavailableError, ConflictError), saver.lock(thread_id, lease_seconds=3):
             graph.invoke({"messages": [("user", text)]}, on(thread_id))
-            print(text, file=file)
+            with open(ledger / thread_id, "a") as file:
+                print(text, file=file)
             (ledger / f"busy-{os.getpid()}").touch()
+
+
+def stand_still(endpoint, ledger, thread_id, lease_seconds):
+    """Stops itself in the middle of a run, with the lock held."""
+
+    def stop(state):
+        (ledger / f"stopped-{thread_id}").touch()
+        os.kill(os.getpid(), signal.SIGSTOP)
+        return {"answer": "too late"}
+
+    with (saver := TigrisSaver(URL, endpoint_url=endpoint)).lock(thread_id, lease_seconds=lease_seconds):
+        try:
+            line(Review, ("stop", stop)).compile(saver).invoke({"text": "a"}, on(thread_id), durability="sync")
+        except ConflictError as error:
+            (ledger / "raised").write_text(str(error))
+            (ledger / "raised").rename(ledger / f"raised-{thread_id}")
+    time.sleep(60)
 
 
 def prune(endpoint, ledger):
@@ -56,8 +72,8 @@ def test_kill_9(tmp_path):
     endpoint = f"http://127.0.0.1:{port}"
     with ExitStack() as stack:
 
-        def start(target):
-            process = context.Process(target=target, args=(endpoint, tmp_path))
+        def start(target, *args):
+            process = context.Process(target=target, args=(endpoint, tmp_path, *args))
             process.start()
             stack.callback(stop, process)
             return process
@@ -70,6 +86,10 @@ def test_kill_9(tmp_path):
         server = stack.enter_context(servers.minio_process(port, data))
         saver = TigrisSaver(URL, endpoint_url=endpoint)
         saver.setup()
+        paused = {"lapsed": start(stand_still, "lapsed", 2), "fenced": start(stand_still, "fenced", 3600)}
+        for thread_id, process in paused.items():
+            wait_for(tmp_path / f"stopped-{thread_id}", process)
+        saver.delete_thread("fenced", fence=True)
         pruner, workers = start(prune), [start(work) for _ in range(4)]
         for kill in range(KILLS):
             victim = workers.pop(0)
@@ -87,8 +107,26 @@ def test_kill_9(tmp_path):
             assert process.is_alive()
             stop(process)
 
+        with saver.lock("lapsed", wait_seconds=60):
+            talk(saver, on("lapsed"), 1)
+        for thread_id, process in paused.items():
+            os.kill(process.pid, signal.SIGCONT)
+            wait_for(tmp_path / f"raised-{thread_id}", process)
+        assert "could not be renewed" in (tmp_path / "raised-lapsed").read_text()
+        assert (len(said(saver, on("lapsed"))), "too late" in str(list(saver.list(on("lapsed"))))) == (2, False)
+        assert "with a fence" in (tmp_path / "raised-fenced").read_text()
+        assert list(saver.list(on("fenced"))) == []
+
         ledgers = {path.name: path.read_text().split() for path in tmp_path.glob("thread-*")}
         print(sum(map(len, ledgers.values())), "acknowledged turns")
         for thread_id, acknowledged in ledgers.items():
             assert [text for text in said(saver, on(thread_id)) if text in acknowledged] == acknowledged
+        assert {row.thread_id for row in saver.search_threads(limit=100)} >= {name for name in ledgers if ledgers[name]}
+        # A kill can part a thread's very first checkpoint from its entries.
+        assert [
+            each for each in saver.verify().problems if each.kind != "orphaned" and ledgers.get(each.thread_id)
+        ] == []
+        assert all(
+            each.object_key.startswith("recent/") for each in saver.verify(repair=True).problems if each.repaired
+        )
         assert saver.verify().ok

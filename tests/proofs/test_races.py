@@ -20,6 +20,8 @@ def test_races_on_a_thread(part):
     assert seen.keys() >= {
         "states of subgraphs",
         "objects freed",
+        "searches checked",
+        "puts that a fence stopped",
         "threads expired",
         "deletes that failed halfway",
         "checkpoints owed to a copy",

@@ -1,4 +1,4 @@
-"""A writer, a reader, two pruners, a sweep, a copy and a delete on one thread, interleaved request by request.
+"""A writer, a reader, two pruners, a search, a sweep, a copy and a delete on one thread, request by request.
 
 What may be gone is judged from what was asked and when, never by repeating the library's reasoning.
 To add an actor, write a coroutine and name it in `Race.run`.
@@ -20,6 +20,16 @@ NEVER = float("inf")
 IDLE_SECONDS = 2 * GRACE_SECONDS
 ROOT = on("t", checkpoint_ns="", user_id="ann")
 FIXED = prose(0, 400)
+# What LangGraph adds to the config while a graph runs.
+RUNNING = {"__pregel_runtime": object()}
+
+
+@dataclass
+class Run:
+    """The steps at which a writer began to read its thread, and had read it."""
+
+    began: int
+    has_read: float = NEVER
 
 
 @dataclass
@@ -35,6 +45,7 @@ class Written:
     parent: "Written | None"
     # The root checkpoint that a subgraph call goes with. A lasting subgraph has none.
     caller: "Written | None"
+    run: Run
     acknowledged: float = NEVER
     ended: float = NEVER
 
@@ -50,14 +61,15 @@ class Race:
         self.replays, self.subgraphs = self.random.random() < 0.5, self.random.random() < 0.5
         self.keep = self.random.randint(1, 2)
         self.written, self.copying, self.pruning = {}, False, False
-        self.deletes, self.sweeps, self.seen = [], [], Counter()
+        self.deletes, self.fences, self.sweeps, self.seen = [], [], [], Counter()
 
     def run(self):
+        self.world.race(self.world.open().setup())
         self.world.race(self.writer(self.random.randint(0, 3)))
         self.world.delete_failures = self.random.choice([0, 0.1])
         self.world.duplicates = self.random.choice([0, 0.3])
         actors = [self.writer(3), self.reader(), self.pruner(), self.pruner(), self.sweeper(), self.copier()]
-        self.world.race(*actors, *[self.deleter() for _ in range(self.random.random() < 0.5)])
+        self.world.race(*actors, self.searcher(), *[self.deleter() for _ in range(self.random.random() < 0.5)])
         self.world.delete_failures = self.world.duplicates = 0
         self.world.race(self.afterwards())
         return self.seen
@@ -74,22 +86,24 @@ class Race:
             await self.wait()
             # A DeltaChannel cannot outlive its thread.
             with suppress(Excused):
-                latest = await self.read(saver)
+                run = Run(self.world.step)
+                latest = await self.read(saver, **RUNNING)
+                run.has_read = self.world.step
                 for _ in range(self.random.randint(1, 3)):
-                    latest = await self.put(saver, "", latest)
+                    latest = await self.put(saver, run, "", latest)
                     if self.subgraphs and self.random.random() < 0.3:
                         await self.run_a_subgraph(saver, latest)
                     await self.wait()
 
     async def run_a_subgraph(self, saver, root):
         ns = self.random.choice(["lasting", f"call:{root.id}"])
-        latest = await self.read(saver, ns)
+        latest = await self.read(saver, ns, **RUNNING)
         for _ in range(self.random.randint(1, 2)):
-            latest = await self.put(saver, ns, latest, root)
+            latest = await self.put(saver, root.run, ns, latest, root)
 
-    async def put(self, saver, ns, parent, root=None):
+    async def put(self, saver, run, ns, parent, root=None):
         number = len(self.written)
-        config = on("t", checkpoint_ns=ns, checkpoint_id=parent and parent.id, user_id="ann")
+        config = on("t", checkpoint_ns=ns, checkpoint_id=parent and parent.id, user_id="ann", **RUNNING)
         values = {"chat": [*(parent.values["chat"] if parent else []), prose(number, 60)], "fixed": FIXED}
         log = [*parent.log, parent.id] if parent else []
         checkpoint = empty_checkpoint() | {"id": f"{number:04}", "channel_values": dict(values)}
@@ -103,14 +117,16 @@ class Race:
             if not parent or self.random.random() < 0.2:
                 checkpoint["channel_values"]["log"] = _DeltaSnapshot(log)
         caller = root if ":" in ns else None
-        mine = Written(checkpoint["id"], ns, values, log, self.world.now, self.world.step, parent, caller)
+        mine = Written(checkpoint["id"], ns, values, log, self.world.now, self.world.step, parent, caller, run)
         self.written[mine.id] = mine
         try:
             await saver.aput(config, checkpoint, metadata, {"chat": number})
             mine.acknowledged = self.world.step
+            # A subgraph's put can follow one of its own that landed late. Then the root's next put raises.
+            assert not self.is_fenced_off(mine, mine.started) or (ns and parent.ended > self.fences[0][0]), "not fenced"
         except ConflictError:
-            assert self.replays
-            assert self.may_be_gone(parent, pruned=False)
+            self.seen["puts that a fence stopped"] += self.may_be_fenced_off(mine)
+            assert self.may_be_fenced_off(mine) or (self.replays and self.may_be_gone(parent, pruned=False))
             raise Excused from None
         finally:
             mine.ended = self.world.step
@@ -124,8 +140,19 @@ class Race:
         return (
             (pruned and self.pruning and newer >= self.keep)
             or any(ended >= mine.started for _, ended in self.deletes)
+            or self.may_be_fenced_off(mine)
             or self.may_have_expired(mine)
             or (mine.caller is not None and self.may_be_gone(mine.caller))
+        )
+
+    def may_be_fenced_off(self, mine):
+        return any(ended >= mine.run.began for _, ended, _ in self.fences)
+
+    def is_fenced_off(self, mine, since):
+        """Its run began before a fence that was up at that step. A sweep may take a fence after the grace period."""
+        return any(
+            mine.run.has_read <= began and ended <= since and self.world.now - time < GRACE_SECONDS
+            for began, ended, time in self.fences
         )
 
     def may_have_expired(self, mine):
@@ -136,9 +163,10 @@ class Race:
         sure = [e.id for e in self.of(ns) if e.acknowledged <= since and not self.may_be_gone(e, pruned=False)]
         return [each for each in self.of(ns) if each.id >= max(sure, default="")] + ([] if sure else [None])
 
-    async def read(self, saver, ns=""):
+    async def read(self, saver, ns="", **running):
         since = self.world.step
-        found = await saver.aget_tuple(on("t", checkpoint_ns=ns))
+        found = await saver.aget_tuple(on("t", checkpoint_ns=ns, **running))
+        assert running or not (found and self.is_fenced_off(self.written[found.checkpoint["id"]], since)), "came back"
         assert (found and self.written[found.checkpoint["id"]]) in self.newest(ns, since), "rolled back"
         return found and await self.check(saver, found)
 
@@ -151,6 +179,7 @@ class Race:
             assert self.may_be_gone(mine)
             raise Excused from None
         if found:
+            assert not self.is_fenced_off(mine, since), "came back"
             assert await self.check(saver, found) is mine
         else:
             assert mine.acknowledged > since or self.may_be_gone(mine), "lost"
@@ -192,6 +221,27 @@ class Race:
                         await self.read(saver, mine.ns)
                 await self.check_history(saver, "t", limit=3)
 
+    async def searcher(self):
+        saver = self.world.open()
+        for _ in range(3):
+            await self.wait()
+            await self.search(saver)
+
+    async def search(self, saver):
+        since = self.world.step
+        rows = await saver.search_threads(self.random.choice([None, {"user_id": "ann"}]))
+        shown = next(
+            (self.written[row.config["configurable"]["checkpoint_id"]] for row in rows if row.thread_id == "t"), None
+        )
+        assert not (shown and self.is_fenced_off(shown, since)), "came back"
+        # As docs/reliability.md states it: a delete can take the entries of a put that is under way.
+        beside = [e for e in self.of("") if any(e.started <= end and start <= e.ended for start, end in self.deletes)]
+        if shown is None and beside and None not in self.newest("", since):
+            self.seen["searches that missed a put beside a delete"] += 1
+        else:
+            assert shown in self.newest("", since), "the search is wrong"
+            self.seen["searches checked"] += 1
+
     async def pruner(self):
         saver = self.world.open()
         for _ in range(2):
@@ -214,14 +264,17 @@ class Race:
     async def deleter(self):
         await self.wait()
         self.deletes.append(span := [self.world.step, NEVER])
+        fence = [self.world.step, NEVER, self.world.now] if self.random.random() < 0.5 else []
+        self.fences += [fence] * bool(fence)
         while span[1] == NEVER:
             try:
-                await self.world.open().adelete_thread("t")
+                await self.world.open().adelete_thread("t", fence=bool(fence))
                 # As docs/reliability.md states it: a late copy of a PUT can outlast the delete, until it is undone.
                 late = list(self.world.stragglers)
                 while any(copy is request for copy in self.world.stragglers for request in late):
                     await sleep(0)
                 span[1] = self.world.step
+                fence[1:2] = [self.world.step]
             except UnavailableError:
                 self.seen["deletes that failed halfway"] += 1
 
@@ -249,7 +302,7 @@ class Race:
         saver = self.world.open()
         # As docs/reliability.md states it: a delete can take a put's index entry, which the next sweep puts back.
         if lost := [each.object_key for each in (await saver.verify("t")).problems if each.kind != "orphaned"]:
-            assert [key for key in lost if not key.startswith(("index/", "threads/t/tags/"))] == []
+            assert [key for key in lost if not key.startswith(("index/", "recent/", "threads/t/tags/"))] == []
             assert any(
                 e.started <= end and start <= e.ended for e in self.written.values() for start, end in self.deletes
             )
@@ -263,8 +316,9 @@ class Race:
             with suppress(Excused):
                 await self.read_by_id(saver, mine)
         if await saver.aget_tuple(ROOT):
+            assert "t" in [row.thread_id for row in await saver.search_threads({"user_id": "ann"})]
             assert "t" in [thread.thread_id async for thread in saver.threads(user_id="ann")]
         for _ in range(4):
             self.world.now += GRACE_SECONDS + 1
             await saver.sweep(1)
-        assert self.world.keys() == []
+        assert self.world.keys() == self.world.keys("upgraded/")

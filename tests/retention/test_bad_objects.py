@@ -30,7 +30,7 @@ def fill(backend, harm):
         saver = backend.saver(serde=encrypted() if (name, harm) == ("b", "another key") else None)
         config = put(saver, on(name, user_id=name, run_id="1"), {"large": os.urandom(300_000)})
         put(saver, on(**config["configurable"], user_id=name, run_id="2"), {"x": 1})
-    for key in backend.keys("threads/b/root/") if callable(harm) else ():
+    for key in backend.bodies("threads/b/root/") if callable(harm) else ():
         backend.write(key, harm(backend.read(key)))
 
 

@@ -41,7 +41,8 @@ def test_what_is_left_does_not_grow_with_subgraph_calls_or_runs(make_backend):
         backend.pass_time(HOUR)
         saver.prune(["t"])
         assert [thread.checkpoints for thread in saver.threads(user_id="ann")] == [1]
-        left.append(len(backend.keys()))
+        left.append(len(backend.keys("threads/") + backend.keys("index/")))
+        assert len(backend.keys("recent/")) == 2
     assert left[0] == left[1] < 10
 
 

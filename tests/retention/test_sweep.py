@@ -41,7 +41,8 @@ def test_an_expired_thread_id_starts_afresh(memory):
     memory.pass_time(HOUR)
     saver.sweep()
     assert (said(memory.saver(), on("t")), list(saver.threads(user_id="ann"))) == (script(1), [])
-    assert len(memory.keys()) == 7
+    # Five objects of the turn, bob's tag and entry, and the activity with its two entries.
+    assert len(memory.keys()) == 10
 
 
 @pytest.mark.parametrize("kind", ["memory", "folder"])
@@ -106,7 +107,9 @@ def test_threads_share_their_delete_calls(memory, free):
         assert free(saver).objects == 300
     # Manifests, index entries, tags and markers.
     assert tally.kinds["Delete"] == 4
-    assert [values(memory.saver(), on(thread)) for thread in range(100)] == [{"x": 2}] * len(memory.keys())
+    assert [values(memory.saver(), on(thread)) for thread in range(100)] == [{"x": 2}] * len(memory.bodies())
+    # Each has its manifest, its activity and one entry.
+    assert len(memory.keys()) == 300
 
 
 def test_a_refused_key_keeps_only_its_own_thread_from_being_freed(memory, monkeypatch):
@@ -121,4 +124,4 @@ def test_a_refused_key_keeps_only_its_own_thread_from_being_freed(memory, monkey
     monkeypatch.setattr(bucket, "remove", remove)
     with pytest.raises(ConfigurationError, match=r"1 were skipped, among them \['1'\]"):
         saver.sweep()
-    assert [len(memory.keys(f"threads/{thread}/")) for thread in range(3)] == [1, len(refused), 1]
+    assert [len(memory.keys(f"threads/{thread}/")) for thread in range(3)] == [2, len(refused), 2]

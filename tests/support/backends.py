@@ -10,7 +10,6 @@ import boto3
 
 from langgraph_tigris import TigrisSaver
 from langgraph_tigris._api.connection import connect
-from langgraph_tigris._format.pack_keys import UPGRADED
 from langgraph_tigris._io import waves
 from langgraph_tigris._io.driver import Driver
 from langgraph_tigris._io.pager import Pager
@@ -18,6 +17,7 @@ from langgraph_tigris._io.requests import Get, List, Put
 
 # For pass_time(). The hour is a little long, so that it outlasts the grace period.
 HOUR, DAY = 3700, 86400
+UPGRADED = re.compile("upgraded/(store|threads)$")
 
 
 class Backend:
@@ -66,15 +66,19 @@ class Backend:
         return self.client()
 
     def objects(self, under=""):
-        """All but the empty object with which `setup` marks a new prefix as upgraded."""
+        """All but the empty objects with which `setup` marks a new prefix as upgraded."""
         listed = self.run(Pager(self.prefix + under).rest())
-        return [meta for meta in listed if not meta.key.endswith(UPGRADED)]
+        return [meta for meta in listed if not UPGRADED.search(meta.key)]
 
     def keys(self, under=""):
         return [stored.key for stored in self.objects(under)]
 
+    def bodies(self, under=""):
+        """The keys of the objects that are not empty."""
+        return [stored.key for stored in self.objects(under) if stored.size]
+
     def remains(self):
-        """The keys, less the tombstones that deletes leave for a sweep."""
+        """The keys, less the tombstones and fences that deletes leave for a sweep."""
         return without_tombstones(self.keys())
 
     def size(self):
@@ -91,8 +95,8 @@ class Backend:
 
 
 def without_tombstones(keys):
-    """A tombstone must tell nothing but a hash and a seq."""
-    return [key for key in keys if not re.search(r"(^|/)deleted/[0-9a-f]{32}\.[0-9a-f]{22}$", key)]
+    """A tombstone must tell nothing but a hash and a seq, and a fence nothing but the thread's id and a seq."""
+    return [key for key in keys if not re.search(r"(^|/)(deleted/[0-9a-f]{32}|root/!fence)\.[0-9a-f]{22}$", key)]
 
 
 def versioned(backend):
@@ -105,7 +109,7 @@ def every_version(backend):
     pages = backend.s3.get_paginator("list_object_versions").paginate(Bucket=backend.name)
     kinds = ("Versions", "DeleteMarkers")
     keys = (each["Key"] for page in pages for kind in kinds for each in page.get(kind, ()))
-    return without_tombstones(key for key in keys if not key.endswith(UPGRADED))
+    return without_tombstones(key for key in keys if not UPGRADED.search(key))
 
 
 class Tally:

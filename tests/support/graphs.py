@@ -93,10 +93,10 @@ def nested(saver, pause=True, depth=2, lasting=False):
     return builder.compile(saver)
 
 
-def put(saver, config, values=None, checkpoint_id=None, **metadata):
+def put(saver, config, values=None, checkpoint_id=None, ts=None, **metadata):
     """Store a child of `config` in which every given channel has changed."""
     checkpoint = empty_checkpoint()
-    checkpoint["id"] = checkpoint_id or checkpoint["id"]
+    checkpoint["id"], checkpoint["ts"] = checkpoint_id or checkpoint["id"], ts or checkpoint["ts"]
     checkpoint["channel_values"] = dict(values or {})
     checkpoint["channel_versions"] = {name: saver.get_next_version(None, None) for name in values or {}}
     config = {"configurable": {"checkpoint_ns": "", **config["configurable"]}}

@@ -3,17 +3,19 @@
 Sync calls run request by request, and can be stopped at one. Async calls hand their requests to `World.race`.
 """
 
+import contextvars
 import os
 import random
 import types
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from langgraph_tigris import UnavailableError
 from langgraph_tigris._buckets.memory import MemoryBucket
 from langgraph_tigris._io import driver
-from langgraph_tigris._io.requests import Delete, Emit, Get, List, Page, Put, Settle, Sleep
+from langgraph_tigris._io.requests import Delete, Emit, Get, Later, List, Page, Put, Settle, Sleep
 from langgraph_tigris._io.sequencer import Sequencer
 from langgraph_tigris._io.waves import outcome_of
 from langgraph_tigris.aio import AsyncTigrisSaver
@@ -59,6 +61,8 @@ class Stepping(driver.Driver):
     def _step(self, request):
         if isinstance(request, Settle | Sleep):
             return None
+        if isinstance(request, Later):
+            return Stepping(self.bucket).run(request.op)
         parts, answer = _one_by_one(request), None
         self.random.shuffle(parts)
         for at, part in enumerate(parts):
@@ -162,6 +166,10 @@ class World:
                 self.random.choice(tasks).speed = self.speed()
             weights = [task.speed * part.speed / len(task.parts) for task, part in waiting]
             task, part = self.random.choices(waiting, weights)[0]
+            if isinstance(part.request, Later):
+                tasks.append(_Task(self, self._later(part.request.op)))
+                task.answer(part, None)
+                continue
             self.step += 1
             self.now += 0.01
             answer = UnavailableError("refused") if part.fails else self._perform(part.request)
@@ -181,6 +189,10 @@ class World:
         if first and second and request.if_repeated:
             await Stepping(self.bucket).arun(request.if_repeated())
         self.stragglers.remove(request)
+
+    async def _later(self, op):
+        with suppress(UnavailableError):
+            await Stepping(self.bucket).arun(op)
 
     def speed(self):
         return 10 ** self.random.uniform(0, 2.5)
@@ -206,7 +218,7 @@ def _in_a_fixed_order(wave):
 class _Task:
     def __init__(self, world, coroutine):
         self.world, self.coroutine, self.speed = world, coroutine, world.speed()
-        self.parts, self.answers, self.wave = [], None, None
+        self.parts, self.answers, self.wave, self.context = [], None, None, contextvars.Context()
         self._advance()
 
     def answer(self, part, result):
@@ -218,7 +230,9 @@ class _Task:
     def _advance(self):
         while not self.parts:
             try:
-                wave = self.wave = self.coroutine.send(self.answers and outcome_of(self.wave, self.answers))
+                wave = self.wave = self.context.run(
+                    self.coroutine.send, self.answers and outcome_of(self.wave, self.answers)
+                )
             except StopIteration:
                 return
             world, self.answers = self.world, [None] * len(wave)

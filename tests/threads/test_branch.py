@@ -106,12 +106,13 @@ def test_bad_branches(memory):
     saver = memory.saver()
     put(saver, on("a"))
     put(saver, on("b"))
+    before = memory.keys()
     for config, target in ((on("none"), "c"), (on("a", checkpoint_id="0"), "c"), (on("a", checkpoint_ns="x"), "c")):
         with pytest.raises(InvalidArgumentError):
             saver.branch(config, target)
     with pytest.raises(ConflictError, match="already exists"):
         saver.branch(on("a"), "b")
-    assert len(memory.keys()) == 2
+    assert memory.keys() == before
 
 
 def test_a_branch_writes_one_index_entry_for_each_user(memory):
@@ -120,8 +121,8 @@ def test_a_branch_writes_one_index_entry_for_each_user(memory):
         graph.invoke({"text": "a"}, on("source", user_id=user))
     with counting(saver := memory.saver()) as tally:
         saver.branch(on("source"), "branch")
-    # A tag and an entry for each user, and the marker that hides the branch meanwhile.
-    assert tally.kinds["Put"] - sum(".0-retired." in key for key in memory.keys("threads/branch/")) == 5
+    # A tag and an entry for each user, the marker that hides the branch meanwhile, and the activity's three keys.
+    assert tally.kinds["Put"] - sum(".0-retired." in key for key in memory.keys("threads/branch/")) == 8
     saver.delete_thread("source")
     assert saver.verify().ok
     graph.invoke({"text": "a"}, on("branch", user_id="cy"))

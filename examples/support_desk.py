@@ -1,0 +1,163 @@
+"""A support desk with human approval, on one bucket and nothing else. Any number of copies can run at once.
+
+    pip install fastapi uvicorn langchain
+    LANGGRAPH_TIGRIS_URL=my-bucket uvicorn examples.support_desk:app
+
+Set DESK_MODEL to a model such as "openai:gpt-5". Without it, a script plays the model's part. A real desk would also
+check who is calling.
+"""
+
+import os
+import uuid
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from fastapi import FastAPI, HTTPException, Request
+from fastapi.responses import JSONResponse
+from langchain.agents import create_agent
+from langchain.agents.middleware import AgentState, HumanInTheLoopMiddleware
+from langchain.tools import ToolRuntime, tool
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+from langgraph.types import Command
+from pydantic import BaseModel
+
+from langgraph_tigris import ConflictError, InvalidArgumentError, ThreadSummary
+from langgraph_tigris.aio import open_persistence
+
+
+class Ticket(AgentState):
+    title: str
+    customer: str
+
+
+@tool
+async def refund(order: str, runtime: ToolRuntime) -> str:
+    """Pay an order back."""
+    # This stands for the call to a payment service, which would pay twice if it were made twice.
+    await runtime.store.aput(("refunds", runtime.state["customer"]), uuid.uuid4().hex, {"order": order})
+    return f"Order {order} is refunded."
+
+
+@tool
+async def remember(fact: str, runtime: ToolRuntime) -> str:
+    """Keep a fact about the customer for later conversations."""
+    await runtime.store.aput(("memories", runtime.state["customer"]), uuid.uuid4().hex, {"fact": fact})
+    return "I will remember that."
+
+
+class Script(BaseChatModel):
+    """Calls a tool for "refund 7" or "remember I like tea", and otherwise repeats what it heard."""
+
+    @property
+    def _llm_type(self) -> str:
+        return "script"
+
+    def bind_tools(self, tools: Any, **options: Any) -> "Script":
+        return self
+
+    def _generate(self, messages: Any, stop: Any = None, run_manager: Any = None, **options: Any) -> ChatResult:
+        verb, _, rest = messages[-1].content.partition(" ")
+        reply = AIMessage(messages[-1].content)
+        if messages[-1].type == "human" and (argument := {"refund": "order", "remember": "fact"}.get(verb)):
+            reply = AIMessage("", tool_calls=[{"name": verb, "args": {argument: rest}, "id": uuid.uuid4().hex}])
+        return ChatResult(generations=[ChatGeneration(message=reply)])
+
+
+@asynccontextmanager
+async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+    # Tickets expire after 90 idle days, but never while they wait for an approval.
+    ttl: Any = {"default_ttl": 90 * 24 * 60, "sweep_interval_minutes": 24 * 60, "spare_interrupted": True}
+    async with open_persistence(thread_ttl=ttl) as persistence:
+        app.state.persistence, app.state.threads = persistence, persistence.checkpointer
+        app.state.agent = create_agent(
+            os.environ.get("DESK_MODEL") or Script(),
+            [refund, remember],
+            middleware=[HumanInTheLoopMiddleware({"refund": {"allowed_decisions": ["approve", "reject"]}})],
+            state_schema=Ticket,
+            checkpointer=persistence.checkpointer,
+            store=persistence.store,
+        )
+        yield
+
+
+app = FastAPI(lifespan=lifespan)
+
+
+@app.exception_handler(ConflictError)
+@app.exception_handler(InvalidArgumentError)
+async def refuse(request: Request, error: Exception) -> JSONResponse:
+    return JSONResponse({"detail": str(error)}, 409 if isinstance(error, ConflictError) else 400)
+
+
+class Message(BaseModel):
+    text: str
+
+
+class Decision(BaseModel):
+    interrupt_id: str
+    approve: bool
+
+
+def row(summary: ThreadSummary) -> dict[str, Any]:
+    waiting = [{"id": each.id, "actions": each.value["action_requests"]} for each in summary.interrupts]
+    fields = {name: getattr(summary, name) for name in ("thread_id", "status", "updated_at", "cursor")}
+    return fields | summary.values | {"waiting": waiting}
+
+
+@app.get("/customers/{customer}/tickets")
+async def sidebar(customer: str, before: str | None = None) -> list[dict[str, Any]]:
+    page = await app.state.threads.search_threads({"user_id": customer}, before=before, values=["title"])
+    return [row(summary) for summary in page]
+
+
+@app.get("/inbox")
+async def inbox(before: str | None = None) -> list[dict[str, Any]]:
+    page = await app.state.threads.search_threads(status="interrupted", before=before, values=["title", "customer"])
+    return [row(summary) for summary in page]
+
+
+@app.get("/tickets/{ticket}")
+async def conversation(ticket: str) -> list[dict[str, Any]]:
+    state = await app.state.agent.aget_state({"configurable": {"thread_id": ticket}})
+    return [{"from": message.type, "text": message.text} for message in state.values.get("messages", [])]
+
+
+@app.post("/customers/{customer}/tickets/{ticket}")
+async def send(customer: str, ticket: str, message: Message) -> dict[str, Any]:
+    config = {"configurable": {"thread_id": ticket, "user_id": customer}}
+    # A second message waits for its turn. Without the lock, both would build on the same checkpoint.
+    async with app.state.threads.lock(ticket, wait_seconds=60):
+        state = await app.state.agent.aget_state(config)
+        if state.interrupts:
+            raise HTTPException(409, "This ticket waits for an approval.")
+        first = {} if state.values else {"title": message.text[:60], "customer": customer}
+        result = await app.state.agent.ainvoke({"messages": [("user", message.text)], **first}, config)
+    return {"reply": result["messages"][-1].text, "waiting": "__interrupt__" in result}
+
+
+@app.post("/tickets/{ticket}/decision")
+async def decide(ticket: str, decision: Decision) -> dict[str, Any]:
+    config = {"configurable": {"thread_id": ticket}}
+    # The check is inside the lock, so a second click finds the question answered.
+    async with app.state.threads.lock(ticket, wait_seconds=60):
+        waiting = {each.id: each.value for each in (await app.state.agent.aget_state(config)).interrupts}
+        if decision.interrupt_id not in waiting:
+            raise HTTPException(409, "That has been decided already.")
+        actions = waiting[decision.interrupt_id]["action_requests"]
+        answer = {"decisions": [{"type": "approve" if decision.approve else "reject"} for _ in actions]}
+        result = await app.state.agent.ainvoke(Command(resume={decision.interrupt_id: answer}), config)
+    return {"reply": result["messages"][-1].text}
+
+
+@app.get("/customers/{customer}/memories")
+async def memories(customer: str) -> list[str]:
+    return [item.value["fact"] for item in await app.state.persistence.store.asearch(("memories", customer))]
+
+
+@app.delete("/customers/{customer}")
+async def erase(customer: str) -> dict[str, Any]:
+    report = await app.state.persistence.erase(customer, [("memories", customer), ("refunds", customer)])
+    return {"tickets": len(report.threads), "items": report.items, "unreached": report.unreached}

@@ -1,0 +1,71 @@
+"""Telling what a thread holds now from what a fence has ended.
+
+A fence is a marker at the top of the root namespace. A run that starts after it sees it in its first listing, and ends
+each `seq` that it writes with the fence's last digits. A run that was in flight knows nothing of the fence, so its
+manifests lack those digits, and no reader counts them, however late they land.
+"""
+
+from collections.abc import Iterable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from langgraph_tigris._checkpoints.config import NamespaceRef, runtime_of
+from langgraph_tigris._errors import FencedError
+from langgraph_tigris._format import keys
+from langgraph_tigris._io.requests import ObjectMeta
+
+_DIGITS = 5
+
+
+def stamped(seq: str, fence: str) -> str:
+    return seq[:-_DIGITS] + fence[-_DIGITS:] if fence else seq
+
+
+@dataclass
+class Lives:
+    """What a listing shows of a thread's fences. The highest is the one that counts."""
+
+    markers: dict[str, ObjectMeta] = field(default_factory=dict)
+    fence: str = ""
+
+    def add(self, objects: Iterable[ObjectMeta]) -> None:
+        for meta in objects:
+            if (name := keys.parse_name(meta.key.rpartition("/")[2])) and name.kind == keys.FENCE:
+                self.markers[meta.key], self.fence = meta, max(self.fence, name.seq)
+
+    def counts(self, seq: str, kind: str = "") -> bool:
+        """A caller who has not read the thread cannot stamp its writes, so later ones count as they are."""
+        return seq == stamped(seq, self.fence) or (kind != keys.MANIFEST and seq > self.fence)
+
+    def check(self, known_fence: str, thread_id: str) -> None:
+        if self.fence not in ("", known_fence):
+            raise FencedError(
+                f"Thread {thread_id!r} was erased, or deleted with a fence, while this run was under way. Nothing of "
+                "the run is kept. A new run may use the id again."
+            )
+
+
+@dataclass
+class Run:
+    """What a graph's run saw when it read its thread. Its subgraphs and its writes learn the fence from this."""
+
+    thread: str
+    lives: Lives | None = None
+
+
+_RUN: ContextVar[Run | None] = ContextVar("langgraph_tigris_run", default=None)
+
+
+def begin_run(namespace: NamespaceRef, config: Any) -> Run:
+    """Call it in the caller's own context, which LangGraph hands to its tasks and to the threads that save."""
+    run = Run(namespace.thread)
+    if namespace.is_root and runtime_of(config) is not None:
+        _RUN.set(run)
+    return run
+
+
+def of_run(namespace: NamespaceRef, config: Any) -> Lives | None:
+    """None outside a run."""
+    run = _RUN.get()
+    return run.lives if run and run.thread == namespace.thread and runtime_of(config) is not None else None

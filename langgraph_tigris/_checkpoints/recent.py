@@ -1,0 +1,85 @@
+"""Entering a thread in the lists that `search_threads` reads, beside the PUT that makes it due.
+
+An entry is a hint, and the thread is the authority. So a stale entry only costs a search a request, and the one thing
+to avoid is a missing one. An entry is deleted only once the write that supersedes it is stored.
+"""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+from langgraph_tigris._checkpoints import sightings
+from langgraph_tigris._checkpoints.config import NamespaceRef
+from langgraph_tigris._checkpoints.sightings import KnownActivity
+from langgraph_tigris._format import keys
+from langgraph_tigris._format.activity import WRITTEN, Activity, activities, checkpoint_hash, field_of, value_hash
+from langgraph_tigris._format.keys import Tag
+from langgraph_tigris._io.context import RUN_ID, Context
+from langgraph_tigris._io.requests import Later, Op
+from langgraph_tigris._io.waves import delete
+
+# An entry serves for this long, so a busy thread needs one a minute.
+ENTRY_SECONDS = 60
+
+
+def values_of(tags: Iterable[Tag | None], *earlier: Iterable[str]) -> set[str]:
+    """A field keeps its value until a run gives it another. Whoever approves a step need not name the user again."""
+    values = {value_hash(*tag[:2]) for tag in tags if tag and tag.field != RUN_ID}
+    for older in earlier:
+        given = set(map(field_of, values))
+        values.update(value for value in older if field_of(value) not in given)
+    return values
+
+
+def earlier_values(known: Collection[Activity]) -> list[list[str]]:
+    """The values of each time that the thread was entered, newest first."""
+    seqs = sorted({each.seq for each in known}, reverse=True)
+    return [[value for each in known if each.seq == seq for value in each.values] for seq in seqs]
+
+
+@dataclass
+class Entering:
+    """The activity that one write needs, and the activity that it supersedes."""
+
+    ctx: Context
+    namespace: NamespaceRef
+    known: KnownActivity
+    needed: list[Activity] = field(default_factory=list)
+    superseded: list[Activity] = field(default_factory=list)
+
+    def enter(self, seq: str, values: set[str], status: str = WRITTEN, checkpoint_id: str = "") -> None:
+        checkpoint = "" if status == WRITTEN else checkpoint_hash(checkpoint_id)
+        same = [each for each in self.known if (each.status, each.checkpoint) == (status, checkpoint)]
+        newest = max((each.seq for each in same), default="")
+        needed = [each for each in same if each.seq == newest]
+        is_due = not newest or keys.seconds(seq) - keys.seconds(newest) >= ENTRY_SECONDS
+        if is_due or {value for each in needed for value in each.values} != values:
+            seq = seq if seq > newest else f"{int(newest[:14], 16) + 1:014x}{seq[14:]}"
+            needed = activities(seq, status, checkpoint, values)
+        self.needed += needed
+        self.superseded += [each for each in same if each not in needed]
+
+    def leave_status(self, checkpoint_id: str) -> None:
+        """That checkpoint gets a child, so its interrupts and errors are past."""
+        if past := [each for each in self.known if each.checkpoint]:
+            self.superseded += [each for each in past if each.checkpoint == checkpoint_hash(checkpoint_id)]
+
+    def keys_to_put(self) -> list[str]:
+        if unsure := [each for each in self.needed if not self.known.get(each)]:
+            # Noted now, so that the tasks of a fan-out that all pause share one activity.
+            sightings.change_activity(self.ctx, self.namespace, dict.fromkeys(unsure, False), ())
+        return [*self._entries(unsure), *(each.key(self.namespace.thread) for each in unsure)]
+
+    def finish(self) -> Op[None]:
+        """Once those keys, and the write itself, are stored."""
+        sightings.change_activity(self.ctx, self.namespace, dict.fromkeys(self.needed, True), self.superseded)
+        if self.superseded:
+            yield [Later(self.delete_superseded())]
+
+    def delete_superseded(self) -> Op[None]:
+        # The activity goes last, since a delete finds the entries through it.
+        yield from delete(self._entries(self.superseded))
+        yield from delete(each.key(self.namespace.thread) for each in self.superseded)
+
+    def _entries(self, activity: list[Activity]) -> list[str]:
+        entries = (key for each in activity for key in each.entries(self.ctx.keys, self.namespace.thread_id))
+        return list(dict.fromkeys(entries))

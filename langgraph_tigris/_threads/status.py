@@ -1,0 +1,159 @@
+"""What a thread's latest checkpoint says of it, and the entries under recent/ that it therefore needs."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import datetime
+from itertools import compress, groupby
+from operator import attrgetter
+from typing import NamedTuple
+
+from langgraph_tigris._checkpoints import recent, sightings
+from langgraph_tigris._checkpoints.config import NamespaceRef
+from langgraph_tigris._checkpoints.listing import CheckpointObjects, CheckpointPart
+from langgraph_tigris._checkpoints.put_writes import STATUSES
+from langgraph_tigris._checkpoints.reader import ObjectReader
+from langgraph_tigris._errors import UNREADABLE
+from langgraph_tigris._format import activity, keys, limits
+from langgraph_tigris._format.keys import Tag
+from langgraph_tigris._format.records import Write
+from langgraph_tigris._io import upgraded
+from langgraph_tigris._io.context import Context
+from langgraph_tigris._io.requests import Head, Op, Put
+from langgraph_tigris._io.skips import Skips
+from langgraph_tigris._io.waves import each, gather
+from langgraph_tigris._threads import index
+from langgraph_tigris._threads.listing import ThreadListing
+
+
+class Stop(NamedTuple):
+    """The interrupt or the error at which a task stands."""
+
+    write: Write
+    seq: str
+
+    @property
+    def status(self) -> str:
+        return STATUSES[self.write.channel]
+
+
+def stops(reader: ObjectReader, pending: Sequence[CheckpointPart]) -> list[Stop]:
+    """Of the tasks that have not finished, in LangGraph's order. The writes are fetched already."""
+    last: dict[tuple[str, str], Stop] = {}
+    finished = set()
+    for part in pending:
+        call = reader.writes(part)
+        for write in call.writes:
+            if write.channel in STATUSES:
+                last[call.task_path, call.task_id] = Stop(write, part.seq)
+        # A task that fails can leave ordinary writes beside its error.
+        if any(write.idx >= 0 for write in call.writes) and not any(w.channel in STATUSES for w in call.writes):
+            finished.add(call.task_id)
+    return [stop for (_, task_id), stop in sorted(last.items()) if task_id not in finished]
+
+
+def written_at(reader: ObjectReader, checkpoint: CheckpointObjects, stopped: Sequence[Stop]) -> float:
+    """When the checkpoint was made, or stopped at. A migration stores its writes first, and keeps only its `ts`."""
+    seq, body = checkpoint.manifest.seq, reader.ctx.codec.loads(*reader.manifest(checkpoint).checkpoint)
+    made = keys.seconds(seq)
+    with suppress(TypeError, KeyError, ValueError):
+        made = min(made, datetime.fromisoformat(body["ts"]).timestamp())
+    return max([made, *(keys.seconds(stop.seq) for stop in stopped if stop.seq > seq)])
+
+
+def entry_time(last_activity: float, written: float) -> float:
+    """For a thread with no entry. A copy of an old thread counts from when it was copied."""
+    return last_activity if last_activity - written > recent.ENTRY_SECONDS else written
+
+
+def earlier_values(listing: ThreadListing) -> list[list[str]]:
+    """As `recent.earlier_values`. Version 0.1 left no activity, so its threads' tags come after that."""
+    expired = max((part.seq for part in listing.namespaces[listing.root].hidden), default="")
+    tags = [tag for tag in listing.tags if tag.seq > expired and listing.lives.counts(tag.seq)]
+    by_seq = groupby(sorted(tags, key=attrgetter("seq"), reverse=True), attrgetter("seq"))
+    return [*recent.earlier_values(listing.activity), *(list(recent.values_of(same)) for _, same in by_seq)]
+
+
+class State(NamedTuple):
+    time: float
+    values: set[str]
+    statuses: set[str]
+
+
+def state_of(
+    ctx: Context, listing: ThreadListing, checkpoint: CheckpointObjects, pending: Sequence[CheckpointPart]
+) -> Op[State]:
+    """A checkpoint that does not open is entered wherever it might belong, since a search checks each entry."""
+    reader, earlier = ObjectReader(ctx, listing.thread), earlier_values(listing)
+    yield from reader.fetch([checkpoint.manifest, *pending])
+    try:
+        stopped, tags = stops(reader, pending), map(Tag.parse, reader.manifest(checkpoint).tags)
+        time = written_at(reader, checkpoint, stopped)
+    except UNREADABLE:
+        return guessed_state(listing, pending)
+    entered = [keys.seconds(each.seq) for each in listing.activity]
+    time = max(time, *entered) if entered else entry_time(listing.last_activity, time)
+    return State(time, recent.values_of(tags, *earlier), {stop.status for stop in stopped})
+
+
+def guessed_state(listing: ThreadListing, pending: Sequence[CheckpointPart]) -> State:
+    """From the listing alone."""
+    time = max((keys.seconds(each.seq) for each in listing.activity), default=listing.last_activity)
+    return State(time, recent.values_of((), *earlier_values(listing)), set(STATUSES.values() if pending else ()))
+
+
+def entering_for(ctx: Context, listing: ThreadListing, checkpoint: CheckpointObjects, state: State) -> recent.Entering:
+    """For the thread of that listing, with `checkpoint` as its latest."""
+    entering = recent.Entering(ctx, NamespaceRef.of(ctx, listing.thread_id, ""), dict.fromkeys(listing.activity, False))
+    # With the manifest's last digits, the activity counts under the same fence.
+    seq = keys.seq_at(state.time, checkpoint.manifest.seq[14:])
+    for status in (activity.WRITTEN, *sorted(state.statuses)):
+        entering.enter(seq, state.values, status, checkpoint.checkpoint_id)
+    return entering
+
+
+def enter(
+    ctx: Context,
+    listing: ThreadListing,
+    checkpoint: CheckpointObjects | None = None,
+    grace: float = limits.GRACE_SECONDS,
+) -> Op[bool]:
+    """Put the entries that the thread needs, or will need once `checkpoint` is its latest. False if it has none."""
+    if (checkpoint := checkpoint or listing.latest) is None:
+        return False
+    state = yield from state_of(ctx, listing, checkpoint, checkpoint.pending)
+    entering = entering_for(ctx, listing, checkpoint, state)
+    yield from each(map(Put, entering.keys_to_put()))
+    if checkpoint is listing.latest:
+        entering.superseded += past(listing, grace)
+        yield from entering.delete_superseded()
+    sightings.forget_activity(ctx, entering.namespace)
+    return True
+
+
+def lacking(ctx: Context, listing: ThreadListing) -> Op[list[str]]:
+    """An entry for each list that should have the thread, and has no entry of it at all."""
+    if (latest := listing.latest) is None:
+        return []
+    needed = entering_for(ctx, listing, latest, (yield from state_of(ctx, listing, latest, latest.pending))).needed
+    wanted = [key for one in needed for key in one.entries(ctx.keys, listing.thread_id)]
+    known = [key for one in listing.activity for key in one.entries(ctx.keys, listing.thread_id)]
+    there = {activity.folder_of(ctx.keys, key) for key in compress(known, (yield from each(map(Head, known))))}
+    return [key for key in wanted if activity.folder_of(ctx.keys, key) not in there]
+
+
+def past(listing: ThreadListing, grace: float) -> list[activity.Activity]:
+    """The statuses of other checkpoints than the latest. A young one may have landed before its checkpoint."""
+    latest = listing.latest and activity.checkpoint_hash(listing.latest.checkpoint_id)
+    others = {each.key(listing.thread): each for each in listing.activity if each.checkpoint not in ("", latest)}
+    return [others[meta.key] for meta in listing.objects if meta.key in others and listing.older(meta, grace)]
+
+
+def upgrade(ctx: Context, skips: Skips, advance: Callable[[int], None]) -> Op[None]:
+    """Enter every thread. `advance` gets the number in each batch."""
+    more = yield from index.matching(ctx, ())
+    while batch := (yield from more()):
+        entered = yield from gather(skips.attempt(each.thread_id, enter(ctx, each)) for each in batch)
+        advance(sum(map(bool, entered)))
+    skips.finish()
+    if not skips.reasons:
+        yield from upgraded.mark(ctx, activity.UPGRADED)

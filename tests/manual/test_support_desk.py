@@ -1,0 +1,82 @@
+"""Two real processes of examples/support_desk.py on one bucket, and a customer who clicks everything twice."""
+
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import httpx
+import pytest
+
+from benchmarks import servers
+from tests.support.command import environment
+
+CLICKS = 100
+
+
+@pytest.fixture
+def desks(minio, tmp_path):
+    with ExitStack() as stack:
+        started = []
+        for port in (servers.free_port(), servers.free_port()):
+            command = [sys.executable, "-m", "uvicorn", "support_desk:app", "--port", str(port), "--log-level", "error"]
+            command += ["--app-dir", str(Path(__file__).parents[2] / "examples")]
+            process = subprocess.Popen(command, env=environment(minio, LANGGRAPH_TIGRIS_URL=minio.url), cwd=tmp_path)
+            stack.callback(process.wait)
+            stack.callback(process.kill)
+            client = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False)
+            started.append((process, stack.enter_context(client)))
+        for process, client in started:
+            while not is_up(client):
+                assert process.poll() is None
+                time.sleep(0.1)
+        yield [client for _, client in started]
+
+
+def is_up(client):
+    with suppress(httpx.TransportError):
+        return client.get("/inbox").is_success
+
+
+def every_page(desk, path):
+    rows = []
+    while page := desk.get(path, params={"before": rows[-1]["cursor"]} if rows else {}).json():
+        rows += page
+    return rows
+
+
+@pytest.mark.slow
+def test_double_clicks(minio, desks):
+    def on_both(path, bodies):
+        with ThreadPoolExecutor(2) as pair:
+            return sorted(pair.map(lambda desk, body: desk.post(path, json=body).status_code, desks, bodies))
+
+    def open_ticket(number):
+        path = f"/customers/ann/tickets/{number}"
+        assert on_both(path, [{"text": "Hello"}, {"text": "Anyone there?"}]) == [200, 200]
+        assert desks[number % 2].post(path, json={"text": f"refund {number}"}).json()["waiting"]
+
+    def approve(row):
+        decision = {"interrupt_id": row["waiting"][0]["id"], "approve": True}
+        assert on_both(f"/tickets/{row['thread_id']}/decision", [decision] * 2) == [200, 409]
+        said = [each["text"] for each in desks[0].get(f"/tickets/{row['thread_id']}").json() if each["from"] == "human"]
+        assert sorted(said) == ["Anyone there?", "Hello", f"refund {row['thread_id']}"]
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(open_ticket, range(CLICKS)))
+        inbox = every_page(desks[0], "/inbox")
+        assert len(inbox) == CLICKS
+        list(pool.map(approve, inbox))
+    refunds = minio.store().search(("refunds", "ann"), limit=1000)
+    assert sorted(int(item.value["order"]) for item in refunds) == list(range(CLICKS))
+    assert desks[1].get("/inbox").json() == []
+    sidebar = every_page(desks[1], "/customers/ann/tickets")
+    assert (len(sidebar), {row["status"] for row in sidebar}) == (CLICKS, {"idle"})
+    assert {row["title"] for row in sidebar} <= {"Hello", "Anyone there?"}
+
+    desks[0].post("/customers/bob/tickets/b", json={"text": "remember I like tea"})
+    assert desks[1].get("/customers/bob/memories").json() == ["I like tea"]
+    assert desks[1].delete("/customers/bob").json() == {"tickets": 1, "items": 1, "unreached": []}
+    assert [desks[0].get(f"/customers/bob/{what}").json() for what in ("tickets", "memories")] == [[], []]
