@@ -33,9 +33,8 @@ def _fill(saver, number):
 
 def _turn(wire, graph, given, thread_id):
     """With the requests that it leaves to the background."""
-    figures = metered(wire, graph.invoke, given, _config(thread_id))
-    time.sleep(0.3)
-    return figures | {"background requests": wire.reset()["requests"]}
+    figures = metered(wire, lambda: (graph.invoke(given, _config(thread_id)), time.sleep(0.3)))
+    return {figure: figures[figure] for figure in ("requests", "$ per million")}
 
 
 def thread_index():

@@ -1,4 +1,4 @@
-"""Try several prompts on the same live conversations, each in a fork, and leave production untouched.
+"""Try several prompts on the same live conversations, each in a fork, and promote one thread of the best.
 
 python examples/fork_eval.py [URL]
 """
@@ -30,19 +30,24 @@ def ask(graph, thread_id, text):
     return state["messages"][-1].content
 
 
-def evaluate(production, variant):
-    fork = production.fork(f"eval-{variant}")
-    try:
-        answers = {thread_id: ask(agent(fork, variant), thread_id, "Any news?") for thread_id in CONVERSATIONS}
-        return fork.fork_kind, sum(CONVERSATIONS[thread_id] in answer for thread_id, answer in answers.items())
-    finally:
-        production.drop_fork(f"eval-{variant}")
+def replay(production, variant):
+    # An overlay copies nothing, however large production is.
+    fork = production.fork(variant, mode="overlay")
+    answers = {thread_id: ask(agent(fork, variant), thread_id, "Any news?") for thread_id in CONVERSATIONS}
+    return sum(CONVERSATIONS[thread_id] in answer for thread_id, answer in answers.items())
 
 
 with TigrisSaver.from_conn_string(sys.argv[1] if len(sys.argv) > 1 else "./.langgraph-tigris") as production:
     for thread_id, text in CONVERSATIONS.items():
         ask(agent(production, "terse"), thread_id, text)
-    with ThreadPoolExecutor() as pool:
-        results = pool.map(lambda variant: evaluate(production, variant), VARIANTS)
-    for variant, (kind, score) in zip(VARIANTS, results, strict=True):
-        print(f"{variant}: {score} of {len(CONVERSATIONS)} answers recall the complaint ({kind} fork)")
+    try:
+        with ThreadPoolExecutor() as pool:
+            scores = dict(zip(VARIANTS, pool.map(lambda name: replay(production, name), VARIANTS), strict=True))
+        for variant, score in scores.items():
+            print(f"{variant}: {score} of {len(CONVERSATIONS)} answers recall the complaint")
+        best = max(scores, key=scores.get)
+        print(f"{best} changed", *production.changes(best).threads.changed)
+        print("promoted", *production.promote(best, thread_ids=["order-42"]).threads.changed)
+    finally:
+        for variant in VARIANTS.keys() & production.forks():
+            production.drop_fork(variant)

@@ -16,6 +16,7 @@ from langgraph_tigris._errors import (
     UnsupportedError,
 )
 from langgraph_tigris._reports import (
+    Changes,
     EraseReport,
     MigrateReport,
     Problem,
@@ -48,6 +49,7 @@ _LAZY = {
 }
 
 __all__ = [
+    "Changes",
     "ConfigurationError",
     "ConflictError",
     "DamagedObjectError",

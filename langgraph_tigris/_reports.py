@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 if TYPE_CHECKING:
     from langchain_core.runnables import RunnableConfig
     from langgraph.types import Interrupt
 
+T = TypeVar("T")
 Status = Literal["idle", "interrupted", "error", "busy"]
 
 
@@ -41,6 +42,25 @@ class Snapshot:
     version: str
     name: str | None
     created_at: datetime
+
+
+@dataclass
+class Changed(Generic[T]):
+    added: list[T] = field(default_factory=list)
+    changed: list[T] = field(default_factory=list)
+    deleted: list[T] = field(default_factory=list)
+
+
+@dataclass
+class Changes:
+    """`threads` has ids, and `items` has pairs of a namespace and a key. The other two give reasons, by name."""
+
+    threads: Changed[str] = field(default_factory=Changed)
+    items: Changed[tuple[tuple[str, ...], str]] = field(default_factory=Changed)
+    # What `promote` leaves alone because the source has changed it since the fork.
+    refused: dict[str, str] = field(default_factory=dict)
+    # What does not open, or does not exist.
+    skipped: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass

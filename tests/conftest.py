@@ -22,7 +22,7 @@ LIVE = ["live"] if LIVE_BUCKET else []
 # A fixture or a parameter with one of these names makes a test slow.
 SERVERS = {"moto", "minio", "live", "postgres"}
 # These try thousands of cases, so they are slow without any server.
-SEARCHES = {f"test_{name}.py" for name in ("crashes", "model", "races", "item_races", "item_model", "lock_races")}
+SEARCHES = ("crashes.py", "model.py", "races.py")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -30,7 +30,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         params = item.callspec.params.values() if hasattr(item, "callspec") else ()
         names = {*item.fixturenames, *(param for param in params if isinstance(param, str))}
-        if names & SERVERS or item.path.name in SEARCHES:
+        if names & SERVERS or (item.path.name.endswith(SEARCHES) and item.path.name != "test_named_races.py"):
             item.add_marker(pytest.mark.slow)
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._errors import ConfigurationError, EncryptionError, TigrisError
-from langgraph_tigris._forks import snapshots
+from langgraph_tigris._forks import overlays, tigris_snapshots
 from langgraph_tigris._forks.location import location_of_bucket, stale_reads
 from langgraph_tigris._format import items, pack_keys
 from langgraph_tigris._io.context import Context
@@ -21,7 +21,22 @@ from langgraph_tigris._threads.listing import ThreadScan
 Status = Literal["ok", "warn", "fail", "unknown"]
 _SAMPLES = 5
 _SLOW_MS = 100
-_AREAS = ("threads/", "index/", "recent/", "deleted/", "forks/", "forked/", items.STORE, items.STAMPS, pack_keys.ITEMS)
+_AREAS = (
+    "threads/",
+    "index/",
+    "recent/",
+    "deleted/",
+    "forks/",
+    "forked/",
+    "overlays/",
+    "overlaid/",
+    "snapshots/",
+    "pins/",
+    "kept/",
+    items.STORE,
+    items.STAMPS,
+    pack_keys.ITEMS,
+)
 _UNREADABLE = ("GLACIER", "DEEP_ARCHIVE")
 
 
@@ -36,6 +51,7 @@ class Doctor:
         self.ctx, self.url, self.bucket, self.is_local, self.on_tigris = ctx, url, bucket, is_local, on_tigris
         self.probe = f"{ctx.keys.prefix}doctor/{ctx.sequencer.next()}/"
         self.findings: list[Finding] = []
+        self._can_overlay: bool | None = None
 
     def _note(self, check: str, status: Status, detail: object = "") -> None:
         self.findings.append(Finding(check, status, str(detail)))
@@ -71,6 +87,7 @@ class Doctor:
         readable = yield from self._try("GET and HEAD", _holds_probe(key))
         yield from self._try("COPY", _copies(key, self.probe + "b"))
         yield from self._listing()
+        self._can_overlay = (yield from one(Put(key, b"probe", immutable=True))) is None
         yield from self._try("locks", _renews(self.probe + "ticket"))
         if readable:
             yield from self._latency({"LIST": List(self.probe, limit=8), "GET": Get(key), "PUT": Put(key, b"probe")})
@@ -139,16 +156,18 @@ class Doctor:
 
     def _forks(self) -> Op[bool]:
         try:
-            native = yield from snapshots.enabled(self.bucket)
+            native = yield from tigris_snapshots.enabled(self.bucket)
         except ConfigurationError as error:
             self._note("forks", "unknown", error)
             return False
         if native or self.url.startswith("file:"):
-            self._note("forks", "ok", "Native." if native else "By hard links.")
+            self._note("forks", "ok", "Native." if native else "By hard links, or as overlays.")
+        elif self._can_overlay is None:
+            self._note("forks", "unknown", "They need an object of our own to try.")
+        elif self._can_overlay:
+            self._note("forks", "ok", "As overlays, which copy nothing.")
         else:
-            self._note(
-                "forks", "warn", "They copy every object. A Tigris bucket with snapshots enabled forks natively."
-            )
+            self._note("forks", "warn", overlays.IGNORES_CONDITIONS)
         return native
 
     def _deletes(self, snapshots_on: bool) -> Op[None]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from langgraph_tigris._errors import ConfigurationError, InvalidArgumentError, NoBucketError
 from langgraph_tigris._forks.location import REGIONS, location_of_bucket, stale_reads
-from langgraph_tigris._forks.snapshots import ENABLE_SNAPSHOT, enabled
+from langgraph_tigris._forks.tigris_snapshots import ENABLE_SNAPSHOT, enabled
 from langgraph_tigris._format import activity, pack_keys
 from langgraph_tigris._io import upgraded
 from langgraph_tigris._io.context import Context

@@ -2,11 +2,13 @@
 
 import heapq
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from langgraph_tigris._io.context import Context
+from langgraph_tigris._forks.forks import Forks
+from langgraph_tigris._format import overlay_keys
 from langgraph_tigris._io.pager import Pager
-from langgraph_tigris._io.requests import Op
+from langgraph_tigris._io.requests import ObjectMeta, Op
+from langgraph_tigris._io.waves import both
 
 
 @dataclass
@@ -16,16 +18,45 @@ class Usage:
     objects: int = 0
 
 
-def usage(ctx: Context, count: int, advance: Callable[[int], None]) -> Op[tuple[list[Usage], list[Usage]]]:
-    """What each area under the prefix takes up, and the `count` largest threads, hidden ones included."""
-    areas: dict[str, Usage] = {}
-    largest: list[Usage] = []
-    pager, thread = Pager(ctx.keys.prefix), None
+@dataclass
+class ForkUsage(Usage):
+    """A fork's own objects, and those that its source has deleted but keeps for it. Several may keep one object."""
+
+    kind: str = ""
+    # What dropping it would free.
+    only_its_bytes: int = 0
+
+
+@dataclass
+class Usages:
+    areas: list[Usage] = field(default_factory=list)
+    threads: list[Usage] = field(default_factory=list)
+    forks: list[ForkUsage] = field(default_factory=list)
+
+
+def usage(forks: Forks, count: int, advance: Callable[[int], None]) -> Op[Usages]:
+    """What each area, fork and snapshot takes up, and the `count` largest threads, hidden ones included."""
+    layout, areas, largest = forks.records.ctx.keys, dict[str, Usage](), list[Usage]()
+    (forked, _), (snapshots, _) = yield from both(forks.scan(), forks.snapshots.records.scan())
+    ours = [(name, fork) for name, fork in (*forked.items(), *snapshots.items()) if fork.kind != "native"]
+    by_prefix = {fork.prefix: ForkUsage(name, kind=fork.kind) for name, fork in ours}
+    cuts = [(source[1].cut, by_prefix[prefix]) for prefix in by_prefix if (source := overlay_keys.source_of(prefix))]
+
+    def keepers(meta: ObjectMeta) -> list[ForkUsage]:
+        if meta.key.startswith(layout.prefix + overlay_keys.KEPT):
+            kept = overlay_keys.parse_kept(layout.prefix, meta.key)
+            return [fork for cut, fork in cuts if kept and kept.is_seen_at(cut)]
+        own = layout.prefix + "/".join(meta.key[len(layout.prefix) :].split("/")[:2]) + "/"
+        return [by_prefix[own]] if own in by_prefix else []
+
+    pager, thread = Pager(layout.prefix), None
     while page := (yield from pager.next()):
         for meta in page:
-            area = meta.key[len(ctx.keys.prefix) :].partition("/")[0]
-            totals = [areas.setdefault(area, Usage(area))]
-            if area == "threads" and (thread_id := ctx.keys.thread_id(meta.key)) is not None:
+            area = meta.key[len(layout.prefix) :].partition("/")[0]
+            totals = [areas.setdefault(area, Usage(area)), *(kept_by := keepers(meta))]
+            if len(kept_by) == 1:
+                kept_by[0].only_its_bytes += meta.size
+            if area == "threads" and (thread_id := layout.thread_id(meta.key)) is not None:
                 if thread is None or thread.name != thread_id:
                     largest.append(thread := Usage(thread_id))
                 totals.append(thread)
@@ -35,4 +66,4 @@ def usage(ctx: Context, count: int, advance: Callable[[int], None]) -> Op[tuple[
         # The last thread may go on in the next page.
         largest = heapq.nlargest(count, largest[:-1], key=lambda each: each.bytes) + largest[-1:]
         advance(sum(total.objects for total in areas.values()))
-    return list(areas.values()), heapq.nlargest(count, largest, key=lambda each: each.bytes)
+    return Usages([*areas.values()], heapq.nlargest(count, largest, key=lambda each: each.bytes), [*by_prefix.values()])

@@ -11,6 +11,7 @@ from langgraph.store.base import TTLConfig
 from langgraph_tigris._admin import setup
 from langgraph_tigris._api.connection import Connection
 from langgraph_tigris._api.methods import known_as
+from langgraph_tigris._api.runner import Runner
 from langgraph_tigris._api.sweeper import Sweeper
 from langgraph_tigris._buckets.address import is_tigris
 from langgraph_tigris._format.limits import check_minutes
@@ -61,11 +62,15 @@ class Connected:
     def _driver(self) -> Driver:
         return self._connection.driver
 
+    @property
+    def _runner(self) -> Runner:
+        return Runner(self._driver, self._ctx)
+
     def _run(self, op: Op[T]) -> T:
-        return self._driver.run(op)
+        return self._runner.run(op)
 
     async def _arun(self, op: Op[T]) -> T:
-        return await self._driver.arun(op)
+        return await self._runner.arun(op)
 
     def _setup(self, *, location: str | None = None, snapshots: bool | None = None) -> Op[None]:
         """Check the bucket, and create it if it is missing. Optional, and safe to repeat.
@@ -99,7 +104,7 @@ class Connected:
         with blocks.lock:
             if blocks.sweeper is None or not blocks.sweeper.running:
                 minutes = sweep_interval_minutes or (self.ttl_config or {}).get("sweep_interval_minutes")
-                blocks.sweeper = Sweeper(self.url, self._driver, self._sweep_ttl, minutes)
+                blocks.sweeper = Sweeper(self.url, self._runner, self._sweep_ttl, minutes)
             return blocks.sweeper.stopped
 
     @known_as("stop_ttl_sweeper")

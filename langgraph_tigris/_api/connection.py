@@ -18,6 +18,7 @@ from langgraph_tigris._buckets import memory
 from langgraph_tigris._buckets.address import Address
 from langgraph_tigris._buckets.folder import FolderBucket
 from langgraph_tigris._errors import ConfigurationError, InvalidArgumentError
+from langgraph_tigris._format import overlay_keys
 from langgraph_tigris._format.codec import Codec
 from langgraph_tigris._format.keys import Keys
 from langgraph_tigris._io.bucket import Bucket
@@ -103,7 +104,8 @@ def connect(conn_string: "ConnString | Connection", options: Options) -> Connect
         Sequencer(time.time),
         time.time,
     )
-    return Connection(address, Driver(bucket, Workers(threads)), ctx)
+    fork_kind = "overlay" if overlay_keys.source_of(address.prefix) else None
+    return Connection(address, Driver(bucket, Workers(threads)), ctx, fork_kind=fork_kind)
 
 
 def _warn_of_unread_settings(address: Address, given: dict[str, Any]) -> None:

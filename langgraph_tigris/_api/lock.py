@@ -6,9 +6,9 @@ import threading
 from contextlib import suppress
 from typing import Self
 
+from langgraph_tigris._api.runner import Runner
 from langgraph_tigris._errors import TigrisError
 from langgraph_tigris._io.context import Context
-from langgraph_tigris._io.driver import Driver
 from langgraph_tigris._io.leases import Lease
 from langgraph_tigris._io.waves import delete
 from langgraph_tigris._threads import locks
@@ -19,16 +19,16 @@ _RENEWALS_A_LEASE = 4
 
 
 class ThreadLock:
-    def __init__(self, driver: Driver, ctx: Context, thread_id: str, wait_seconds: float, lease_seconds: float) -> None:
+    def __init__(self, runner: Runner, ctx: Context, thread_id: str, wait_seconds: float, lease_seconds: float) -> None:
         locks.check_times(wait_seconds, lease_seconds)
-        self._driver, self._ctx, self._thread = driver, ctx, ctx.keys.thread(thread_id)
+        self._runner, self._ctx, self._thread = runner, ctx, ctx.keys.thread(thread_id)
         self._thread_id, self._wait_seconds, self._lease_seconds = thread_id, wait_seconds, lease_seconds
         self._held: list[tuple[Lease, threading.Event, threading.Thread]] = []
 
     def __enter__(self) -> Self:
         contender = locks.Contender(self._ctx, self._thread_id, self._lease_seconds)
         try:
-            return self._hold(self._driver.run(contender.acquire(self._wait_seconds)))
+            return self._hold(self._runner.run(contender.acquire(self._wait_seconds)))
         except BaseException:
             self._delete(contender.ticket)
             raise
@@ -36,7 +36,7 @@ class ThreadLock:
     async def __aenter__(self) -> Self:
         contender = locks.Contender(self._ctx, self._thread_id, self._lease_seconds)
         try:
-            return self._hold(await self._driver.arun(contender.acquire(self._wait_seconds)))
+            return self._hold(await self._runner.arun(contender.acquire(self._wait_seconds)))
         except BaseException:
             await asyncio.to_thread(self._delete, contender.ticket)
             raise
@@ -50,7 +50,7 @@ class ThreadLock:
 
     async def __aexit__(self, *_: object) -> None:
         # Shielded, so that the lock of a request that is cancelled twice is still released.
-        await asyncio.shield(asyncio.get_running_loop().run_in_executor(self._driver.workers.later, self.__exit__))
+        await asyncio.shield(asyncio.to_thread(self.__exit__))
 
     def _hold(self, lease: Lease) -> Self:
         stopping = threading.Event()
@@ -66,12 +66,12 @@ class ThreadLock:
     def _renew(self, lease: Lease, stopping: threading.Event) -> None:
         while not stopping.wait(lease.seconds / _RENEWALS_A_LEASE) and not lease.lapsed:
             with suppress(TigrisError):
-                self._driver.run(locks.renew(lease))
+                self._runner.run(locks.renew(lease))
         if lease.lapsed:
             logger.warning("The lock on thread %r was lost: it was not renewed in time.", self._thread_id)
 
     def _delete(self, ticket: str) -> None:
         try:
-            self._driver.run(delete([ticket] if ticket else []))
+            self._runner.run(delete([ticket] if ticket else []))
         except TigrisError as error:
             logger.warning("The lock on thread %r stays until its lease ends: %s", self._thread_id, error)

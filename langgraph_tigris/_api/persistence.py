@@ -1,8 +1,9 @@
 """The bundle of a checkpointer, a store and a cache, and what can be done to all three at once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from langgraph.cache.base import BaseCache
@@ -11,21 +12,23 @@ from langgraph.store.base import BaseStore
 
 from langgraph_tigris._api.database_store import DatabaseStore
 from langgraph_tigris._api.methods import awaited, blocking
+from langgraph_tigris._api.runner import Runner
 from langgraph_tigris._api.saver import AsyncTigrisSaver, BaseSaver, TigrisSaver
 from langgraph_tigris._api.stores import AsyncTigrisStore, Store, TigrisCache, TigrisStore
 from langgraph_tigris._errors import InvalidArgumentError, TigrisError, UnsupportedError
+from langgraph_tigris._forks import promote, restore
+from langgraph_tigris._forks.comparing import Choice, outermost
 from langgraph_tigris._forks.copies import Progress
 from langgraph_tigris._forks.forks import Mode
-from langgraph_tigris._format import items, pack_keys
 from langgraph_tigris._io.context import USER_ID
-from langgraph_tigris._io.driver import Driver
-from langgraph_tigris._io.pager import exists
 from langgraph_tigris._io.requests import Call, Op
 from langgraph_tigris._io.waves import one
-from langgraph_tigris._reports import EraseReport, Snapshot
+from langgraph_tigris._reports import Changes, EraseReport, Snapshot
 from langgraph_tigris._retention.erase import Erasure
 
 T = TypeVar("T")
+Ids = Sequence[str] | None
+Namespaces = Sequence[tuple[str, ...]] | None
 
 
 @dataclass(frozen=True)
@@ -48,8 +51,8 @@ class Bundle:
         return [saver] if store.url == saver.url else [saver, type(saver)(store._connection.shared())]
 
     @property
-    def _driver(self) -> Driver:
-        return self._saver._driver
+    def _runner(self) -> Runner:
+        return self._saver._runner
 
     def _on(self, savers: Sequence[Any]) -> Self:
         assert isinstance(self.store, Store)
@@ -92,6 +95,54 @@ class Bundle:
                 yield from _at(saver, saver._drop_fork(name))
         yield from first._drop_fork(name)
 
+    def _snapshot(self, name: str) -> Op[Snapshot]:
+        """A snapshot of the threads and of the store. See TigrisSaver.snapshot."""
+        first, *others = self._savers()
+        snapshot = yield from first._snapshot(name)
+        for saver in others:
+            # One of Tigris's own covers every prefix of its bucket.
+            if snapshot not in (yield from _at(saver, saver._snapshots())):
+                yield from _at(saver, saver._snapshot(name))
+        return snapshot
+
+    def _drop_snapshot(self, name: str) -> Op[None]:
+        """Delete a snapshot, and let go of what only it kept."""
+        first, *others = self._savers()
+        yield from first._drop_snapshot(name)
+        for saver in others:
+            with suppress(InvalidArgumentError):
+                yield from _at(saver, saver._drop_snapshot(name))
+
+    def _restore(
+        self, name: str, thread_ids: Ids = None, namespaces: Namespaces = None, dry_run: bool = False
+    ) -> Op[Changes]:
+        """Put threads and namespaces, or everything, back as a snapshot had them. See TigrisSaver.restore."""
+        return self._in_each_place(partial(restore.restore, name=name, dry_run=dry_run), thread_ids, namespaces)
+
+    def _changes(self, name: str) -> Op[Changes]:
+        """The threads and items that a fork has added, changed and deleted."""
+        return self._in_each_place(partial(promote.promote, name=name, looks_only=True), None, None)
+
+    def _promote(
+        self, name: str, thread_ids: Ids = None, namespaces: Namespaces = None, dry_run: bool = False
+    ) -> Op[Changes]:
+        """Take a fork's changes into this bundle's data. See TigrisSaver.promote."""
+        report = yield from self._promote_what_fits(name, thread_ids, namespaces, dry_run)
+        return report if dry_run else promote.unless_refused(report)
+
+    def _promote_what_fits(self, name: str, thread_ids: Ids, namespaces: Namespaces, dry_run: bool) -> Op[Changes]:
+        return self._in_each_place(partial(promote.promote, name=name, dry_run=dry_run), thread_ids, namespaces)
+
+    def _in_each_place(self, work: Callable[..., Op[Changes]], thread_ids: Ids, namespaces: Namespaces) -> Op[Changes]:
+        """With the store in another place, the threads are dealt with in one and the namespaces in the other."""
+        choice, (first, *others) = Choice.of(thread_ids, namespaces), self._savers()
+        own = replace(choice, namespaces=[]) if others else choice
+        report = yield from work(first._forking(), first._place, choice=own)
+        for saver in others:
+            part = yield from _at(saver, work(saver._forking(), saver._place, choice=replace(choice, thread_ids=[])))
+            report = Changes(report.threads, part.items, report.refused | part.refused, report.skipped | part.skipped)
+        return report
+
     def _erase(
         self,
         user_id: object,
@@ -107,7 +158,7 @@ class Bundle:
         The node cache is not kept by user, so it goes whole, and only with `clear_cache`.
         """
         saver = self._saver
-        chosen = sorted({_checked(namespace) for namespace in namespaces or ()})
+        chosen = outermost(namespaces or ())
         database = None if isinstance(self.store, Store) else DatabaseStore(self.store, namespaces or ())
         report = yield from saver._erase(user_id, field=field, scan=scan, dry_run=dry_run)
         if database is None:
@@ -116,11 +167,7 @@ class Bundle:
             report.items += yield from database.erase(dry_run)
         elif (yield from database.has_items()):
             report.unreached.append("The store, since no namespaces were named.")
-        cache = saver._ctx.keys.prefix + items.CACHE
-        if clear_cache:
-            yield from Erasure(saver._ctx, dry_run, report).under(cache)
-        elif (yield from exists(cache)):
-            report.unreached.append("The node cache, which is not kept by user. Pass clear_cache to empty it.")
+        yield from Erasure(saver._ctx, dry_run, report).cache(clear_cache)
         return report
 
     def _erase_items(
@@ -142,15 +189,6 @@ def _at(saver: BaseSaver, op: Op[T]) -> Op[T]:
     return one(Call(lambda: saver._run(op), lambda: saver._arun(op)))
 
 
-def _checked(namespace: Sequence[str]) -> tuple[str, ...]:
-    if isinstance(namespace, str) or not namespace or not all(isinstance(label, str) and label for label in namespace):
-        raise InvalidArgumentError('namespaces takes a list of tuples of labels, such as [("memories", user_id)].')
-    labels = tuple(namespace)
-    if not (items.under(labels)[1] and pack_keys.under("", labels)[1]):
-        raise InvalidArgumentError("That namespace is too deep to be erased by itself. Name one above it.")
-    return labels
-
-
 class Persistence(Bundle):
     """What `open_persistence` yields. The types are a bucket's: a database URL gives LangGraph's own classes."""
 
@@ -161,6 +199,11 @@ class Persistence(Bundle):
     fork = blocking(Bundle._fork)
     open_fork = blocking(Bundle._open_fork)
     drop_fork = blocking(Bundle._drop_fork)
+    snapshot = blocking(Bundle._snapshot)
+    drop_snapshot = blocking(Bundle._drop_snapshot)
+    restore = blocking(Bundle._restore)
+    changes = blocking(Bundle._changes)
+    promote = blocking(Bundle._promote)
     erase = blocking(Bundle._erase)
 
 
@@ -174,4 +217,9 @@ class AsyncPersistence(Bundle):
     fork = awaited(Bundle._fork)
     open_fork = awaited(Bundle._open_fork)
     drop_fork = awaited(Bundle._drop_fork)
+    snapshot = awaited(Bundle._snapshot)
+    drop_snapshot = awaited(Bundle._drop_snapshot)
+    restore = awaited(Bundle._restore)
+    changes = awaited(Bundle._changes)
+    promote = awaited(Bundle._promote)
     erase = awaited(Bundle._erase)

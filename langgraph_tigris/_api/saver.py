@@ -29,15 +29,17 @@ from langgraph_tigris._api.stores import AsyncTigrisStore, TigrisCache, TigrisSt
 from langgraph_tigris._api.ttl import ThreadTTL, thread_ttl
 from langgraph_tigris._checkpoints import delta_channel, get, put_writes
 from langgraph_tigris._checkpoints.put import CheckpointPut
-from langgraph_tigris._forks import snapshots
+from langgraph_tigris._forks import promote, restore
+from langgraph_tigris._forks.comparing import Choice
 from langgraph_tigris._forks.copies import Progress
 from langgraph_tigris._forks.forks import Forks, Mode
 from langgraph_tigris._forks.records import Fork, ForkRecords
 from langgraph_tigris._format.limits import GRACE_SECONDS
-from langgraph_tigris._io.context import USER_ID, Context, many
+from langgraph_tigris._io.context import USER_ID, Context, Place, many
 from langgraph_tigris._io.requests import Op, Stream
 from langgraph_tigris._io.skips import Skips
 from langgraph_tigris._reports import (
+    Changes,
     EraseReport,
     Snapshot,
     Status,
@@ -105,7 +107,7 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
         """Newest first. Without a thread in the config, one thread after another."""
-        return self._driver.stream(History(self._ctx, config, filter, before, limit).run())
+        return self._runner.stream(History(self._ctx, config, filter, before, limit).run())
 
     def alist(
         self,
@@ -115,7 +117,7 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
-        return self._driver.astream(History(self._ctx, config, filter, before, limit).run())
+        return self._runner.astream(History(self._ctx, config, filter, before, limit).run())
 
     def put(
         self,
@@ -216,7 +218,7 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
 
     @property
     def fork_kind(self) -> str | None:
-        """How `fork` or `open_fork` got this saver: "native", "link" or "copy". Otherwise None."""
+        """How `fork` or `open_fork` got this saver: "native", "link", "copy" or "overlay". Otherwise None."""
         return self._connection.fork_kind
 
     def cache(self) -> TigrisCache:
@@ -229,7 +231,7 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         It raises ThreadBusyError if the lock is not free within `wait_seconds`. It renews itself, and comes free
         `lease_seconds` after its holder has died. The puts of a holder that has lost it raise ConflictError.
         """
-        return ThreadLock(self._driver, self._ctx, str(thread_id), wait_seconds, lease_seconds)
+        return ThreadLock(self._runner, self._ctx, str(thread_id), wait_seconds, lease_seconds)
 
     def _forking(self) -> Forks:
         address = self._connection.address
@@ -239,6 +241,10 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         address = replace(self._connection.address, name=fork.bucket, prefix=fork.prefix)
         connection = replace(self._connection.shared(address, self._ctx), fork_kind=fork.kind)
         return type(self)(connection, ttl=self.ttl_config)
+
+    def _place(self, fork: Fork) -> Place:
+        other = self._on(fork)
+        return Place(other._ctx, other._runner.from_elsewhere) if fork.kind == "native" else Place(other._ctx)
 
     def _fork(
         self,
@@ -250,8 +256,8 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
     ) -> Op[Self]:
         """A saver on an isolated fork of everything under the prefix, as it is now or at a snapshot.
 
-        A Tigris snapshot bucket forks natively, and a folder by hard links. Any other bucket is copied, with
-        calls of `progress(done, total)`: never with mode="native", and past 10,000 objects only with "copy".
+        mode="overlay" copies nothing, on any bucket. By default a Tigris snapshot bucket forks natively, and a folder
+        by hard links. Any other is copied, with calls of `progress(done, total)`, or past 10,000 objects overlaid.
         """
         return self._on((yield from self._forking().create(name, mode, snapshot, progress)))
 
@@ -267,13 +273,49 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         """The names of this saver's forks."""
         return self._forking().names()
 
+    def _changes(self, name: str) -> Op[Changes]:
+        """The threads and items that a fork has added, changed and deleted."""
+        return promote.promote(self._forking(), self._place, name, Choice(), looks_only=True)
+
+    def _promote(
+        self,
+        name: str,
+        thread_ids: Sequence[str] | None = None,
+        namespaces: Sequence[tuple[str, ...]] | None = None,
+        dry_run: bool = False,
+    ) -> Op[Changes]:
+        """Take a fork's changes to these threads and namespaces, or all its changes, into this saver's data.
+
+        Those that have changed here too are left alone. After taking the others, it raises ConflictError to name them.
+        """
+        choice = Choice.of(thread_ids, namespaces)
+        report = yield from promote.promote(self._forking(), self._place, name, choice, dry_run=dry_run)
+        return report if dry_run else promote.unless_refused(report)
+
     def _snapshot(self, name: str) -> Op[Snapshot]:
-        """Take a snapshot of the whole Tigris bucket, for forks to start from."""
-        return snapshots.snapshot(self._connection.address.name, name)
+        """Keep the threads and items as they are now, to fork or restore later. It copies nothing."""
+        return self._forking().snapshots.take(name)
 
     def _snapshots(self) -> Op[builtins.list[Snapshot]]:
-        """The Tigris bucket's snapshots, newest first."""
-        return snapshots.snapshots(self._connection.address.name)
+        """The snapshots, newest first."""
+        return [snapshot for snapshot, _ in (yield from self._forking().snapshots.scan())]
+
+    def _drop_snapshot(self, name: Snapshot | str) -> Op[None]:
+        """Delete a snapshot, and let go of what only it kept. Its forks live on."""
+        return self._forking().snapshots.drop(name)
+
+    def _restore(
+        self,
+        name: Snapshot | str,
+        thread_ids: Sequence[str] | None = None,
+        namespaces: Sequence[tuple[str, ...]] | None = None,
+        dry_run: bool = False,
+    ) -> Op[Changes]:
+        """Put these threads and namespaces, or everything, back as a snapshot had them. What it lacks is deleted.
+
+        Each thread changes over in one step, and a run in flight on it gets ConflictError.
+        """
+        return restore.restore(self._forking(), self._place, name, Choice.of(thread_ids, namespaces), dry_run)
 
     def _branch(self, config: RunnableConfig, new_thread_id: str) -> Op[RunnableConfig]:
         """Start a new thread from one checkpoint, with its interrupts and subgraphs. Gives the new config.
@@ -357,7 +399,7 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         """
         erasure = Erasure(self._ctx, dry_run)
         yield from erasure.threads(field, user_id, scan)
-        copied = self.fork_kind in ("link", "copy")
+        copied = self.fork_kind in ("link", "copy", "overlay")
         yield from erasure.note_unreached(self._connection.address.name, ["The source of this fork."] * copied)
         return erasure.report
 
@@ -384,6 +426,10 @@ class TigrisSaver(BaseSaver):
     forks = blocking(BaseSaver._forks)
     snapshot = blocking(BaseSaver._snapshot)
     snapshots = blocking(BaseSaver._snapshots)
+    drop_snapshot = blocking(BaseSaver._drop_snapshot)
+    restore = blocking(BaseSaver._restore)
+    changes = blocking(BaseSaver._changes)
+    promote = blocking(BaseSaver._promote)
     branch = blocking(BaseSaver._branch)
     threads = iterated(BaseSaver._threads)
     search_threads = blocking(BaseSaver._search_threads)
@@ -412,6 +458,10 @@ class AsyncTigrisSaver(BaseSaver):
     forks = awaited(BaseSaver._forks)
     snapshot = awaited(BaseSaver._snapshot)
     snapshots = awaited(BaseSaver._snapshots)
+    drop_snapshot = awaited(BaseSaver._drop_snapshot)
+    restore = awaited(BaseSaver._restore)
+    changes = awaited(BaseSaver._changes)
+    promote = awaited(BaseSaver._promote)
     branch = awaited(BaseSaver._branch)
     threads = aiterated(BaseSaver._threads)
     search_threads = awaited(BaseSaver._search_threads)

@@ -2,13 +2,13 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Any
 
+from langgraph_tigris._api.runner import Runner
 from langgraph_tigris._errors import TigrisError
-from langgraph_tigris._io.driver import Driver
-from langgraph_tigris._io.requests import Op
+from langgraph_tigris._io.requests import Op, Wave
+from langgraph_tigris._io.waves import relayed
 
 logger = logging.getLogger("langgraph_tigris")
 _DEFAULT_MINUTES = 5
@@ -17,8 +17,8 @@ _DEFAULT_MINUTES = 5
 class Sweeper:
     """A thread that sweeps now and then at each interval, until it is stopped."""
 
-    def __init__(self, url: str, driver: Driver, sweep: Callable[[], Op[object]], minutes: float | None) -> None:
-        self._url, self._driver, self._sweep = url, driver, sweep
+    def __init__(self, url: str, runner: Runner, sweep: Callable[[], Op[object]], minutes: float | None) -> None:
+        self._url, self._runner, self._sweep = url, runner, sweep
         self._seconds = min((minutes or _DEFAULT_MINUTES) * 60, threading.TIMEOUT_MAX)
         self._stopping = threading.Event()
         self.stopped = Future[None]()
@@ -38,22 +38,21 @@ class Sweeper:
     def _loop(self) -> None:
         while not self._stopping.is_set():
             try:
-                self._driver.run(self._until_stopped(self._sweep()))
+                self._runner.run(relayed(self._sweep(), self._unless_stopped))
+            except _Stopped:
+                break
             except Exception as error:
                 why = error if isinstance(error, TigrisError) else type(error).__name__
                 logger.warning("The TTL sweep of %s failed, and will be tried again: %s", self._url, why)
             self._stopping.wait(self._seconds)
         self.stopped.set_result(None)
 
-    def _until_stopped(self, op: Op[object]) -> Op[None]:
-        """Abandon the operation between two waves. That is a crash, which every operation allows for."""
-        outcome: Any = None
-        while not self._stopping.is_set():
-            try:
-                wave = op.throw(outcome) if isinstance(outcome, Exception) else op.send(outcome)
-            except StopIteration:
-                return
-            try:
-                outcome = yield wave
-            except Exception as error:
-                outcome = error
+    def _unless_stopped(self, wave: Wave) -> Op[Sequence[object]]:
+        """Abandon the sweep between two waves. That is a crash, which every operation allows for."""
+        if self._stopping.is_set():
+            raise _Stopped
+        return (yield wave)
+
+
+class _Stopped(BaseException):
+    pass

@@ -8,7 +8,7 @@ from typing import Literal
 from urllib.parse import quote, unquote, urlsplit
 
 from langgraph_tigris._errors import ConfigurationError
-from langgraph_tigris._format import limits, names
+from langgraph_tigris._format import limits, names, overlay_keys
 
 TIGRIS_ENDPOINT = "https://t3.storage.dev"
 _TIGRIS_HOSTS = (".storage.dev", ".storageapi.dev", ".tigris.dev")
@@ -78,7 +78,10 @@ def parse(conn_string: str | os.PathLike[str]) -> Address:
 def _folder(path: str) -> Address:
     if "\0" in path:
         raise ConfigurationError("A folder's path cannot hold a NUL character.")
-    return Address("file", os.path.abspath(os.path.expanduser(path)))
+    path = os.path.abspath(os.path.expanduser(path))
+    # An overlay reads its source's files too, so the bucket is the source's folder.
+    root = overlay_keys.root_of(path + "/") if f"/{overlay_keys.OVERLAID}" in path else path + "/"
+    return Address("file", os.path.abspath(root), (path + "/")[len(root) :])
 
 
 def endpoint_for(address: Address, endpoint_url: str | None) -> str | None:

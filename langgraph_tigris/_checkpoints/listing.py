@@ -101,7 +101,7 @@ class NamespaceListing:
                 if (written := activity.parse(segment)) and self.lives.counts(written.seq):
                     self.activity.append(written)
                 continue
-            if name.kind == keys.FENCE:
+            if name.kind in (keys.DRAFT, keys.FENCE):
                 self.lives.add([meta])
                 continue
             if not self.lives.counts(name.seq, name.kind):

@@ -3,6 +3,9 @@
 A fence is a marker at the top of the root namespace. A run that starts after it sees it in its first listing, and ends
 each `seq` that it writes with the fence's last digits. A run that was in flight knows nothing of the fence, so its
 manifests lack those digits, and no reader counts them, however late they land.
+
+A restore uses this to change a thread over in one step. It writes the new objects under a *draft*, a marker that keeps
+its digits from counting, and then puts up a fence with the same digits.
 """
 
 from collections.abc import Iterable
@@ -22,21 +25,38 @@ def stamped(seq: str, fence: str) -> str:
     return seq[:-_DIGITS] + fence[-_DIGITS:] if fence else seq
 
 
+def is_stamped(seq: str, fence: str) -> bool:
+    return seq.endswith(fence[-_DIGITS:])
+
+
+def unstamped(seq: str) -> str:
+    """What a restore leaves as it was."""
+    return seq[:-_DIGITS]
+
+
 @dataclass
 class Lives:
     """What a listing shows of a thread's fences. The highest is the one that counts."""
 
     markers: dict[str, ObjectMeta] = field(default_factory=dict)
     fence: str = ""
+    # The drafts' markers, by their seqs.
+    drafts: dict[str, ObjectMeta] = field(default_factory=dict)
 
     def add(self, objects: Iterable[ObjectMeta]) -> None:
         for meta in objects:
             if (name := keys.parse_name(meta.key.rpartition("/")[2])) and name.kind == keys.FENCE:
                 self.markers[meta.key], self.fence = meta, max(self.fence, name.seq)
+            elif name and name.kind == keys.DRAFT:
+                self.drafts[name.seq] = meta
 
     def counts(self, seq: str, kind: str = "") -> bool:
         """A caller who has not read the thread cannot stamp its writes, so later ones count as they are."""
-        return seq == stamped(seq, self.fence) or (kind != keys.MANIFEST and seq > self.fence)
+        if self.fence and is_stamped(seq, self.fence):
+            return True
+        if any(is_stamped(seq, draft) for draft in self.drafts):
+            return False
+        return not self.fence or (kind != keys.MANIFEST and seq > self.fence)
 
     def check(self, known_fence: str, thread_id: str) -> None:
         if self.fence not in ("", known_fence):

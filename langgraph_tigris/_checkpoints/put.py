@@ -199,8 +199,8 @@ class CheckpointPut:
             return None
         known = self.activity or {}
         if parent is None:
-            # It may be a deleted thread's, which is neither sure to be there nor to be inherited from.
-            entering = recent.Entering(self.ctx, self.namespace, dict.fromkeys(known, False))
+            # What we know of may be a deleted thread's, so it is neither used again nor inherited from.
+            entering = recent.Entering(self.ctx, self.namespace, {}, superseded=[*known])
             entering.enter(seq, recent.values_of(tags))
             return entering
         if self.activity is None:

@@ -1,8 +1,7 @@
 """Commands that remove: prune, sweep and erase, and verify with its repair."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 
@@ -12,7 +11,6 @@ from langgraph_tigris._cli.output import count
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._reports import EraseReport, SweepReport
 
-R = TypeVar("R")
 _NAMED = 20
 DAMAGED, UNREACHED = 5, 6
 
@@ -20,21 +18,6 @@ DAMAGED, UNREACHED = 5, 6
 @dataclass
 class _Swept(SweepReport):
     items: int = 0
-
-
-def _planned(
-    run: Callable[[bool], R], describe: Callable[[R, bool], list[str]], *, dry_run: bool, yes: bool, as_json: bool
-) -> R:
-    """Show what `run` would remove and ask, unless --yes has answered already. Then remove it, and say so."""
-    if dry_run or not yes:
-        with output.progress("Looking"):
-            plan = run(True)
-        if not common.go_ahead(describe(plan, False), plan, dry_run=dry_run, yes=yes, as_json=as_json):
-            return plan
-    with output.progress("Removing"):
-        report = run(False)
-    common.finish(as_json, report, *describe(report, True))
-    return report
 
 
 def _named(thread_ids: list[str]) -> list[str]:
@@ -86,7 +69,7 @@ def prune(
         def run(dry_run: bool) -> SweepReport:
             return saver.prune(thread_ids, dry_run=dry_run, **options)
 
-        report = _planned(run, _swept, dry_run=dry_run, yes=yes, as_json=as_json)
+        report = common.planned(run, _swept, dry_run=dry_run, yes=yes, as_json=as_json)
     raise typer.Exit(DAMAGED if report.skipped else 0)
 
 
@@ -142,7 +125,7 @@ def sweep(
                 lines.append(f"Purged {old}." if done else f"This purges {old}, and those of what it frees.")
             return [*_swept(report, done), *lines]
 
-        report = _planned(run, describe, dry_run=dry_run, yes=yes, as_json=as_json)
+        report = common.planned(run, describe, dry_run=dry_run, yes=yes, as_json=as_json)
     raise typer.Exit(DAMAGED if report.skipped else 0)
 
 
@@ -182,7 +165,7 @@ def erase(
         def describe(report: EraseReport, done: bool) -> list[str]:
             return _erased(report, done) + [f"The whole node cache {'went' if done else 'goes'} too."] * clear_cache
 
-        report = _planned(run, describe, dry_run=dry_run, yes=yes, as_json=as_json)
+        report = common.planned(run, describe, dry_run=dry_run, yes=yes, as_json=as_json)
     raise typer.Exit(UNREACHED if report.unreached and not dry_run else 0)
 
 

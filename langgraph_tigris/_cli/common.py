@@ -2,10 +2,10 @@
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
@@ -15,6 +15,7 @@ from langgraph_tigris._errors import InvalidArgumentError, TigrisError, Unsuppor
 if TYPE_CHECKING:
     from langgraph_tigris import Persistence, TigrisSaver
 
+R = TypeVar("R")
 Url = Annotated[
     str | None,
     typer.Option(
@@ -109,6 +110,21 @@ def go_ahead(plan: list[str], details: Any, *, dry_run: bool, yes: bool, as_json
     if not confirmed:
         raise TigrisError("Nothing was removed.")
     return True
+
+
+def planned(
+    run: Callable[[bool], R], describe: Callable[[R, bool], list[str]], *, dry_run: bool, yes: bool, as_json: bool
+) -> R:
+    """Show what `run` would do and ask, unless --yes has answered already. Then do it, and say so."""
+    if dry_run or not yes:
+        with output.progress("Looking"):
+            plan = run(True)
+        if not go_ahead(describe(plan, False), plan, dry_run=dry_run, yes=yes, as_json=as_json):
+            return plan
+    with output.progress("Working"):
+        report = run(False)
+    finish(as_json, report, *describe(report, True))
+    return report
 
 
 def finish(as_json: bool, details: Any, *lines: str) -> None:

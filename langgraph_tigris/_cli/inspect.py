@@ -34,7 +34,7 @@ def threads(
     wanted: Any = status if status is None else status.strip().lower()
     with common.opened(url) as persistence, output.progress("Threads") as advance:
         saver = common.bucket_saver(persistence, fork)
-        pairs = saver._driver.stream(with_sizes(saver._ctx, fields, wanted, limit, channels))
+        pairs = saver._runner.stream(with_sizes(saver._ctx, fields, wanted, limit, channels))
         rows: list[dict[str, Any]] = [
             vars(info)
             | {name: getattr(summary, name) for name in ("status", "updated_at")}
@@ -62,7 +62,7 @@ def du(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Show bytes and objects by area and by thread. Old versions are not counted.
+    """Show bytes and objects by area, by fork or snapshot, and by thread. Old versions are not counted.
 
     Example: langgraph-tigris du --limit 5
     """
@@ -70,12 +70,16 @@ def du(
 
     with common.opened(url) as persistence, output.progress("Objects") as advance:
         saver = common.bucket_saver(persistence)
-        areas, largest = saver._run(usage(saver._ctx, limit, lambda done: advance(done, None)))
+        used = saver._run(usage(saver._forking(), limit, lambda done: advance(done, None)))
     if as_json:
-        return output.as_json({"areas": areas, "threads": largest})
-    output.table(("area", "bytes", "objects"), ((each.name, each.bytes, each.objects) for each in areas))
+        return output.as_json(used)
+    output.table(("area", "bytes", "objects"), (tuple(vars(each).values()) for each in used.areas))
+    if used.forks:
+        output.say("")
+        columns = ("kept alive by", "bytes", "objects", "kind", "bytes that a drop frees")
+        output.table(columns, (tuple(vars(each).values()) for each in used.forks))
     output.say("")
-    return output.table(("thread", "bytes", "objects"), ((each.name, each.bytes, each.objects) for each in largest))
+    return output.table(("thread", "bytes", "objects"), (tuple(vars(each).values()) for each in used.threads))
 
 
 def history(

@@ -9,7 +9,19 @@ from collections.abc import Callable
 import typer
 
 from langgraph_tigris import _errors
-from langgraph_tigris._cli import cleanup, demo, doctor, inspect, migrate, output, smoke, store, transfer, upgrade
+from langgraph_tigris._cli import (
+    changes,
+    cleanup,
+    demo,
+    doctor,
+    inspect,
+    migrate,
+    output,
+    smoke,
+    store,
+    transfer,
+    upgrade,
+)
 
 app = typer.Typer(
     help="See, fork, clean and move LangGraph state in a Tigris or S3 bucket.",
@@ -23,6 +35,7 @@ _COMMANDS: list[Callable[..., None]] = [
     *(demo.demo, doctor.doctor, smoke.smoke, doctor.env),
     *(inspect.threads, inspect.history, inspect.show, inspect.diff, inspect.du),
     *(transfer.fork, transfer.snapshot, transfer.branch, transfer.copy, migrate.migrate, upgrade.upgrade),
+    *(changes.changes, changes.promote, changes.restore),
     *(cleanup.prune, cleanup.sweep, cleanup.erase, cleanup.verify),
 ]
 for _command in _COMMANDS:

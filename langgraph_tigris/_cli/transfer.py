@@ -20,7 +20,7 @@ NewThread = Annotated[str, typer.Argument(help="The new thread's id.", show_defa
 def fork(
     name: Annotated[str | None, typer.Argument(help="Without a name, list the forks.", show_default=False)] = None,
     drop: Annotated[bool, typer.Option("--drop", help="Delete the fork and all that it holds.")] = False,
-    mode: Annotated[str, typer.Option(help="auto, native (never copy) or copy.")] = "auto",
+    mode: Annotated[str, typer.Option(help="auto, overlay, native or copy.")] = "auto",
     snapshot: Annotated[str | None, typer.Option(help="Fork this snapshot, by name or version.")] = None,
     dry_run: DryRun = False,
     yes: Yes = False,
@@ -63,7 +63,7 @@ def fork(
 
 
 def _list_forks(saver: "TigrisSaver", as_json: bool) -> None:
-    forks, unreadable = saver._run(saver._forking().records.scan())
+    forks, unreadable = saver._run(saver._forking().scan())
     if as_json:
         output.as_json(list(forks))
     else:
@@ -81,19 +81,31 @@ def _store_url(persistence: "Persistence") -> str | None:
 
 def snapshot(
     name: Annotated[str | None, typer.Argument(help="Without a name, list the snapshots.", show_default=False)] = None,
+    drop: Annotated[bool, typer.Option("--drop", help="Delete the snapshot.")] = False,
+    dry_run: DryRun = False,
+    yes: Yes = False,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Take a snapshot of a Tigris bucket, or list them.
+    """Take a snapshot of the threads and the store, list the snapshots, or drop one.
 
     Example: langgraph-tigris snapshot before-release
     """
+    if (drop and name is None) or ((dry_run or yes) and not drop):
+        raise InvalidArgumentError("--drop needs a snapshot's name, and --dry-run and --yes go with --drop.")
     with common.opened(url) as persistence:
         saver = common.bucket_saver(persistence)
-        snapshots = saver.snapshots() if name is None else [saver.snapshot(name)]
-        # A snapshot covers every prefix of its bucket.
-        bucket_url = replace(saver._connection.address, prefix="").url
-        if name is not None and not f"{_store_url(persistence)}/".startswith(f"{bucket_url}/"):
+        holder = persistence if _store_url(persistence) else saver
+        if name is not None and drop:
+            if dry_run or not yes:
+                saver._run(saver._forking().snapshots.find(name))
+            plan = [f"This deletes snapshot {name!r}, and what only it keeps."]
+            if common.go_ahead(plan, {"dropped": name}, dry_run=dry_run, yes=yes, as_json=as_json):
+                holder.drop_snapshot(name)
+                common.finish(as_json, {"dropped": name}, "Dropped.")
+            return None
+        snapshots = saver.snapshots() if name is None else [holder.snapshot(name)]
+        if name is not None and holder is saver:
             warnings.warn("The store is in another place, which needs a snapshot of its own.", stacklevel=1)
     if as_json:
         return output.as_json(snapshots)

@@ -4,7 +4,6 @@ import re
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 
 from langgraph_tigris._errors import (
@@ -12,17 +11,16 @@ from langgraph_tigris._errors import (
     ConflictError,
     TigrisError,
     UnavailableError,
-    UnsupportedError,
     missing,
 )
-from langgraph_tigris._forks.records import Fork, ForkRecords
+from langgraph_tigris._forks.records import STARTED, Fork, ForkRecords
 from langgraph_tigris._format import activity, items, keys, limits, names, pack_keys
-from langgraph_tigris._format.keys import Keys
 from langgraph_tigris._io import upgraded
 from langgraph_tigris._io.context import Context
-from langgraph_tigris._io.pager import Pager, delete_under
+from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Copy, Head, Op, Put
 from langgraph_tigris._io.skips import Skips
+from langgraph_tigris._io.versions import delete_for_good
 from langgraph_tigris._io.waves import each, gather, one
 from langgraph_tigris._store import layers
 from langgraph_tigris._store.listing import ItemListing, ItemScan
@@ -34,21 +32,21 @@ Progress = Callable[[int, int], None]
 COPY_LIMIT = 10_000
 # Stamps come after items, since an item's newest stamp must not be older than the item.
 _FLAT = (items.STORE, items.STAMPS, items.CACHE)
-# Sorts first in a copied fork, so whoever clears the fork away deletes it first.
-_STARTED = "!started"
 
 
-def create(records: ForkRecords, name: str, link: bool, asked_to_copy: bool, progress: Progress) -> Op[Fork]:
+def create(records: ForkRecords, name: str, link: bool, asked_to_copy: bool, progress: Progress) -> Op[Fork | None]:
+    """None if there is too much to copy unasked."""
     record = records.new("link" if link else "copy", name)
     fork = records.fork(record)
     limits.check("The fork's prefix", len(names.to_bytes(fork.prefix)), limits.PREFIX_BYTES, "Use shorter names.")
-    total = yield from _count(records.ctx, None if link or asked_to_copy else COPY_LIMIT)
+    if (total := (yield from _count(records.ctx, None if link or asked_to_copy else COPY_LIMIT))) is None:
+        return None
     if not (link or asked_to_copy):
         message = f"This bucket cannot fork natively, so fork {name!r} copies {total:,} objects."
-        warnings.warn(f"{message} Pass mode='copy' to accept that.", stacklevel=1)
+        warnings.warn(f"{message} Pass mode='copy' to accept that, or mode='overlay' to copy nothing.", stacklevel=1)
     skips = Skips()
     try:
-        yield [Put(fork.prefix + _STARTED)]
+        yield [Put(fork.prefix + STARTED)]
         yield from _copy_objects(records.ctx, fork, skips, lambda done: progress(min(done, total), total))
         # An outage passes, so it fails the whole fork. An object that is refused would fail every later try too.
         with suppress(ConfigurationError):
@@ -57,9 +55,9 @@ def create(records: ForkRecords, name: str, link: bool, asked_to_copy: bool, pro
     except TigrisError as error:
         # While the bucket does not answer, the record may have landed. A sweep settles that later.
         if not isinstance(error, UnavailableError):
-            yield from delete_under(fork.prefix)
+            yield from delete_for_good(fork.prefix)
         raise
-    if not (yield from one(Head(fork.prefix + _STARTED))):
+    if not (yield from one(Head(fork.prefix + STARTED))):
         yield from records.delete(name)
         raise ConflictError(f"Fork {name!r} was dropped or swept while it was being copied. Fork again.")
     if skips.reasons:
@@ -71,23 +69,20 @@ def create(records: ForkRecords, name: str, link: bool, asked_to_copy: bool, pro
     return fork
 
 
-def _count(ctx: Context, limit: int | None) -> Op[int]:
+def _count(ctx: Context, limit: int | None) -> Op[int | None]:
     total = 0
     for area in ("threads/", pack_keys.ITEMS, *_FLAT):
         pager = Pager(ctx.keys.prefix + area)
         while page := (yield from pager.next()):
             total += len(page)
             if limit is not None and total > limit:
-                raise UnsupportedError(
-                    f"This bucket cannot fork natively, and holds more than {limit:,} objects. Pass mode='copy' "
-                    "to copy them all, or use branch() for a single thread."
-                )
+                return None
     return total
 
 
 def _copy_objects(ctx: Context, fork: Fork, skips: Skips, advance: Callable[[int], None]) -> Op[None]:
     link, done = fork.kind == "link", 0
-    target, scan = replace(ctx.cold(), keys=Keys(fork.prefix)), ThreadScan(ctx)
+    target, scan = ctx.cold().at(fork.prefix), ThreadScan(ctx)
     while batch := (yield from scan.batch()):
         yield from gather(
             skips.attempt(
@@ -128,7 +123,7 @@ def sweep(ctx: Context, grace: float, dry_run: bool, skips: Skips) -> Op[int]:
         segment, slash, _ = first[0].key[len(records.copies) :].partition("/")
         prefix, (label, _, token) = f"{records.copies}{segment}/", segment.partition(".")
         after = prefix + keys.END if slash else first[0].key
-        if first[0].key == prefix + _STARTED and grace > 0 and pager.now - first[0].modified < grace:
+        if first[0].key == prefix + STARTED and grace > 0 and pager.now - first[0].modified < grace:
             continue
         if slash and re.fullmatch("[0-9a-f]{8}", token):
             key = records.root + label
@@ -139,4 +134,4 @@ def sweep(ctx: Context, grace: float, dry_run: bool, skips: Skips) -> Op[int]:
 def _sweep_copy(records: ForkRecords, key: str, prefix: str, dry_run: bool) -> Op[int]:
     if (record := (yield from records.read(key))) and prefix.endswith(f".{record.seq[-8:]}/"):
         return 0
-    return len((yield from Pager(prefix).rest())) if dry_run else (yield from delete_under(prefix))
+    return len((yield from Pager(prefix).rest())) if dry_run else (yield from delete_for_good(prefix))

@@ -1,64 +1,70 @@
-"""Tigris's snapshots. Other servers ignore their headers and answer 200, so each call checks the bucket first."""
+"""Taking, finding and dropping snapshots, of whichever kind the bucket allows."""
 
+import warnings
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from urllib.parse import quote, unquote
 
-from langgraph_tigris._errors import ConflictError, InvalidArgumentError, UnsupportedError
-from langgraph_tigris._format import limits, names
-from langgraph_tigris._io.requests import CreateBucket, HeadBucket, ListBuckets, Op
-from langgraph_tigris._io.waves import one
+from langgraph_tigris._errors import DamagedObjectError, InvalidArgumentError
+from langgraph_tigris._forks import overlays, tigris_snapshots
+from langgraph_tigris._forks.records import Fork, ForkRecords, check_name, pin_of, taken
+from langgraph_tigris._format import overlay_keys
+from langgraph_tigris._format.overlay_keys import Pin
+from langgraph_tigris._io.requests import Op
+from langgraph_tigris._io.waves import both
 from langgraph_tigris._reports import Snapshot
 
-ENABLE_SNAPSHOT = "x-tigris-enable-snapshot"
-_SNAPSHOT = "x-tigris-snapshot"
-NOT_A_SNAPSHOT_BUCKET = (
-    "This needs a Tigris bucket with snapshots enabled. Create one with setup(location=...), or enable them in the "
-    "Tigris dashboard. Elsewhere, keep a fork unchanged and fork that."
-)
+
+@dataclass(frozen=True)
+class Snapshots:
+    """Tigris's own where the bucket has them. Otherwise ours, each of which has a pin."""
+
+    records: ForkRecords
+
+    def take(self, name: str) -> Op[Snapshot]:
+        check_name("snapshot", name)
+        if not (yield from self._are_native()):
+            return _snapshot(name, (yield from overlays.create(self.records, name)))[0]
+        if any(each.name == name for each, _ in (yield from self.scan())):
+            raise taken(name, "snapshot")
+        return (yield from tigris_snapshots.snapshot(self.records.bucket, name))
+
+    def scan(self) -> Op[list[tuple[Snapshot, Pin | None]]]:
+        """Newest first."""
+        (ours, unreadable), are_native = yield from both(self.records.scan(), self._are_native())
+        for name, why in unreadable.items():
+            warnings.warn(f"Snapshot {name!r} is left out. {why}", stacklevel=1)
+        native = (yield from tigris_snapshots.snapshots(self.records.bucket)) if are_native else []
+        every = [*(_snapshot(*pair) for pair in ours.items()), *((each, None) for each in native)]
+        return sorted(every, key=lambda pair: int(pair[0].version), reverse=True)
+
+    def find(self, wanted: Snapshot | str) -> Op[tuple[Snapshot, Pin | None]]:
+        text = wanted.version if isinstance(wanted, Snapshot) else str(wanted)
+        # On Tigris a retried request can take one name twice. The first is the state that the caller saw.
+        for snapshot, pin in reversed((yield from self.scan())):
+            if text in (snapshot.version, snapshot.name):
+                return snapshot, pin
+        raise InvalidArgumentError(f"There is no snapshot {text!r} here. snapshots() lists them.")
+
+    def drop(self, wanted: Snapshot | str) -> Op[None]:
+        # By its record first, which is all that is left of one whose drop was cut short.
+        try:
+            record = (yield from self.records.get(wanted)) if isinstance(wanted, str) else None
+        except DamagedObjectError:
+            return (yield from overlays.drop(self.records, str(wanted), None))
+        if record:
+            return (yield from overlays.drop(self.records, str(wanted), pin_of(record)))
+        snapshot, pin = yield from self.find(wanted)
+        if pin:
+            return (yield from overlays.drop(self.records, str(snapshot.name), pin))
+        yield from tigris_snapshots.drop(self.records.bucket, snapshot.version)
+
+    def _are_native(self) -> Op[bool]:
+        if overlay_keys.source_of(self.records.ctx.keys.prefix):
+            return False
+        return (yield from tigris_snapshots.usable(self.records.bucket))
 
 
-def check_name(what: str, name: str) -> None:
-    if not isinstance(name, str) or not name.strip():
-        raise InvalidArgumentError(f"A {what} needs a name.")
-    limits.check(f"The {what}'s name", len(names.to_bytes(name)), limits.NAME_BYTES)
-
-
-def enabled(bucket: str) -> Op[bool]:
-    headers = (yield from one(HeadBucket(bucket))) or {}
-    return headers.get(ENABLE_SNAPSHOT, "").lower() == "true"
-
-
-def snapshots(bucket: str) -> Op[list[Snapshot]]:
-    if not (yield from enabled(bucket)):
-        raise UnsupportedError(NOT_A_SNAPSHOT_BUCKET)
-    taken, token = [], None
-    while True:
-        lines, token = yield from one(ListBuckets({_SNAPSHOT: bucket}, token))
-        for line in lines:
-            version, named, name = line.partition("; name=")
-            taken.append(_snapshot(version, unquote(name, errors="surrogatepass") if named else None))
-        if not token:
-            return sorted(taken, key=lambda each: int(each.version), reverse=True)
-
-
-def snapshot(bucket: str, name: str) -> Op[Snapshot]:
-    check_name("snapshot", name)
-    if any(each.name == name for each in (yield from snapshots(bucket))):
-        raise ConflictError(f"There is already a snapshot named {name!r}. Choose another name.")
-    headers = yield from one(CreateBucket(bucket, {_SNAPSHOT: f"true; name={quote(names.to_bytes(name), safe='')}"}))
-    return _snapshot((headers or {}).get("x-tigris-snapshot-version", ""), name)
-
-
-def version_of(bucket: str, wanted: Snapshot | str) -> Op[str]:
-    text = wanted.version if isinstance(wanted, Snapshot) else str(wanted)
-    # A retried request can take one name twice. The first is the state that the caller saw.
-    for each in reversed((yield from snapshots(bucket))):
-        if text in (each.version, each.name):
-            return each.version
-    raise InvalidArgumentError(f"Bucket {bucket!r} has no snapshot {text!r}. snapshots() lists them.")
-
-
-def _snapshot(version: str, name: str | None) -> Snapshot:
-    if not version.isdecimal():
-        raise UnsupportedError(f"The server did not answer with a snapshot. {NOT_A_SNAPSHOT_BUCKET}")
-    return Snapshot(version, name, datetime.fromtimestamp(int(version) / 1e9, UTC))
+def _snapshot(name: str, view: Fork) -> tuple[Snapshot, Pin | None]:
+    _, pin = overlay_keys.source_of(view.prefix) or ("", Pin("", 0))
+    # In nanoseconds, as Tigris's versions are.
+    return Snapshot(f"{pin.cut}000", name, datetime.fromtimestamp(pin.cut / 1e6, UTC)), pin

@@ -9,7 +9,7 @@ from langgraph_tigris._errors import (
     UnavailableError,
     UnsupportedError,
 )
-from langgraph_tigris._forks import snapshots
+from langgraph_tigris._forks import tigris_snapshots
 from langgraph_tigris._forks.location import GLOBAL, REGIONS, location_of_bucket
 from langgraph_tigris._forks.records import Fork, ForkRecords, has_forks, taken
 from langgraph_tigris._io.requests import CreateBucket, DeleteBucket, HeadBucket, List, Op, Sleep
@@ -61,7 +61,9 @@ def _wait(records: ForkRecords, name: str, fork: Fork) -> Op[None]:
     if seen and SOURCE not in seen:
         yield [DeleteBucket(fork.bucket)]
         yield from records.delete(name)
-        raise UnsupportedError(f"The server made an empty bucket and not a fork. {snapshots.NOT_A_SNAPSHOT_BUCKET}")
+        raise UnsupportedError(
+            f"The server made an empty bucket and not a fork. {tigris_snapshots.NOT_A_SNAPSHOT_BUCKET}"
+        )
     raise UnavailableError(
         f"Fork {name!r} was requested, but bucket {fork.bucket!r} is not usable after {_WAIT_SECONDS} seconds. "
         "Check that the credentials reach it, and try open_fork later."

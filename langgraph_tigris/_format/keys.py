@@ -15,6 +15,7 @@ WRITES = "1-writes"
 MANIFEST = "2-manifest"
 # These sort before the checkpoints, so that the first page of a namespace shows them.
 TOP = "!"
+DRAFT = "!draft"
 FENCE = "!fence"
 HIDDEN = "!hidden"
 
@@ -29,7 +30,7 @@ END = "~"
 
 SEQ = "[0-9a-f]{22}"
 _PART = rf"((?:[0-9a-f]{{2}})*z)\.({RETIRED}|{UNLISTED}|{WRITES}|{MANIFEST})"
-_NAME = re.compile(rf"(?:{_PART}|({FENCE}|{HIDDEN}))\.({SEQ})")
+_NAME = re.compile(rf"(?:{_PART}|({DRAFT}|{FENCE}|{HIDDEN}))\.({SEQ})")
 _THREAD = re.compile(r"(?:[^/]*!/)*[^/]+/")
 _IMPORTED = re.compile(rf"{re.escape(IMPORTED)}({SEQ})\.([0-9a-f]{{1,14}})")
 _TAG = re.compile(rf"([^./]+)\.([0-9a-f]{{32}})\.({SEQ})")
@@ -142,8 +143,12 @@ def fence(thread: str, seq: str) -> str:
     return f"{namespace(thread, '')}{FENCE}.{seq}"
 
 
+def draft(thread: str, seq: str) -> str:
+    return f"{namespace(thread, '')}{DRAFT}.{seq}"
+
+
 def is_fence(key: str) -> bool:
-    return key.rpartition("/")[2].startswith(FENCE)
+    return key.rpartition("/")[2].startswith((DRAFT, FENCE))
 
 
 def value(thread: str, seq: str) -> str:

@@ -101,7 +101,7 @@ class Item(NamedTuple):
 
 
 class ForkRecord(NamedTuple):
-    kind: Literal["native", "link", "copy"]
+    kind: Literal["native", "link", "copy", "overlay", "snapshot"]
     name: Utf8
     seq: Seq
     source: str

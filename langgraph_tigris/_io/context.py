@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
@@ -10,7 +11,10 @@ from langgraph_tigris._format import keys
 from langgraph_tigris._format.codec import Codec
 from langgraph_tigris._io.byte_cache import ByteCache
 from langgraph_tigris._io.leases import Leases
+from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.sequencer import Sequencer
+
+T = TypeVar("T")
 
 RUN_ID = "run_id"
 USER_ID = "user_id"
@@ -36,8 +40,21 @@ class Context:
         cache = self.cache if codec.ciphers == self.codec.ciphers else ByteCache(self.cache.limit)
         return replace(self, codec=codec, cache=cache)
 
+    def at(self, prefix: str) -> "Context":
+        return replace(self, keys=keys.Keys(prefix))
+
     def cold(self, cache_bytes: int | None = None) -> "Context":
         return replace(self, cache=ByteCache(self.cache.limit if cache_bytes is None else cache_bytes))
+
+
+class Place(NamedTuple):
+    """Other data than an operation's own. `run` makes an operation on that data a step of ours."""
+
+    ctx: Context
+    run: Callable[[Op[Any]], Op[Any]] = lambda op: op
+
+    def do(self, op: Op[T]) -> Op[T]:
+        return self.run(op)
 
 
 def many(name: str, values: Iterable[object], text: Callable[[object], str] = str) -> list[str]:

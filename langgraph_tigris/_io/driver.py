@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 from langgraph_tigris._errors import TigrisError
 from langgraph_tigris._io.bucket import Bucket
 from langgraph_tigris._io.hedging import Flight, Hedger, kind_of
-from langgraph_tigris._io.requests import Call, Emit, Later, Op, Put, Request, Settle, Sleep, Stream, Wave
+from langgraph_tigris._io.requests import Call, Elsewhere, Emit, Later, Op, Put, Request, Settle, Sleep, Stream, Wave
 from langgraph_tigris._io.waves import Joined, outcome_of
 from langgraph_tigris._process import PerProcess
 
@@ -26,7 +26,7 @@ class _Done(NamedTuple):
 
 
 class Workers(PerProcess):
-    """Threads for requests. Others serialize and compress for async callers, and others tidy up."""
+    """Threads for requests, and apart from them, threads for the async callers' serializing and compressing."""
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -38,7 +38,6 @@ class Workers(PerProcess):
         # An executor starts no thread until it has work, and its threads end when it is dropped.
         self.requests = ThreadPoolExecutor(self.size, "langgraph-tigris")
         self.steps = ThreadPoolExecutor(_STEP_THREADS, "langgraph-tigris-step")
-        self.later = ThreadPoolExecutor(_STEP_THREADS, "langgraph-tigris-later")
 
 
 class Driver:
@@ -137,15 +136,13 @@ class Driver:
     def _later(self, op: Op[object]) -> None:
         ended = self._hedger.straggle(None)
         if self.bucket.is_remote:
-            self._submit(self._tidy, op, ended, executor=self.workers.later)
+            self._submit(self._tidy, op, ended)
         else:
             self._tidy(op, ended)
 
-    def _submit(
-        self, function: Callable[..., Any], *args: Any, executor: ThreadPoolExecutor | None = None
-    ) -> "Future[Any]":
+    def _submit(self, function: Callable[..., Any], *args: Any) -> "Future[Any]":
         try:
-            return (executor or self.workers.requests).submit(contextvars.copy_context().run, function, *args)
+            return self.workers.requests.submit(contextvars.copy_context().run, function, *args)
         except RuntimeError:
             # Executors refuse work once the interpreter is exiting, but a last checkpoint must still be saved.
             future: Future[Any] = Future()
@@ -169,6 +166,8 @@ class Driver:
     def _perform(self, request: Request[Any]) -> Any:
         if isinstance(request, Sleep):
             return time.sleep(request.seconds)
+        if isinstance(request, Elsewhere):
+            return request.perform(request.request)
         if isinstance(request, Later):
             return self._later(request.op)
         if isinstance(request, Settle):
@@ -220,7 +219,7 @@ class Driver:
                 return await request.afunction()
             if isinstance(request, Settle | Later):
                 return await asyncio.to_thread(self._perform, request)
-            if not (send := self.bucket.async_sender()):
+            if isinstance(request, Elsewhere) or not (send := self.bucket.async_sender()):
                 return await _in_thread(self.workers.requests, self._answer, flight)
             with self._hedger.timing(flight):
                 return await send(request)

@@ -1,5 +1,6 @@
 """Listing the objects under a prefix."""
 
+from langgraph_tigris._format.keys import END
 from langgraph_tigris._io.requests import PAGE, List, ObjectMeta, Op, Page
 from langgraph_tigris._io.waves import delete, one
 
@@ -46,3 +47,14 @@ def delete_under(prefix: str) -> Op[int]:
         yield from delete(meta.key for meta in page)
         count += len(page)
     return count
+
+
+def folders(prefix: str) -> Op[list[str]]:
+    """The prefixes one segment further down, at one LIST each."""
+    found: list[str] = []
+    after = ""
+    while first := (yield from Pager(prefix, after, 1).next()):
+        segment, slash, _ = first[0].key[len(prefix) :].partition("/")
+        found += [prefix + segment + slash] * bool(slash)
+        after = found[-1] + END if slash else first[0].key
+    return found

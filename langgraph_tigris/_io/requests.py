@@ -180,6 +180,21 @@ class Settle(Request[None]):
 
 
 @dataclass(slots=True)
+class Raw(Request[T]):
+    """The request as it stands. It sees nothing of an overlay's source, and keeps nothing for a snapshot."""
+
+    request: Request[T]
+
+
+@dataclass(slots=True)
+class Elsewhere(Request[T]):
+    """A request to another bucket, such as a native fork."""
+
+    perform: Callable[[Request[T]], T]
+    request: Request[T]
+
+
+@dataclass(slots=True)
 class Call(Request[T]):
     """Slow work of the caller's, such as embedding. The driver picks the function that suits it."""
 
@@ -193,6 +208,9 @@ class Emit(Generic[T]):
 
     item: T
 
+
+# The requests that are about objects, and not about the process or the bucket as a whole.
+ABOUT_OBJECTS = (Get, Head, Put, Copy, Delete, List, ListVersions)
 
 Wave: TypeAlias = Sequence[Request[object]]
 Op: TypeAlias = Generator[Wave, Sequence[object], T]

@@ -4,8 +4,9 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from langgraph_tigris._errors import ConfigurationError
+from langgraph_tigris._io.pager import delete_under
 from langgraph_tigris._io.requests import PAGE, Delete, ListVersions, ObjectMeta, Op
-from langgraph_tigris._io.waves import batches, one
+from langgraph_tigris._io.waves import batches, one, raw
 
 
 def list_versions(prefix: str) -> Op[list[ObjectMeta] | None]:
@@ -37,3 +38,11 @@ def purge_keys(prefix: str, keys: Collection[str]) -> Op[None]:
         wanted = set(keys)
         versions = (yield from list_versions(prefix)) if wanted else None
         yield from purge([meta for meta in versions or () if meta.key in wanted])
+
+
+def delete_for_good(prefix: str) -> Op[int]:
+    """Delete all that is under the prefix, and its old versions too, which no erasure would find afterwards."""
+    count = yield from raw(delete_under(prefix))
+    with suppress(ConfigurationError):
+        yield from purge((yield from list_versions(prefix)) or [])
+    return count

@@ -1,13 +1,14 @@
 """Sending requests in waves, and running operations side by side."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, TypeVar, cast
 
-from langgraph_tigris._io.requests import PAGE, Delete, Op, Request, Wave
+from langgraph_tigris._io.requests import ABOUT_OBJECTS, PAGE, Delete, Emit, Op, Raw, Request, Wave
 
 T = TypeVar("T")
 U = TypeVar("U")
+G = TypeVar("G", bound=Generator[Any, Any, Any])
 
 # A wave any longer would keep other callers' requests waiting behind it.
 WAVE = 256
@@ -75,3 +76,35 @@ def delete(keys: Iterable[str]) -> Op[None]:
     """Delete in batches, one after another. Within a batch, the server may take any order."""
     for batch in batches(keys, PAGE):
         yield [Delete(batch)]
+
+
+def relayed(op: G, relay: Callable[[Wave], Op[Sequence[object]]]) -> G:
+    """The operation or stream, with `relay` in the place of each of its waves."""
+
+    def run() -> Generator[Any, Any, Any]:
+        outcome: Any = None
+        while True:
+            try:
+                step = op.throw(outcome) if isinstance(outcome, Exception) else op.send(outcome)
+            except StopIteration as stop:
+                return stop.value
+            try:
+                outcome = (yield step) if isinstance(step, Emit) else (yield from relay(step))
+            except Exception as error:
+                outcome = error
+
+    return cast(G, run())
+
+
+def wrapped(op: Op[T], wrap: Callable[[Request[Any]], Request[Any]]) -> Op[T]:
+    """The operation, with each of its requests about objects wrapped."""
+
+    def relay(wave: Wave) -> Op[Sequence[object]]:
+        requests = [wrap(request) if isinstance(request, ABOUT_OBJECTS) else request for request in wave]
+        return (yield Joined(requests) if isinstance(wave, Joined) else requests)
+
+    return relayed(op, relay)
+
+
+def raw(op: Op[T]) -> Op[T]:
+    return wrapped(op, Raw)

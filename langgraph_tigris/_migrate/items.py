@@ -148,7 +148,7 @@ def _arrived(memory: Memory, there: Item | None) -> bool:
 
 def read(store: Any) -> Iterator[Memory | Unread]:
     if isinstance(store, Store):
-        for place, outcome in store._driver.stream(export.items(store._ctx)):
+        for place, outcome in store._runner.stream(export.items(store._ctx)):
             yield Unread(str(place), outcome) if isinstance(outcome, Exception) else _from_bucket(store, place, outcome)
     elif database := Database.of(store):
         for row in database.items():

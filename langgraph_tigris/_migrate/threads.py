@@ -118,14 +118,14 @@ class BucketThreads(Threads):
         self.saver._connection = replace(saver._connection, ctx=replace(saver._ctx.cold(), importing=True))
 
     def thread_ids(self) -> Iterator[str]:
-        for thread in self.saver._driver.stream(index.threads(self.saver._ctx, {})):
+        for thread in self.saver._runner.stream(index.threads(self.saver._ctx, {})):
             yield thread.thread_id
 
     def entries(self, thread_id: str) -> Iterator[Entry]:
         ctx = self.saver._ctx
         # Verifying must read the bucket, and not what we remember writing.
         ctx.cache.drop_under(ctx.keys.thread(thread_id))
-        for saved, task_paths in self.saver._driver.stream(export.oldest_first(ctx, thread_id)):
+        for saved, task_paths in self.saver._runner.stream(export.oldest_first(ctx, thread_id)):
             yield Entry(saved, task_paths)
 
     def delete(self, thread_id: str) -> None:

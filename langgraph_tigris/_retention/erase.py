@@ -2,28 +2,39 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from langgraph_tigris._errors import ConfigurationError, ConflictError
-from langgraph_tigris._forks import snapshots, tigris
+from langgraph_tigris._forks import tigris, tigris_snapshots
 from langgraph_tigris._forks.records import ForkRecords
-from langgraph_tigris._format import activity, items, keys, names, pack_keys
+from langgraph_tigris._format import activity, items, keys, names, overlay_keys, pack_keys
 from langgraph_tigris._format.keys import Tag
+from langgraph_tigris._format.overlay_keys import FORKED, GONE, KEPT, OVERLAID
 from langgraph_tigris._io.context import Context
-from langgraph_tigris._io.pager import Pager, delete_under, exists
+from langgraph_tigris._io.pager import Pager, delete_under, exists, folders
 from langgraph_tigris._io.requests import HeadBucket, ObjectMeta, Op, Put
 from langgraph_tigris._io.skips import Skips
-from langgraph_tigris._io.versions import list_versions, purge
-from langgraph_tigris._io.waves import delete, gather, one
+from langgraph_tigris._io.versions import delete_for_good, list_versions, purge, purge_keys
+from langgraph_tigris._io.waves import delete, gather, one, raw
+from langgraph_tigris._overlays.pins import list_pins
 from langgraph_tigris._reports import EraseReport
+from langgraph_tigris._retention import kept
 from langgraph_tigris._retention.scan import Scan
 from langgraph_tigris._store import erase as store_erase
 from langgraph_tigris._store import layers
 from langgraph_tigris._threads import fences, index, legacy, locks
 from langgraph_tigris._threads.delete import delete_thread
-from langgraph_tigris._threads.listing import list_thread
+from langgraph_tigris._threads.listing import ThreadListing, list_thread
 
 _ROUNDS = 5
+
+
+class _Wanted(NamedTuple):
+    name: str
+    tag: Tag
+    scan: bool
+    skips: Skips
 
 
 @dataclass
@@ -34,26 +45,75 @@ class Erasure:
     sees_versions: bool = True
 
     def threads(self, name: str, value: object, scan: bool) -> Op[None]:
-        ctx, skips = self.ctx, Skips()
-        tag = index.tag_for(ctx, name, value, must_be_indexed=not scan)
+        """Here, and in every overlay, copy and snapshot under the prefix."""
+        tag, skips = index.tag_for(self.ctx, name, value, must_be_indexed=not scan), Skips()
+        found = yield from self._level(_Wanted(name, tag, scan, skips), set())
+        yield from self._note_blind_spots(name, value, is_empty=not (scan or found))
+        skips.finish()
+        self.report.threads = sorted(found.difference(skips.reasons).union(self.report.threads))
+        self.report.unreached += [f"Thread {thread_id!r}. {why}" for thread_id, why in skips.reasons.items()]
+
+    def _level(self, wanted: _Wanted, inherited: set[str]) -> Op[set[str]]:
+        """`inherited` has the threads whose objects go from under this overlay. Gives the ids that it erased."""
+        ctx, (_, tag, _, skips) = self.ctx, wanted
         entries = ctx.keys.entries(tag)
+        live = index.threads_of(ctx, (yield from Pager(entries).rest()))
         # A thread that was deleted earlier is still in the old versions, and so is its entry.
-        thread_ids = index.threads_of(ctx, (yield from Pager(entries).rest()) + (yield from self._versions(entries)))
-        if scan:
-            yield from (scanned := Scan(ctx, name, tag, skips)).run()
-            thread_ids |= scanned.matching
-            if anonymous := sorted(set(scanned.anonymous) - thread_ids):
-                self.report.unreached.append(
-                    f"{len(anonymous):,} thread(s) have no {name}, among them {anonymous[:5]}. Any may be this user's."
-                )
-        yield from self._note_blind_spots(name, value, is_empty=not (scan or thread_ids))
-        for thread_id in thread_ids:
+        deleted = index.threads_of(ctx, (yield from self._versions(entries)))
+        # For each thread, the last cut at which it was the user's. Its id may have gone to someone else since.
+        until = yield from kept.threads_with(ctx, tag)
+        if wanted.scan:
+            live |= yield from self._scan(ctx, wanted)
+            for pin in (yield from list_pins(ctx.keys.prefix)):
+                snapshot = yield from self._scan(ctx.at(pin.prefix(ctx.keys.prefix, bare=True)), wanted)
+                until |= dict.fromkeys(snapshot, kept.ALWAYS)
+        live |= inherited
+        until |= dict.fromkeys(live, kept.ALWAYS)
+        erased = deleted.union(until)
+        own = sorted(erased)
+        # The forks go first: once a thread is gone from here, nothing would say that an overlay has built on it.
+        for fork in (yield from self._forks()):
+            source = overlay_keys.source_of(fork.ctx.keys.prefix)
+            seen = (yield from kept.seen_at(ctx, source[1], until)) if source else set()
+            erased |= yield from fork._level(wanted, seen)
+        for thread_id in own:
             # Erasing a thread does not need to read it.
             skips.reasons.pop(thread_id, None)
-        yield from gather(skips.attempt(thread_id, self._thread(thread_id, tag)) for thread_id in sorted(thread_ids))
-        skips.finish()
-        self.report.threads = sorted(thread_ids.difference(skips.reasons).union(self.report.threads))
-        self.report.unreached += [f"Thread {thread_id!r}. {why}" for thread_id, why in skips.reasons.items()]
+
+        def erase(thread_id: str) -> Op[None]:
+            is_on_a_source = overlay_keys.source_of(ctx.keys.prefix) and thread_id not in inherited
+            if thread_id in live:
+                yield from self._thread(thread_id, tag, wanted_below=bool(is_on_a_source))
+            elif thread_id in deleted and not self.dry_run:
+                yield from self._old_versions(thread_id, tag)
+            if thread_id in until and not self.dry_run:
+                count = yield from kept.erase_thread(ctx, thread_id, tag, until[thread_id], thread_id in inherited)
+                self.report.objects += count
+
+        yield from gather(skips.attempt(thread_id, erase(thread_id)) for thread_id in own)
+        return erased
+
+    def _scan(self, ctx: Context, wanted: _Wanted) -> Op[set[str]]:
+        yield from (scanned := Scan(ctx, wanted.name, wanted.tag, wanted.skips)).run()
+        indexed = yield from index.indexed_threads(ctx, wanted.tag)
+        if anonymous := sorted(set(scanned.anonymous) - indexed):
+            note = f"{len(anonymous):,} thread(s) have no {wanted.name}, among them {anonymous[:5]}."
+            note += " Any may be this user's."
+            self.report.unreached += [note] * (note not in self.report.unreached)
+        return scanned.matching
+
+    def _forks(self) -> Op[list["Erasure"]]:
+        """By their folders and not their records, so that one that is half made, or half dropped, counts too."""
+        level, forks = self.ctx.keys.prefix, []
+        copies, overlays = yield from gather(folders(level + area) for area in (FORKED, OVERLAID))
+        pinned = {pin.prefix(level) for pin in ((yield from list_pins(level)) if overlays else ())}
+        for prefix in [*copies, *overlays]:
+            if prefix in copies or prefix in pinned:
+                forks.append(replace(self, ctx=self.ctx.at(prefix)))
+            elif not self.dry_run:
+                # Nothing can be read from it, but the bytes are there.
+                yield from delete_for_good(prefix)
+        return forks
 
     def _note_blind_spots(self, name: str, value: object, is_empty: bool) -> Op[None]:
         """What the index cannot answer for."""
@@ -66,12 +126,29 @@ class Erasure:
                 f"Threads that version 0.1 indexed under this {name} without its NUL characters. Check whose they are."
             )
 
-    def _thread(self, thread_id: str, tag: Tag) -> Op[None]:
-        ctx, thread = self.ctx, self.ctx.keys.thread(thread_id)
+    def _thread(self, thread_id: str, tag: Tag, wanted_below: bool) -> Op[None]:
+        """If an overlay's source keeps the thread, its objects must be hidden here. Otherwise no layer is wanted."""
+        listing = yield from list_thread(self.ctx, thread_id)
         if self.dry_run:
-            count = len((yield from list_thread(ctx, thread_id)).objects)
-            self.report.objects += count
+            self.report.objects += len(listing.objects)
             return
+        deleting = self._delete_thread(listing, tag)
+        yield from deleting if wanted_below else raw(deleting)
+
+    def _old_versions(self, thread_id: str, tag: Tag) -> Op[None]:
+        """Only of what is deleted, since the id may have gone to someone else. The user's own entries go last."""
+        layout = self.ctx.keys
+        versions = yield from self._versions(layout.thread(thread_id))
+        deleted = {meta.key for meta in versions if meta.latest and not meta.etag}
+        own = layout.entry(thread_id, tag._replace(seq=""))
+        others = [key for key in activity.entries_of(layout, thread_id, deleted) if not key.startswith(own)]
+        yield from gather((purge_keys(key, [key]) for key in others), 64)
+        purged = yield from purge([meta for meta in versions if meta.key in deleted])
+        self.report.versions += purged
+        yield from purge((yield from self._versions(own)))
+
+    def _delete_thread(self, listing: ThreadListing, tag: Tag) -> Op[None]:
+        ctx, thread_id, thread = self.ctx, listing.thread_id, listing.thread
         # If we crash once the thread is deleted, its old versions remain, and the next erase must find it again.
         # So we add an index entry without a tag, which delete_thread leaves alone, and delete it last.
         entries = ctx.keys.entry(thread_id, tag._replace(seq=""))
@@ -81,39 +158,57 @@ class Erasure:
             others = activity.entries_of(ctx.keys, thread_id, (meta.key for meta in versions))
             yield from gather((self.under(key, count=False) for key in sorted(others)), 64)
 
-        yield from fences.put_up(ctx, thread_id)
+        yield from fences.put_up(ctx, listing)
         yield from self._purge(thread, lambda: delete_thread(ctx, thread_id), entries_of)
         yield from delete((yield from locks.abandoned(ctx.keys.tickets(thread_id))))
         yield from purge((yield from self._versions(ctx.keys.tickets(thread_id))))
         yield from self.under(entries, count=False)
 
     def items(self, namespaces: Sequence[tuple[str, ...]], note_unsearched: bool) -> Op[None]:
-        """Erase the store items in and below these namespaces."""
+        """Erase the store items in and below these namespaces, none of which lies below another."""
         ctx, skips = self.ctx, Skips()
         for namespace in namespaces:
-            # What lies under another of them is erased, and counted, with that one.
-            if not any(namespace[: len(other)] == other != namespace for other in namespaces):
-                yield from skips.attempt(".".join(namespace), self._namespace(namespace))
+            count = yield from skips.attempt(".".join(namespace), self._namespace(namespace, source_goes=False))
+            self.report.items += count or 0
         skips.finish()
         self.report.unreached += [f"Namespace {name!r}. {why}" for name, why in skips.reasons.items()]
         areas = (ctx.keys.prefix + area for area in (pack_keys.ITEMS, items.STORE) if note_unsearched)
         if any((yield from gather(map(exists, areas)))):
             self.report.unreached.append("The store, since no namespaces were named.")
 
-    def _namespace(self, namespace: tuple[str, ...]) -> Op[None]:
-        listings, _ = yield from layers.list_under(self.ctx, namespace)
-        count = yield from store_erase.count_items(listings)
+    def _namespace(self, namespace: tuple[str, ...], source_goes: bool) -> Op[int]:
+        """Gives the number of items, here or in the fork that had the most."""
+        ctx, counts = self.ctx, []
+        for fork in (yield from self._forks()):
+            counts.append((yield from fork._namespace(namespace, source_goes=True)))
+        listings, _ = yield from layers.list_under(ctx, namespace)
+        counts.append((yield from store_erase.count_items(listings)))
         # The old items go before the floor is set. `upgrade` tells by that whether an item was erased under it.
         for area in (items.STORE, items.STAMPS):
-            yield from self.under(self.ctx.keys.prefix + area + items.under(namespace)[0])
+            yield from self.under(ctx.keys.prefix + area + items.under(namespace)[0])
         if self.dry_run:
             self.report.objects += sum(len(listing.listed) for listing in listings)
-        else:
-            deleted = yield from store_erase.erase(self.ctx, namespace, listings)
-            purged = yield from purge((yield from self._versions(pack_keys.under(self.ctx.keys.prefix, namespace)[0])))
-            self.report.objects += deleted
-            self.report.versions += purged
-        self.report.items += count
+            return max(counts)
+        start, erasing = pack_keys.under("", namespace)[0], store_erase.erase(ctx, namespace, listings)
+        wanted_below = overlay_keys.source_of(ctx.keys.prefix) and not source_goes
+        deleted = yield from erasing if wanted_below else raw(erasing)
+        purged = yield from purge((yield from self._versions(ctx.keys.prefix + start)))
+        self.report.objects += deleted
+        self.report.versions += purged
+        yield from self.under(ctx.keys.prefix + KEPT + start)
+        if source_goes:
+            yield from self.under(ctx.keys.prefix + GONE + start, count=False)
+        return max(counts)
+
+    def cache(self, clear: bool) -> Op[None]:
+        """The node cache is not kept by user, so it goes whole or not at all."""
+        for fork in (yield from self._forks()):
+            yield from fork.cache(clear)
+        note = "The node cache, which is not kept by user. Pass clear_cache to empty it."
+        if clear:
+            yield from self.under(self.ctx.keys.prefix + items.CACHE)
+        elif note not in self.report.unreached and (yield from exists(self.ctx.keys.prefix + items.CACHE)):
+            self.report.unreached.append(note)
 
     def under(self, prefix: str, count: bool = True) -> Op[None]:
         """Erase every object whose key starts so."""
@@ -152,14 +247,20 @@ class Erasure:
                 return versions
         except ConfigurationError as error:
             # The current objects can still go, and if the whole bucket is out of reach they will say so.
-            if self.sees_versions:
+            if not any(note.startswith("Old versions") for note in self.report.unreached):
                 self.report.unreached.append(f"Old versions, if the bucket keeps any. {error}")
         self.sees_versions = False
         return []
 
+    def _native_forks(self, bucket: str) -> Op[list[str]]:
+        """They are other buckets. A record that cannot be read may be that of one."""
+        forks, unreadable = yield from ForkRecords(self.ctx, bucket).scan()
+        inner = yield from gather(fork._native_forks(bucket) for fork in (yield from self._forks()))
+        own = [*(name for name, fork in forks.items() if fork.kind == "native"), *unreadable]
+        return [*sorted(own), *(name for names_inside in inner for name in names_inside)]
+
     def note_unreached(self, bucket: str, extra: Sequence[str] = ()) -> Op[None]:
-        forks = yield from ForkRecords(self.ctx, bucket).names()
-        notes = [f"Fork {name!r}. Erase there too, or drop it." for name in forks]
+        notes = [f"Fork {name!r}. Erase there too, or drop it." for name in (yield from self._native_forks(bucket))]
         headers: dict[str, str] = {}
         with suppress(ConfigurationError):
             headers = (yield from one(HeadBucket(bucket))) or {}
@@ -167,7 +268,7 @@ class Erasure:
             notes.append("Any fork of this Tigris bucket that was made under another prefix or by another tool.")
         if source := headers.get(tigris.SOURCE):
             notes.append(f"Bucket {source!r}, which this one was forked from.")
-        if snapshots.ENABLE_SNAPSHOT in headers:
+        if tigris_snapshots.ENABLE_SNAPSHOT in headers:
             notes.append("Tigris's soft delete, if the bucket has it on, which keeps erased versions for 7 to 90 days.")
         if (yield from legacy.has_legacy_threads(self.ctx)):
             notes.append(f"What langgraph-checkpoint-tigris wrote under {legacy.legacy_prefix(self.ctx)!r}.")

@@ -5,7 +5,7 @@ from datetime import timedelta
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.cursor import list_top
 from langgraph_tigris._errors import InvalidArgumentError
-from langgraph_tigris._forks import copies
+from langgraph_tigris._forks import copies, overlays
 from langgraph_tigris._format import activity, keys
 from langgraph_tigris._io import upgraded
 from langgraph_tigris._io.pager import Pager, exists
@@ -48,6 +48,9 @@ class Sweep:
                 old = [meta for meta in page if removal.grace <= 0 or entries.now - meta.modified >= removal.grace]
                 yield from gather(attempt(meta.key, check(meta)) for meta in old if hash(meta.key) not in self._entries)
         removal.report.objects += yield from copies.sweep(ctx, removal.grace, removal.dry_run, removal.skips)
+        removal.report.objects += (
+            yield from attempt("overlays", overlays.sweep(ctx, removal.grace, removal.dry_run))
+        ) or 0
         if purge_in is not None:
             purge = purge_deleted(purge_in, ctx.keys.prefix, removal.grace, removal.dry_run)
             removal.report.versions = (yield from attempt("old versions", purge)) or 0
@@ -56,7 +59,7 @@ class Sweep:
     def _thread(self, listing: ThreadListing) -> Op[None]:
         pointers = (meta.key for meta in listing.objects if not meta.size)
         self._entries.update(map(hash, activity.entries_of(self.ctx.keys, listing.thread_id, pointers)))
-        if listing.lives.fence:
+        if listing.lives.fence or listing.lives.drafts:
             listing = yield from self._behind_a_fence(listing)
         if not (yield from self.expiry.takes(listing)):
             yield from self.removal.find_garbage(listing)
@@ -65,16 +68,18 @@ class Sweep:
 
     def _behind_a_fence(self, listing: ThreadListing) -> Op[ThreadListing]:
         """What a fence has ended goes at once, and the fence when no put that it must stop can be under way."""
-        removal = self.removal
-        gone = set(fences.ended(self.ctx, listing) if removal.dry_run else (yield from fences.clear(self.ctx, listing)))
+        ctx, removal, fences_up = self.ctx, self.removal, list(listing.lives.markers.values())
+        drafts = {seq: meta for seq, meta in listing.lives.drafts.items() if listing.older(meta, removal.grace)}
+        ended = fences.ended(ctx, listing, drafts)
+        gone = set(ended if removal.dry_run else (yield from fences.clear(ctx, listing, drafts)))
         removal.count(list(gone))
-        markers = list(listing.lives.markers.values())
-        if len(gone) == len(fences.ended(self.ctx, listing)) and all(listing.older(m, removal.grace) for m in markers):
-            removal.count(markers)
-            if not removal.dry_run:
-                yield from fences.lift(listing)
-        left = sorted(meta for meta in (*listing.objects, *markers) if meta not in gone)
-        return ThreadListing(self.ctx, listing.thread_id, left, listing.now)
+        if len(gone) == len(ended):
+            yield from self._delete([meta.key for meta in drafts.values()])
+            if all(listing.older(meta, removal.grace) for meta in fences_up):
+                removal.count(fences_up)
+                yield from fences.lift(listing) if not removal.dry_run else ()
+        left = {*listing.objects, *fences_up, *listing.lives.drafts.values()} - gone
+        return ThreadListing(ctx, listing.thread_id, sorted(left), listing.now)
 
     def _is_entered_amiss(self, listing: ThreadListing) -> bool:
         """After a crash, a run beside a delete, or a turn by a key that may not delete."""

@@ -15,6 +15,7 @@ _AREAS = (
     "locks/",
     "forks/",
     "forked/",
+    *("overlays/", "snapshots/", "pins/", "kept/"),
     items.STORE,
     items.STAMPS,
     items.CACHE,

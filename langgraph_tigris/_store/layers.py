@@ -72,10 +72,10 @@ def _mind_floor(listing: ItemListing, known: str = "") -> Op[ItemListing]:
     """Say that we read an old item, and then it was deleted and a floor took the newer put that hid it. It would look
     like the newest. So old items count only if they were read after the floor was seen.
     """
-    return (yield from _list_again(listing)) if listing.old_items and listing.floor > known else listing
+    return (yield from list_again(listing)) if listing.old_items and listing.floor > known else listing
 
 
-def _list_again(listing: ItemListing) -> Op[ItemListing]:
+def list_again(listing: ItemListing) -> Op[ItemListing]:
     old_keys = list(listing.old_errors)
     if listing.old_items:
         yield from listing.old_items.fetch_head(with_directory=True)
@@ -120,4 +120,4 @@ def steadily(listing: ItemListing, read: Callable[[ItemListing], Op[T]]) -> Op[T
             missed[error.object_key] += 1
             if missed[error.object_key] > 2:
                 raise
-        listing = yield from _list_again(listing)
+        listing = yield from list_again(listing)

@@ -35,6 +35,11 @@ class Plan:
 
 
 def whole(listing: ThreadListing) -> Op[Plan]:
+    yield from ()
+    return whole_plan(listing)
+
+
+def whole_plan(listing: ThreadListing) -> Plan:
     """Every namespace that has a checkpoint, with the hidden objects that may be its bases."""
     listed = listing.listed()
     namespaces = [listing.namespaces[folder] for folder in listed]
@@ -43,7 +48,6 @@ def whole(listing: ThreadListing) -> Op[Plan]:
     markers = [part.key for namespace in namespaces for part in namespace.hidden]
     markers += [part.key for checkpoint in checkpoints for part in checkpoint.markers]
     copies.update(meta.key for meta in listing.values)
-    yield from ()
     return Plan(
         listing,
         [checkpoint for checkpoints in listed.values() for checkpoint in checkpoints],
@@ -179,6 +183,8 @@ def _entries_and_holds(ctx: Context, plan: Plan, target_ctx: Context, target: Th
 def _still_stands(plan: Plan, after: ThreadListing) -> bool:
     before, present = plan.source, {meta.key for meta in after.objects}
     known = {meta.key for meta in before.objects}
+    if after.lives.fence != before.lives.fence:
+        return False
     if any(part.key not in known for namespace in after.namespaces.values() for part in namespace.hidden):
         return False
     # While we listed the source, a run may have saved a checkpoint behind the listing's back, and a prune hidden

@@ -31,7 +31,7 @@ def delete_thread(ctx: Context, thread_id: str, fence: bool = False) -> Op[int]:
     count = 0
     yield [Settle()]
     if fence:
-        yield from fences.put_up(ctx, thread_id)
+        yield from fences.put_up(ctx, (yield from list_thread(ctx, thread_id)))
     for _ in range(_ROUNDS):
         listing = yield from list_thread(ctx, thread_id)
         ctx.cache.drop_under(listing.thread)
@@ -80,9 +80,12 @@ def cut_off(reader: ObjectReader, listing: ThreadListing, up_to: str) -> Op[list
 
 
 def list_undeleted(ctx: Context, thread_id: str) -> Op[ThreadListing]:
-    """The thread's listing, in which the checkpoints that a delete has cut off show as retired."""
-    listing = yield from list_thread(ctx, thread_id)
-    up_to = yield from tombstones.deleted_up_to(ctx, thread_id)
+    return (yield from without_cut_off(ctx, (yield from list_thread(ctx, thread_id))))
+
+
+def without_cut_off(ctx: Context, listing: ThreadListing) -> Op[ThreadListing]:
+    """Make the checkpoints that a delete has cut off show as retired in this listing."""
+    up_to = yield from tombstones.deleted_up_to(ctx, listing.thread_id)
     for checkpoint in (yield from cut_off(ObjectReader(ctx, listing.thread), listing, up_to)):
         checkpoint.mark(keys.RETIRED, checkpoint.manifest.seq, listing.now)
     return listing

@@ -1,6 +1,6 @@
 """Fencing off the runs of a thread, and removing what they still write. `lives.py` says how a reader tells."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from langchain_core.runnables import RunnableConfig
@@ -18,47 +18,66 @@ from langgraph_tigris._io.waves import delete
 from langgraph_tigris._threads.listing import ThreadListing, list_thread
 
 
-def put_up(ctx: Context, thread_id: str) -> Op[None]:
-    """From this PUT on, the thread reads as absent."""
-    listing = yield from list_thread(ctx, thread_id)
+def put_up(ctx: Context, listing: ThreadListing, draft: str = "") -> Op[None]:
+    """From this PUT on, the thread reads as absent, or as what was written under that draft."""
     seqs = (activity.seq_of(ctx.keys, meta.key) or "0" for meta in listing.objects)
     ctx.sequencer.observe(max("0", listing.lives.fence, *seqs))
-    yield [Put(keys.fence(listing.thread, ctx.sequencer.next()))]
+    yield [Put(keys.fence(listing.thread, lives.stamped(ctx.sequencer.next(), draft)))]
     yield from delete(listing.lives.markers)
 
 
 def lift(listing: ThreadListing) -> Op[None]:
-    """Only once nothing is left that it has ended."""
+    """Only once nothing is left that it has ended. A crash may have left the marker of the draft that it took on."""
+    fence, drafts = listing.lives.fence, listing.lives.drafts
+    yield from delete(meta.key for seq, meta in drafts.items() if fence and lives.is_stamped(seq, fence))
     yield from delete(listing.lives.markers)
-    yield from purge_keys(listing.root + keys.FENCE, listing.lives.markers)
+    if not listing.listed():
+        # Its key shows the id of a thread that may have been erased.
+        yield from purge_keys(listing.root + keys.FENCE, listing.lives.markers)
 
 
-def ended(ctx: Context, listing: ThreadListing) -> list[ObjectMeta]:
-    """The objects of the runs that the fence has ended."""
-    if not (fence := listing.lives.fence):
+def ended(ctx: Context, listing: ThreadListing, abandoned: Collection[str] = ()) -> list[ObjectMeta]:
+    """The objects of the runs that the fence has ended, and of these abandoned drafts."""
+    if not ((fence := listing.lives.fence) or abandoned):
         return []
     in_use = {part.key for checkpoint in listing.checkpoints() if checkpoint.manifests for part in checkpoint.parts}
     in_use.update(part.key for namespace in listing.namespaces.values() for part in namespace.hidden)
     if listing.listed():
         in_use.update(meta.key for meta in listing.imports.values())
         in_use.update(each.key(listing.thread) for each in listing.activity)
-    seqs = {meta: activity.seq_of(ctx.keys, meta.key) or "" for meta in listing.objects if meta.key not in in_use}
-    return [meta for meta, seq in seqs.items() if seq != lives.stamped(seq, fence) and not keys.is_temporary(meta.key)]
+
+    def has_ended(key: str) -> bool:
+        seq = activity.seq_of(ctx.keys, key) or ""
+        if key in in_use or keys.is_temporary(key) or (fence and lives.is_stamped(seq, fence)):
+            return False
+        draft = next((draft for draft in listing.lives.drafts if lives.is_stamped(seq, draft)), None)
+        return draft in abandoned if draft else bool(fence)
+
+    return [meta for meta in listing.objects if has_ended(meta.key)]
 
 
-def clear(ctx: Context, listing: ThreadListing, more_entries: Sequence[str] = ()) -> Op[list[ObjectMeta]]:
-    """Delete what is `ended`, and its old versions, since the fence may be an erasure's."""
-    if not (objects := ended(ctx, listing)) and not more_entries:
+def clear(
+    ctx: Context, listing: ThreadListing, abandoned: Collection[str] = (), more_entries: Sequence[str] = ()
+) -> Op[list[ObjectMeta]]:
+    """Delete what is `ended`."""
+    if not (objects := ended(ctx, listing, abandoned)) and not more_entries:
         return []
-    # A newer fence may have gone up as we listed. Then the objects of its runs would look ended.
-    if (yield from list_top(NamespaceRef.of(ctx, listing.thread_id, ""))).lives.markers != listing.lives.markers:
+    # A newer fence or a draft may have gone up as we listed. Then its objects would look ended.
+    now = (yield from list_top(NamespaceRef.of(ctx, listing.thread_id, ""))).lives
+    if now.fence != listing.lives.fence or now.drafts.keys() - listing.lives.drafts.keys():
         return []
     doomed = [meta.key for meta in objects]
     entries = list(dict.fromkeys([*activity.entries_of(ctx.keys, listing.thread_id, doomed), *more_entries]))
     yield from delete(entries)
     yield from delete(doomed)
-    yield from purge_keys(listing.thread, doomed)
-    for key in entries:
+    # The fence may be an erasure's, so what came after it leaves no old version. Tigris's snapshots need the others.
+    since = max((meta.modified for meta in listing.lives.markers.values()), default=float("inf"))
+    fence = listing.lives.fence or keys.END
+    late = [
+        meta.key for meta in objects if meta.modified > since or (activity.seq_of(ctx.keys, meta.key) or "") > fence
+    ]
+    yield from purge_keys(listing.thread, late)
+    for key in {*activity.entries_of(ctx.keys, listing.thread_id, late), *more_entries}:
         yield from purge_keys(key, [key])
     for key in doomed:
         ctx.cache.drop(key)
@@ -75,5 +94,5 @@ def minding(put: CheckpointPut) -> Op[RunnableConfig]:
             yield [Settle()]
             listing = yield from list_thread(put.ctx, put.namespace.thread_id)
             # The delete may have taken a tag just before its entry landed, so that no listing leads to the entry.
-            yield from clear(put.ctx, listing, [key for key in put.sent if not key.startswith(listing.thread)])
+            yield from clear(put.ctx, listing, (), [key for key in put.sent if not key.startswith(listing.thread)])
         raise

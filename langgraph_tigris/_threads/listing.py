@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 
+from langgraph_tigris._checkpoints import lives
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.listing import CheckpointObjects, NamespaceListing
 from langgraph_tigris._checkpoints.lives import Lives
@@ -40,8 +41,13 @@ class ThreadListing:
                 self.imports[imported] = meta
             elif name.startswith(keys.HELD):
                 self.holds.append(meta)
-        # The fences are not the thread's own: they outlast it.
-        self.objects = [meta for meta in objects if meta.key not in self.lives.markers]
+        # Fences and drafts are not the thread's own: they outlast a delete.
+        self.objects = [meta for meta in objects if not keys.is_fence(meta.key)]
+        if self.lives.fence or self.lives.drafts:
+            self.tags = {tag: meta for tag, meta in self.tags.items() if self.lives.counts(tag.seq)}
+            self.values, self.holds = (
+                [meta for meta in metas if self.lives.counts(meta.key[-22:])] for metas in (self.values, self.holds)
+            )
 
     @property
     def root(self) -> str:
@@ -75,6 +81,17 @@ class ThreadListing:
             for m in written + self.values
         )
         return max(times, default=0.0)
+
+    @property
+    def contents(self) -> frozenset[tuple[object, ...]]:
+        """Equal for two threads that read the same because they have the same origin."""
+        listed = self.listed()
+        return frozenset(
+            (c.namespace.folder[len(self.thread) :], c.checkpoint_id, c.listed, part.kind, lives.unstamped(part.seq))
+            for c in self.checkpoints()
+            if c.readable and c.namespace.folder in listed
+            for part in (c.manifest, *c.pending)
+        )
 
     def older(self, meta: ObjectMeta, seconds: float) -> bool:
         # Listing times are rounded, so a new object can seem to come from the future.

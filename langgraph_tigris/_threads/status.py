@@ -7,7 +7,7 @@ from itertools import compress, groupby
 from operator import attrgetter
 from typing import NamedTuple
 
-from langgraph_tigris._checkpoints import recent, sightings
+from langgraph_tigris._checkpoints import lives, recent, sightings
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.listing import CheckpointObjects, CheckpointPart
 from langgraph_tigris._checkpoints.put_writes import STATUSES
@@ -68,7 +68,7 @@ def entry_time(last_activity: float, written: float) -> float:
 def earlier_values(listing: ThreadListing) -> list[list[str]]:
     """As `recent.earlier_values`. Version 0.1 left no activity, so its threads' tags come after that."""
     expired = max((part.seq for part in listing.namespaces[listing.root].hidden), default="")
-    tags = [tag for tag in listing.tags if tag.seq > expired and listing.lives.counts(tag.seq)]
+    tags = [tag for tag in listing.tags if tag.seq > expired]
     by_seq = groupby(sorted(tags, key=attrgetter("seq"), reverse=True), attrgetter("seq"))
     return [*recent.earlier_values(listing.activity), *(list(recent.values_of(same)) for _, same in by_seq)]
 
@@ -101,11 +101,13 @@ def guessed_state(listing: ThreadListing, pending: Sequence[CheckpointPart]) -> 
     return State(time, recent.values_of((), *earlier_values(listing)), set(STATUSES.values() if pending else ()))
 
 
-def entering_for(ctx: Context, listing: ThreadListing, checkpoint: CheckpointObjects, state: State) -> recent.Entering:
+def entering_for(
+    ctx: Context, listing: ThreadListing, checkpoint: CheckpointObjects, state: State, fence: str = ""
+) -> recent.Entering:
     """For the thread of that listing, with `checkpoint` as its latest."""
     entering = recent.Entering(ctx, NamespaceRef.of(ctx, listing.thread_id, ""), dict.fromkeys(listing.activity, False))
     # With the manifest's last digits, the activity counts under the same fence.
-    seq = keys.seq_at(state.time, checkpoint.manifest.seq[14:])
+    seq = lives.stamped(keys.seq_at(state.time, checkpoint.manifest.seq[14:]), fence)
     for status in (activity.WRITTEN, *sorted(state.statuses)):
         entering.enter(seq, state.values, status, checkpoint.checkpoint_id)
     return entering

@@ -55,8 +55,11 @@ class TigrisProtocol:
 
     def _answer(self, request: Request) -> Response | None:
         name, _, key = request.path.strip("/").partition("/")
-        if "X-Tigris-Snapshot-Version" in request.headers:
-            return _error(501, "NotImplemented", "The emulator does not read the past or delete snapshots.")
+        if version := request.headers.get("X-Tigris-Snapshot-Version"):
+            if key or request.method != "DELETE" or name not in self._buckets:
+                return _error(501, "NotImplemented", "The emulator does not read the past.")
+            self._buckets[name].snapshots.pop(version, None)
+            return Response(status=204)
         if not name:
             return self._list_snapshots(request) if "X-Tigris-Snapshot" in request.headers else None
         if not key and request.method == "GET" and "location" in request.args and name in self._locations:

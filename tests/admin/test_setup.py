@@ -47,7 +47,7 @@ def test_setup_without_snapshots_and_options_that_have_no_effect(unmade, memory)
     for _ in range(2):
         saver.setup(location="eur", snapshots=False)
     with pytest.raises(UnsupportedError):
-        saver.snapshots()
+        saver.fork("exp", mode="native")
     with pytest.warns(UserWarning, match="in 'eur', not 'iad'"):
         saver.setup(location="iad")
     with pytest.warns(UserWarning, match="snapshots off"):

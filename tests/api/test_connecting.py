@@ -288,13 +288,14 @@ def test_an_endpoint_that_ends_in_the_bucket(make_backend, server, path):
     with pytest.raises(ConfigurationError, match="without the bucket's name"):
         backend.store(endpoint_url=endpoint).get(("n",), "k")
     in_bucket = [each["Key"] for each in backend.s3.list_objects_v2(Bucket=backend.name)["Contents"]]
-    assert in_bucket == [*keys, "app/upgraded/store"]
+    assert in_bucket == [*keys, "app/upgraded/store", "app/upgraded/threads"]
 
 
 def test_denied_access(minio):
     with Relay(minio.options["endpoint_url"], lambda request: "403") as relay:
         assert_all(failures(minio, endpoint_url=relay.url), ConfigurationError, "access was denied")
-    assert len(relay.seen) <= 6
+    # A first put is four requests, and none is tried twice.
+    assert len(relay.seen) <= 9
 
 
 @pytest.mark.slow
@@ -368,7 +369,7 @@ def test_the_callers_client_is_unchanged_for_its_other_uses(minio):
         assert not any("Expect" in headers for _, _, headers in relay.seen)
         client.put_object(Bucket=minio.name, Key="own", Body=b"data")
         assert relay.seen[-1][2]["Expect"] == "100-continue"
-        assert len(client.list_objects_v2(Bucket=minio.name)["Contents"]) == 3
+        assert len(client.list_objects_v2(Bucket=minio.name)["Contents"]) == 6
 
 
 def test_clients_share_one_parsed_model_of_s3():
@@ -389,7 +390,8 @@ def test_the_callers_async_client(minio):
                     saver.get_tuple(on("t"))
             return (await client.list_objects_v2(Bucket=minio.name, Prefix="app/threads/"))["KeyCount"]
 
-    assert asyncio.run(main()) == 1
+    # The manifest and the activity.
+    assert asyncio.run(main()) == 2
 
 
 @pytest.mark.parametrize("installed", [True, False])

@@ -28,11 +28,13 @@ def test_idle_connections_closed_during_a_node(minio, cls):
 
     with Relay(minio.options["endpoint_url"]) as relay:
         assert asyncio.run(main(relay)) == values(minio.saver(), on("t"))
-    assert len(minio.keys()) == 5
+    assert len(minio.bodies()) == 5
 
 
 @pytest.mark.parametrize("cls", [TigrisSaver, AsyncTigrisSaver])
-def test_200_threads_share_ten_connections(minio, cls):
+def test_200_threads_share_ten_connections(minio, cls, monkeypatch):
+    # MinIO hangs up after the 412 that a PUT's second copy gets, and a new connection takes that one's place.
+    monkeypatch.setattr("langgraph_tigris._io.hedging.Hedger.spend", lambda self: False)
     builder = line(Log, ("echo", lambda state: {"log": state["log"]}))
 
     async def main(saver):

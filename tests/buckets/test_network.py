@@ -57,7 +57,7 @@ def test_each_fault_on_each_kind_of_request(minio, client, fault):
     async def main():
         async with behind(minio, client, spoil, 0.3 if fault == "stall" else 1) as (saver, _):
             await atalk(saver, on("t", user_id="ann"), 3)
-            assert len(minio.keys("threads/t/root/")) == 3 * 5
+            assert len(minio.bodies("threads/t/root/")) == 3 * 5
             await saver.acopy_thread("t", "u")
             assert len([found async for found in saver.alist(None)]) == 18
             assert (await saver.aprune(["u"], grace_seconds=0)).checkpoints == 8

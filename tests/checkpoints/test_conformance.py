@@ -6,14 +6,22 @@ from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph_tigris import TigrisSaver
 from langgraph_tigris.aio import AsyncTigrisSaver
 from tests.conftest import LIVE
+from tests.support.backends import Backend
+from tests.support.graphs import on, put
 
 CAPABILITIES = {"put", "put_writes", "get_tuple", "list", "delete_thread", "copy_thread", "prune", "delete_for_runs"}
 
 
 @pytest.mark.parametrize("cls", [TigrisSaver, AsyncTigrisSaver])
-@pytest.mark.parametrize("kind", ["memory", "folder", "moto", "minio", *LIVE])
-def test_conformance(make_backend, kind, cls):
+@pytest.mark.parametrize(
+    ("kind", "in_an_overlay"),
+    [*((kind, False) for kind in ["memory", "folder", "moto", "minio", *LIVE]), ("memory", True), ("minio", True)],
+)
+def test_conformance(make_backend, kind, in_an_overlay, cls):
     backend = make_backend(kind)
+    if in_an_overlay:
+        put(backend.saver(), on("of the source"))
+        backend = Backend(kind, backend.saver().fork("exp", mode="overlay").url, **backend.options)
 
     @checkpointer_test(name=cls.__name__)
     async def factory():

@@ -20,7 +20,7 @@ def findings(sh, code=0):
 def test_doctor_on_a_sound_bucket(sh, monkeypatch):
     monkeypatch.setenv("LANGGRAPH_TIGRIS_ENCRYPTION_KEYS", "hunter2-hunter2-")
     statuses = {check: each["status"] for check, each in findings(sh).items() if check != "latency"}
-    assert statuses.pop("forks") == ("ok" if sh.backend.kind == "folder" else "warn")
+    assert statuses.pop("forks") == "ok"
     assert set(statuses.values()) == {"ok"}
     assert {"PUT", "GET and HEAD", "COPY", "DELETE", "listing", "deletes erase", "lifecycle rules"} <= statuses.keys()
     shown = sh("doctor").out

@@ -16,7 +16,7 @@ def test_fork_branch_and_copy(sh):
     sh("fork", "exp", "--drop", typed="n\n", code=1)
     sh("fork", "exp", "--drop", typed="y\n")
     assert saver.forks() == []
-    assert "snapshots enabled" in sh("snapshot", "s", code=1).err
+    assert sh.json("snapshot", "s") == sh.json("snapshot")
 
     sh("copy", "t", "copy")
     sh("branch", "t", "branch", "--checkpoint", dump(saver, "t")[2][1])
@@ -55,5 +55,6 @@ def test_a_store_that_is_elsewhere_is_not_passed_over(make_backend, memory, shel
     sh = shell_on(make_backend("emulator"))
     assert "store" not in sh("snapshot", "together").err
     monkeypatch.setenv("LANGGRAPH_TIGRIS_STORE_URL", memory.url)
-    assert "snapshot of its own" in sh("snapshot", "apart").err
+    sh("snapshot", "apart")
+    assert [each.name for each in memory.saver().snapshots()] == ["apart"]
     assert sh.json("fork", "exp")["store_url"].startswith(f"{memory.url}/forked/exp.")

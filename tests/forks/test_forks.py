@@ -9,7 +9,7 @@ import pytest
 from langgraph.types import Command
 
 from langgraph_tigris import ConflictError, InvalidArgumentError, TigrisSaver, UnsupportedError
-from langgraph_tigris._forks import copies, snapshots
+from langgraph_tigris._forks import copies, tigris_snapshots
 from langgraph_tigris._io.requests import DeleteBucket
 from langgraph_tigris._io.waves import one
 from langgraph_tigris.aio import AsyncTigrisSaver
@@ -133,7 +133,7 @@ def test_a_native_fork_costs_the_same_at_any_size(make_backend):
             fork = saver.fork("exp", mode="native")
         assert values(fork, on(threads - 1)) == {"x": threads - 1}
         costs.append(tally.kinds)
-    assert costs[0] == costs[1] == {"Get": 2, "HeadBucket": 2, "Describe": 1, "Put": 1, "CreateBucket": 1, "List": 1}
+    assert costs[0] == costs[1] == {"Get": 3, "HeadBucket": 2, "Describe": 1, "Put": 1, "CreateBucket": 1, "List": 1}
 
 
 def test_fork_headers_stay_off_other_requests_on_the_client(make_backend):
@@ -170,17 +170,19 @@ def test_a_fork_is_waited_for_and_survives_a_lost_reply(make_backend):
 def test_a_server_that_ignores_the_headers_never_passes_for_a_fork(minio, monkeypatch):
     saver = minio.saver()
     buckets = minio.s3.list_buckets()["Buckets"]
-    for call in (lambda: saver.fork("exp", mode="native"), lambda: saver.fork("exp", snapshot="s"), saver.snapshots):
-        with pytest.raises(UnsupportedError, match="snapshots enabled"):
-            call()
-    with pytest.raises(UnsupportedError):
-        saver.snapshot("s")
+    with pytest.raises(UnsupportedError, match="snapshots enabled"):
+        saver.fork("exp", mode="native")
+    saver.snapshot("s")
+    assert len(minio.keys("pins/")) == 1
+    with pytest.raises(UnsupportedError, match="mode='native'"):
+        saver.fork("exp", mode="native", snapshot="s")
+    saver.drop_snapshot("s")
 
     def claims_snapshots(bucket):
         yield from ()
         return True
 
-    monkeypatch.setattr(snapshots, "enabled", claims_snapshots)
+    monkeypatch.setattr(tigris_snapshots, "enabled", claims_snapshots)
     monkeypatch.setattr("langgraph_tigris._forks.tigris._WAIT_SECONDS", 0)
     with pytest.raises(UnsupportedError, match="empty bucket"):
         saver.fork("exp")
@@ -232,12 +234,11 @@ def test_a_copy_warns_reports_progress_and_has_a_limit(minio, monkeypatch):
     saver, calls = minio.saver(), []
     for thread in range(20):
         put(saver, on(thread))
-    with pytest.warns(UserWarning, match="copies 20 objects"):
+    with pytest.warns(UserWarning, match="copies 40 objects"):
         saver.fork("small", progress=lambda *call: calls.append(call))
-    assert calls == [(16, 20), (20, 20), (20, 20)]
+    assert calls == [(32, 40), (40, 40), (40, 40)]
     monkeypatch.setattr(copies, "COPY_LIMIT", 19)
-    with pytest.raises(UnsupportedError, match="mode='copy'"):
-        saver.fork("large")
+    assert saver.fork("overlaid").fork_kind == "overlay"
     assert len(list(saver.fork("large", mode="copy").threads())) == 20
 
 

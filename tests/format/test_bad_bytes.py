@@ -132,7 +132,7 @@ def read_under_a_cap(folder):
 def test_bombs_are_refused_within_200_mb(tmp_path):
     start = World()
     put(start.open(TigrisSaver), on("t"), {"x": 1})
-    (key,) = start.keys()
+    (key,) = manifests(start, "t")
     for name, bomb in [*BOMBS.items(), ("a file of 4 GiB", lambda world, key: None)]:
         bomb(world := start.clone(), key)
         (path := tmp_path / name / key).parent.mkdir(parents=True)

@@ -20,13 +20,15 @@ def test_restart(make_backend):
     assert [run("restart", backend) for _ in range(2)] == [f"I have {n} messages so far.\n" for n in (1, 3)]
 
 
-@pytest.mark.parametrize(("kind", "fork_kind"), [("folder", "link"), ("minio", "copy"), ("emulator", "native")])
+@pytest.mark.parametrize("kind", ["folder", "minio", "emulator"])
 @pytest.mark.slow
-def test_fork_eval(make_backend, kind, fork_kind):
+def test_fork_eval(make_backend, kind):
     backend = make_backend(kind)
     assert run("fork_eval", backend).splitlines() == [
-        f"terse: 0 of 3 answers recall the complaint ({fork_kind} fork)",
-        f"recap: 3 of 3 answers recall the complaint ({fork_kind} fork)",
+        "terse: 0 of 3 answers recall the complaint",
+        "recap: 3 of 3 answers recall the complaint",
+        "recap changed order-17 order-42 order-99",
+        "promoted order-42",
     ]
     assert backend.saver().forks() == []
-    assert [thread.checkpoints for thread in backend.saver().threads()] == [3, 3, 3]
+    assert [thread.checkpoints for thread in backend.saver().threads()] == [3, 6, 3]

@@ -13,9 +13,12 @@ from tests.support.graphs import on, said, script, talk
 from tests.support.shell import Shell
 
 
-def limited(minio, monkeypatch, *sids):
+def limited(minio, monkeypatch, *sids, which=0, **placeholders):
     manual = (Path(__file__).parents[2] / "docs/production.md").read_text()
-    policy = json.loads(re.search(r"```json\n(.*?)```", manual, re.S)[1].replace("my-bucket", minio.name))
+    text = re.findall(r"```json\n(.*?)```", manual, re.S)[which]
+    for placeholder, value in {"my-bucket": minio.name, **placeholders}.items():
+        text = text.replace(placeholder, value)
+    policy = json.loads(text)
     policy["Statement"] = [each for each in policy["Statement"] if not sids or each["Sid"] in sids]
     sts = boto3.Session().client("sts", **minio.options)
     role = {"RoleArn": "arn:aws:iam::000000000000:role/any", "RoleSessionName": "test"}
@@ -45,7 +48,7 @@ def test_the_whole_policy(minio, monkeypatch, capsys):
     assert (report.threads, report.unreached, report.versions > 0) == (["t"], [], True)
     assert saver.sweep(grace_seconds=0, purge_versions=True).versions
     findings = Shell(backend, monkeypatch, capsys).json("doctor")["findings"]
-    assert {each["check"] for each in findings if each["status"] != "ok"} - {"latency"} == {"forks", "deletes erase"}
+    assert {each["check"] for each in findings if each["status"] != "ok"} - {"latency"} == {"deletes erase"}
     assert "unknown" not in {each["status"] for each in findings}
 
 
@@ -54,3 +57,21 @@ def test_the_first_statement_alone(minio, monkeypatch):
     everyday(backend)
     with pytest.raises(ConfigurationError, match="denied"):
         Backend("minio", f"s3://{minio.name}-other", **minio.options).saver().setup()
+
+
+def test_an_overlay_runs_with_a_key_that_may_only_read_its_source(minio, monkeypatch):
+    talk(source := minio.saver(), on("t", user_id="ann"), 2)
+    source.store().put(("ann",), "k", {"v": 1})
+    prefix = source.fork("exp", mode="overlay")._connection.address.prefix
+    saver = limited(minio, monkeypatch, which=1, FORK_PREFIX=prefix.rstrip("/")).saver()
+    fork = saver.open_fork("exp")
+    with fork.lock("t"):
+        talk(fork, on("t", user_id="ann"), 1, start=2)
+    for number in range(10):
+        fork.store().put(("ann",), "k", {"v": number})
+    assert fork.prune(["t"], grace_seconds=0).objects
+    assert (said(fork, on("t")), fork.store().get(("ann",), "k").value) == (script(3), {"v": 9})
+    fork.delete_thread("t")
+    assert (fork.get_tuple(on("t")), said(saver, on("t"))) == (None, script(2))
+    with pytest.raises(ConfigurationError, match="denied"):
+        saver.delete_thread("t")

@@ -69,11 +69,27 @@ def forked(saver, world):
     saver.fork("exp", mode="copy")
 
 
+def overlaid(saver, world):
+    saver.fork("exp", mode="overlay")
+
+
+def moved_on(saver, world):
+    """With a snapshot from before, and an overlay that has moved on from there."""
+    saver.snapshot("before")
+    for place in (saver, None):
+        place = place or saver.fork("exp", mode="overlay")
+        place.put_writes(latest := place.get_tuple(on("t")).config, [("x", world.now)], str(world.now))
+        put(place, put(place, latest, {"file": prose(world.now, 900)}, user_id="ann"))
+        place.prune(["t"], keep_last=3, grace_seconds=0)
+        place.store().put(("ann",), "kept", {"text": world.now})
+
+
 def put_next(saver):
     parent = next(saver.list(on("t", checkpoint_ns=""), before=on("t", checkpoint_id="z"))).config
     saver.put(on(**parent["configurable"], user_id="bob", run_id="z"), NEXT, {}, {"file": "z"})
 
 
+SCENES = (chat, delta, paused)
 THREAD_OPERATIONS = {
     "put": put_next,
     "put_writes": lambda saver: saver.put_writes(saver.get_tuple(on("t")).config, [("x", 1)], "task"),
@@ -91,13 +107,23 @@ THREAD_OPERATIONS = {
 CASES = {
     f"{name}, {scene.__name__}": ([scene], operation)
     for name, operation in THREAD_OPERATIONS.items()
-    for scene in (chat, delta, paused)
+    for scene in SCENES
 }
-CASES |= {f"free, {scene.__name__}": ([scene, pruned], TigrisSaver.sweep) for scene in (chat, delta, paused)}
+CASES |= {f"free, {scene.__name__}": ([scene, pruned], TigrisSaver.sweep) for scene in SCENES}
 CASES |= {
     "copy a pruned thread": ([delta, pruned], THREAD_OPERATIONS["copy_thread"]),
     "fork": ([chat, memories], lambda saver: saver.fork("exp", mode="copy")),
     "drop_fork": ([chat, forked], lambda saver: saver.drop_fork("exp")),
+    "overlay": ([chat, memories], lambda saver: saver.fork("exp", mode="overlay")),
+    "drop an overlay": ([chat, moved_on], lambda saver: saver.drop_fork("exp")),
+    "snapshot": ([chat], lambda saver: saver.snapshot("before")),
+    "drop_snapshot": ([chat, moved_on], lambda saver: saver.drop_snapshot("before")),
+    "delete under an overlay": ([paused, overlaid], THREAD_OPERATIONS["delete_thread"]),
+    "delete in an overlay": ([paused, overlaid], lambda saver: saver.open_fork("exp").delete_thread("t")),
+    "erase with an overlay": ([chat, overlaid, pruned], THREAD_OPERATIONS["erase"]),
+    "merge under an overlay": ([seven_logs, overlaid], lambda saver: saver.store().put(("ann",), "0", {})),
+    **{f"restore, {scene.__name__}": ([scene, moved_on], lambda saver: saver.restore("before")) for scene in SCENES},
+    **{f"promote, {scene.__name__}": ([scene, moved_on], lambda saver: saver.promote("exp")) for scene in SCENES},
     "store put": ([memories], lambda saver: saver.store().put(("ann",), "lasting", {"text": "new"})),
     "store delete": ([memories], lambda saver: saver.store().delete(("ann",), "lasting")),
     "store put that merges": ([seven_logs], lambda saver: saver.store().put(("ann",), "0", {"text": "new"})),
@@ -124,6 +150,7 @@ def view(saver):
     assert {row.thread_id for row in saver.search_threads()} == roots
     read |= {item.key: item.value for item in saver.store().search((), refresh_ttl=False)}
     read |= {name: view(saver.open_fork(name)) for name in saver.forks()}
+    read |= dict.fromkeys((f"snapshot {each.name}" for each in saver.snapshots()), True)
     return read, latest
 
 
@@ -134,6 +161,10 @@ def settled(world):
         world.open(TigrisSaver).sweep()
         world.open(TigrisSaver).store().sweep_ttl()
     return world.keys()
+
+
+def thread_t(world):
+    return list(world.open(TigrisSaver).list(on("t")))
 
 
 def some(all_stops):
@@ -150,7 +181,7 @@ def test_every_crash_point(scenes, operation, monkeypatch):
     clean, before = start.clone(), view(start.open(TigrisSaver))
     operation(driven(clean.open(TigrisSaver), counted := Stepping(clean.bucket)))
     assert clean.keys() != start.keys()
-    after, remaining = view(clean.open(TigrisSaver)), settled(clean)
+    after, remaining = view(clean.open(TigrisSaver)), settled(clean.clone())
     chosen = some(stops(counted.count))
     print(len(chosen), "crash points")
 
@@ -163,6 +194,9 @@ def test_every_crash_point(scenes, operation, monkeypatch):
         for now, was, will_be in zip(view(world.open(TigrisSaver)), before, after, strict=True):
             for name in {*now, *was, *will_be}:
                 assert now.get(name) in (was.get(name), will_be.get(name)), (stop, name)
+        if moved_on in scenes:
+            # A thread changes over whole or not at all.
+            assert thread_t(world) in (thread_t(start), thread_t(clean)), stop
         # A fork that was finished is "taken", and one that is gone is "not a fork".
         with suppress(ConflictError, InvalidArgumentError):
             operation(world.open(TigrisSaver))

@@ -26,7 +26,9 @@ class LockRace:
         self.world.race(*(self.pod(2) for _ in range(3)), self.time())
         if not self.stalls and not self.seen["holders that lost the lock"]:
             latest = self.world.open().get_tuple(on("t"))
-            assert latest.checkpoint["channel_values"]["n"] == self.seen["counts"], "a count was lost"
+            assert (latest.checkpoint["channel_values"]["n"] if latest else 0) == self.seen["counts"], (
+                "a count was lost"
+            )
         return self.seen
 
     async def time(self):

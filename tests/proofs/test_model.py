@@ -86,6 +86,10 @@ class Thread:
         }
 
 
+def shape(model, thread_id):
+    return {id: saved.pending for id, saved in model.get(thread_id, Thread()).checkpoints.items()}
+
+
 def changed(values, change, seed):
     chat = values.get("chat", [])
     return {
@@ -104,6 +108,8 @@ class Bucket(RuleBasedStateMachine):
         self.world, self.serde, self.replays = World(), encrypted() if secret else None, replays
         # By fork name. The rules work on `here`, and None is the bucket itself.
         self.model, self.here, self.count = {None: {}}, None, 0
+        # What each overlay and snapshot started from.
+        self.cuts, self.snapshots = {}, {}
         self.savers = [self.open(number) for number in range(3)]
         self.savers[0].setup()
 
@@ -202,13 +208,62 @@ class Bucket(RuleBasedStateMachine):
                 if start and is_past and start in (id, saved.root_id):
                     saved.writes.clear()
 
-    @rule(who=savers)
-    def fork(self, who):
-        if self.here is None and len(self.model) < 3:
-            self.savers[who].fork(name := f"fork-{len(self.model)}", mode="copy")
-            self.model[name] = copy.deepcopy(self.model[None])
-            for thread in self.model[name].values():
+    @rule(who=savers, mode=st.sampled_from(["copy", "overlay"]), snapshot=st.none() | picks)
+    def fork(self, who, mode="copy", snapshot=None):
+        if self.here is None and len(self.model) < 4:
+            snapshot = None if mode == "copy" or snapshot is None else self.pick_snapshot(snapshot)
+            self.savers[who].fork(name := f"fork-{len(self.model)}", mode=mode, snapshot=snapshot)
+            self.model[name] = copy.deepcopy(self.snapshots.get(snapshot, self.model[None]))
+            for thread in self.model[name].values() if mode == "copy" else ():
                 thread.active = self.world.now
+            if mode == "overlay":
+                self.cuts[name] = copy.deepcopy(self.model[name])
+
+    def pick_snapshot(self, number):
+        return list(self.snapshots)[number % len(self.snapshots)] if self.snapshots else None
+
+    @rule(who=savers)
+    def snapshot(self, who):
+        if self.here is None:
+            self.count += 1
+            self.savers[who].snapshot(name := f"snapshot-{self.count}")
+            self.snapshots[name] = copy.deepcopy(self.model[None])
+
+    @rule(who=savers, number=picks)
+    def drop_snapshot(self, who, number):
+        if self.here is None and (name := self.pick_snapshot(number)):
+            self.savers[who].drop_snapshot(name)
+            del self.snapshots[name]
+
+    @rule(who=savers, number=picks, thread_id=st.none() | threads)
+    def restore(self, who, number, thread_id):
+        if self.here is None and (name := self.pick_snapshot(number)):
+            report = self.savers[who].restore(name, thread_id and [thread_id])
+            chosen = [thread_id] if thread_id else {*self.model[None], *self.snapshots[name]}
+            self.take_over(self.snapshots[name], chosen, report)
+
+    @rule(who=savers, number=picks)
+    def promote(self, who, number):
+        if self.here is not None or not self.cuts:
+            return
+        name, saver = list(self.cuts)[number % len(self.cuts)], self.savers[who]
+        fork, cut, changes = self.model[name], self.cuts[name], saver.changes(name).threads
+        changed = {*changes.added, *changes.changed, *changes.deleted}
+        assert changed >= {id for id in fork if shape(fork, id) != shape(cut, id)}
+        refused = saver.promote(name, dry_run=True).refused.keys()
+        for id in changed - refused:
+            # The source loses nothing of its own.
+            assert shape(self.model[None], id).keys() <= {*shape(cut, id), *shape(fork, id)}
+        self.take_over(fork, changed - refused, saver.promote(name, sorted(changed - refused)))
+
+    def take_over(self, model, thread_ids, report):
+        for id in thread_ids:
+            wanted, there = copy.deepcopy(model.get(id, Thread())), self.thread(id)
+            if id in (*report.threads.added, *report.threads.changed, *report.threads.deleted):
+                wanted.active, wanted.held = self.world.now, bool(wanted.checkpoints) and (wanted.held or there.held)
+                self.model[None][id] = wanted
+            else:
+                assert shape(model, id) == shape(self.model[None], id)
 
     @rule(number=picks)
     def move_to_a_fork_or_back(self, number):
@@ -310,7 +365,17 @@ def test_each_rule_on_a_thread_with_a_subgraph(subgraph):
         lambda: model.copy_or_branch(0, "a", "A", back=None),
         lambda: model.copy_or_branch(1, "a", "a/b", back=3),
         lambda: model.fork(0),
+        lambda: model.fork(1, "overlay"),
+        lambda: model.snapshot(2),
         lambda: model.prune(2, "a", keep=2, grace=0),
+        lambda: model.delete_thread(0, "A"),
+        lambda: model.restore(1, 0, None),
+        lambda: model.fork(2, "overlay", snapshot=0),
+        lambda: model.drop_snapshot(0, 0),
+        lambda: model.move_to_a_fork_or_back(2),
+        lambda: model.run(1, "A", 0, ["append"], subgraph, ["append"]),
+        lambda: model.move_to_a_fork_or_back(0),
+        lambda: model.promote(2, 0),
         lambda: model.move_to_a_fork_or_back(1),
         lambda: model.delete_for_runs(0, "A", back=0, grace=GRACE_SECONDS),
         lambda: model.delete_thread(1, "a/b", fence=True),

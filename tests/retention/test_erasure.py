@@ -9,7 +9,7 @@ import pytest
 
 from langgraph_tigris import InvalidArgumentError, TigrisError
 from tests.support.backends import every_version, versioned
-from tests.support.graphs import chat, nested, on, put, said, script, talk, values
+from tests.support.graphs import chat, nested, on, put, said, script, talk
 from tests.support.relay import Relay
 from tests.support.shell import Shell
 
@@ -57,14 +57,13 @@ def test_only_erasure_removes_old_versions(make_backend, kind):
     assert sorted(every_version(backend)) == sorted(key for key in before if "ann" not in key)
 
 
-@pytest.mark.filterwarnings("ignore:This bucket cannot fork natively")
 @pytest.mark.parametrize("kind", ["folder", "emulator"])
-def test_erasure_reports_forks_and_sources(make_backend, kind):
+def test_erasure_reports_native_forks_and_sources(make_backend, kind):
     saver = make_backend(kind).saver()
     put(saver, on("t", user_id="ann"), {"x": 1})
     fork = saver.fork("exp")
-    assert "Fork 'exp'" in saver.erase("ann").unreached[0]
-    assert values(fork, on("t")) == {"x": 1}
+    assert ("Fork 'exp'" in str(saver.erase("ann").unreached)) == (kind == "emulator")
+    assert (fork.get_tuple(on("t")) is not None) == (kind == "emulator")
     assert any("source" in note or "forked from" in note for note in fork.erase("ann").unreached)
 
 

@@ -59,6 +59,8 @@ class Stepping(driver.Driver):
         return [self._step(request) for request in wave[::order]][::order]
 
     def _step(self, request):
+        if isinstance(request, Sleep) and hasattr(self.bucket, "world"):
+            self.bucket.world.now += request.seconds
         if isinstance(request, Settle | Sleep):
             return None
         if isinstance(request, Later):
@@ -134,7 +136,7 @@ class World:
         # The chance that an immutable PUT is sent twice, and the number of second copies still under way.
         self.duplicates, self.stragglers = 0, []
         self.bucket = MemoryBucket()
-        self.bucket.clock = lambda: self.now
+        self.bucket.world, self.bucket.clock = self, lambda: self.now
 
     def open(self, cls=AsyncTigrisSaver, skew=0, **options):
         """What another process would have, with a clock that is `skew` seconds ahead."""

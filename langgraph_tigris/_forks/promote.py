@@ -1,0 +1,168 @@
+"""What a fork has changed, and taking those changes into its source.
+
+An overlay is compared with its source as of the cut. Other forks keep no such view. They are compared with the source
+as it is now, and the times of the objects tell which of the two made each difference.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from langgraph_tigris._errors import ConflictError
+from langgraph_tigris._forks import comparing
+from langgraph_tigris._forks.comparing import Choice, note
+from langgraph_tigris._forks.forks import Forks
+from langgraph_tigris._forks.records import STARTED, Fork, ForkRecords
+from langgraph_tigris._format import keys, names, overlay_keys
+from langgraph_tigris._format.packs import Record
+from langgraph_tigris._io.context import Context, Place
+from langgraph_tigris._io.pager import Pager
+from langgraph_tigris._io.requests import Op
+from langgraph_tigris._io.skips import Skips
+from langgraph_tigris._reports import Changes
+from langgraph_tigris._store import compare
+from langgraph_tigris._store.listing import ItemListing
+from langgraph_tigris._threads import replace
+from langgraph_tigris._threads.delete import without_cut_off
+from langgraph_tigris._threads.listing import ThreadListing
+
+_CHANGED = "The source has changed it since the fork was made."
+
+
+class Birth(NamedTuple):
+    """When a fork that is no overlay was made: its record's seq, and by the server's clock its start and end."""
+
+    seq: str
+    started: float
+    ended: float
+
+
+def _birth_of(records: ForkRecords, name: str) -> Op[Birth]:
+    if (record := (yield from records.get(name))) is None:
+        raise ConflictError(f"Fork {name!r} has been dropped.")
+    times = []
+    for key in (records.key(name), records.fork(record).prefix + STARTED):
+        times += [meta.modified for meta in (yield from Pager(key, limit=1).next()) if meta.key == key]
+    times = times[: 1 if record.kind == "native" else 2] or [keys.seconds(record.seq)]
+    return Birth(record.seq, times[-1], times[0])
+
+
+def promote(
+    forks: Forks,
+    place_of: Callable[[Fork], Place],
+    name: str,
+    choice: Choice,
+    looks_only: bool = False,
+    dry_run: bool = False,
+) -> Op[Changes]:
+    fork, ctx = (yield from forks.open(name)), forks.records.ctx
+    origin: Place | Birth
+    if source := overlay_keys.source_of(fork.prefix) if fork.kind == "overlay" else None:
+        origin = Place(ctx.at(source[1].prefix(source[0], bare=True)))
+    else:
+        origin = yield from _birth_of(forks.records, name)
+    return (yield from _Promotion(ctx, place_of(fork), origin, choice, looks_only, dry_run).run())
+
+
+def unless_refused(report: Changes) -> Changes:
+    if report.refused:
+        raise ConflictError(
+            f"{len(report.refused):,} of the threads and namespaces were not promoted, since the source has changed "
+            f"them after the fork was made: {sorted(report.refused)[:20]}. The others were. dry_run=True lists all."
+        )
+    return report
+
+
+@dataclass
+class _Promotion:
+    """With `looks_only`, it lists the fork's changes, whatever the source has done since."""
+
+    ctx: Context
+    fork: Place
+    # For an overlay, the source as of its cut.
+    origin: Place | Birth
+    choice: Choice
+    looks_only: bool
+    dry_run: bool
+    report: Changes = field(default_factory=Changes)
+
+    def run(self) -> Op[Changes]:
+        places, skips = [self.fork], Skips(self.report.skipped)
+        places += [] if isinstance(self.origin, Place) and self.looks_only else [Place(self.ctx)]
+        thread_ids, folders = self.choice.thread_ids, None
+        if isinstance(self.origin, Place):
+            written, folders = yield from comparing.written_in(self.fork)
+            places, thread_ids = [*places, self.origin], written if thread_ids is None else thread_ids
+        yield from comparing.each_thread(places, thread_ids, skips, self._thread)
+        yield from comparing.each_namespace(places, self.choice.namespaces, skips, self._namespace, folders)
+        return comparing.finish(self.report, skips)
+
+    def _thread(self, forked: ThreadListing, there: ThreadListing, base: ThreadListing | None = None) -> Op[None]:
+        """If we only look at an overlay, `there` is the thread as of the cut."""
+        thread_id, ours, theirs = forked.thread_id, there.contents, forked.contents
+        if isinstance(self.origin, Birth):
+            we_changed = _is_touched(there, self.origin.seq, self.origin.started)
+            is_touched = _is_touched(forked, self.origin.seq, self.origin.ended)
+            existed = _has_old(there, self.origin.seq, self.origin.started)
+            existed |= _has_old(forked, self.origin.seq, self.origin.ended)
+            they_changed = ours != theirs and (
+                is_touched or (existed and not theirs) or not (we_changed or ours <= theirs)
+            )
+            we_changed |= existed and not ours
+        else:
+            was = (base or there).contents
+            existed, they_changed = bool(was), theirs != was
+            # An earlier promotion of the same thread is no change of the source's own.
+            we_changed = ours != was and not was <= ours <= theirs
+        if self.choice.thread_ids and not (ours or theirs or existed):
+            self.report.skipped[thread_id] = "Neither the fork nor its source has that thread."
+        elif self.looks_only:
+            if they_changed and (existed or theirs):
+                note(self.report.threads, thread_id, existed, theirs)
+        elif ours == theirs and there.lives.fence and not self.dry_run:
+            yield from replace.tidy(self.ctx, thread_id)
+        elif they_changed and ours != theirs and we_changed:
+            self.report.refused[thread_id] = _CHANGED
+        elif they_changed and ours != theirs:
+            if not self.dry_run:
+                yield from self.fork.do(without_cut_off(self.fork.ctx, forked))
+                yield from replace.replace(self.fork, forked, self.ctx, there, overrule=False)
+            note(self.report.threads, thread_id, ours, theirs)
+
+    def _namespace(self, forked: ItemListing, there: ItemListing, base: ItemListing | None = None) -> Op[None]:
+        now, origin = self.ctx.clock(), self.origin
+        fork, source = compare.Side(self.fork, forked, now), compare.Side(Place(self.ctx), there, now)
+        if isinstance(origin, Birth):
+            namespace, differing = yield from compare.difference(source, fork)
+            theirs = {key: pair for key, pair in differing.items() if _made_by(pair[1], pair[0], origin.seq)}
+            we_changed = any(_made_by(ours, other, origin.seq) for ours, other in differing.values())
+        else:
+            cut = compare.Side(origin, base or there, now)
+            namespace, theirs = yield from compare.difference(cut, fork)
+            we_changed = False
+            if theirs and base:
+                differing = (yield from compare.difference(source, fork)).items
+                we_changed = bool(differing.keys() & (yield from compare.difference(cut, source)).items.keys())
+                theirs = {key: differing[key] for key in theirs if key in differing}
+        if theirs and we_changed and not self.looks_only:
+            self.report.refused[".".join(namespace)] = _CHANGED
+            return
+        if not (self.looks_only or self.dry_run):
+            yield from compare.take_over(self.ctx, namespace, {key: record for key, (_, record) in theirs.items()})
+        for key, pair in theirs.items():
+            note(self.report.items, (namespace, names.to_text(key)), *pair)
+
+
+def _is_touched(listing: ThreadListing, seq: str, since: float) -> bool:
+    parts = [part for namespace in listing.namespaces.values() for part in namespace.parts + namespace.hidden]
+    return listing.lives.fence > seq or any(part.seq > seq or part.meta.modified > since for part in parts)
+
+
+def _has_old(listing: ThreadListing, seq: str, since: float) -> bool:
+    listed = (checkpoint.manifest for checkpoint in listing.checkpoints() if checkpoint.manifests)
+    return any(part.seq <= seq and part.meta.modified <= since for part in listed)
+
+
+def _made_by(own: Record | None, other: Record | None, seq: str) -> bool:
+    """Whether the side that has `own` has put or deleted the item since the fork was made."""
+    return own.entry.seq > seq if own else other is not None and other.entry.seq <= seq

@@ -1,0 +1,79 @@
+"""Putting threads and namespaces back as a snapshot had them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from langgraph_tigris._errors import TigrisError
+from langgraph_tigris._forks import comparing
+from langgraph_tigris._forks.comparing import Choice, note
+from langgraph_tigris._forks.forks import Forks
+from langgraph_tigris._forks.records import Fork
+from langgraph_tigris._format import names
+from langgraph_tigris._io.context import Context, Place
+from langgraph_tigris._io.requests import Op
+from langgraph_tigris._io.skips import Skips
+from langgraph_tigris._reports import Changes, Snapshot
+from langgraph_tigris._store import compare
+from langgraph_tigris._store.listing import ItemListing
+from langgraph_tigris._threads import replace
+from langgraph_tigris._threads.delete import without_cut_off
+from langgraph_tigris._threads.listing import ThreadListing
+
+
+def restore(
+    forks: Forks, place_of: Callable[[Fork], Place], name: Snapshot | str, choice: Choice, dry_run: bool
+) -> Op[Changes]:
+    ctx, (snapshot, pin) = forks.records.ctx, (yield from forks.snapshots.find(name))
+
+    def restore_from(place: Place) -> Op[Changes]:
+        return _Restore(ctx, place, snapshot.created_at.timestamp(), choice, dry_run).run()
+
+    if pin:
+        return (yield from restore_from(Place(ctx.at(pin.prefix(ctx.keys.prefix, bare=True)))))
+    # One of Tigris's own is read through a fork of it.
+    fork = yield from forks.create(own := f"restoring-{ctx.sequencer.next()[-8:]}", "native", snapshot, None)
+    try:
+        report = yield from restore_from(place_of(fork))
+    except TigrisError:
+        yield from forks.drop(own)
+        raise
+    yield from forks.drop(own)
+    return report
+
+
+@dataclass
+class _Restore:
+    ctx: Context
+    snapshot: Place
+    taken_at: float
+    choice: Choice
+    dry_run: bool
+    report: Changes = field(default_factory=Changes)
+
+    def run(self) -> Op[Changes]:
+        places, skips = (Place(self.ctx), self.snapshot), Skips(self.report.skipped)
+        yield from comparing.each_thread(places, self.choice.thread_ids, skips, self._thread)
+        yield from comparing.each_namespace(places, self.choice.namespaces, skips, self._namespace)
+        return comparing.finish(self.report, skips)
+
+    def _thread(self, there: ThreadListing, wanted: ThreadListing) -> Op[None]:
+        yield from self.snapshot.do(without_cut_off(self.snapshot.ctx, wanted))
+        if there.contents != wanted.contents:
+            if not self.dry_run:
+                yield from replace.replace(self.snapshot, wanted, self.ctx, there, overrule=True)
+            note(self.report.threads, there.thread_id, there.contents, wanted.contents)
+        elif self.choice.thread_ids and not wanted.contents:
+            self.report.skipped[there.thread_id] = "Neither the snapshot nor the bucket has that thread."
+        elif there.lives.fence and not self.dry_run:
+            yield from replace.tidy(self.ctx, there.thread_id)
+
+    def _namespace(self, there: ItemListing, wanted: ItemListing) -> Op[None]:
+        sides = (
+            compare.Side(Place(self.ctx), there, self.ctx.clock()),
+            compare.Side(self.snapshot, wanted, self.taken_at),
+        )
+        namespace, items = yield from compare.difference(*sides)
+        if not self.dry_run:
+            yield from compare.take_over(self.ctx, namespace, {key: record for key, (_, record) in items.items()})
+        for key, pair in items.items():
+            note(self.report.items, (namespace, names.to_text(key)), *pair)

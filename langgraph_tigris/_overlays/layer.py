@@ -1,0 +1,102 @@
+"""Turning an operation's requests into those that overlays and snapshots need.
+
+The keys say it all. One under an overlay's prefix is looked up in its view, and a delete first looks for pins. So one
+operation can work on a source and its overlays together, and a turn outside any overlay passes through unchanged.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+from langgraph_tigris._format import overlay_keys
+from langgraph_tigris._format.overlay_keys import OVERLAID, Pin
+from langgraph_tigris._io.byte_cache import ByteCache
+from langgraph_tigris._io.requests import Copy, Delete, Get, Head, Later, List, Op, Put, Raw, Request, Wave
+from langgraph_tigris._io.waves import G, Joined, gather, one, outcome_of, relayed
+from langgraph_tigris._overlays import pins
+from langgraph_tigris._overlays.view import View
+
+
+def layered(op: G, root: str, cache: ByteCache) -> G:
+    """`root` is the prefix without the parts that forks have added."""
+    return relayed(op, _Layer(root, cache).relay)
+
+
+class _Layer:
+    def __init__(self, root: str, cache: ByteCache) -> None:
+        self._root, self._cache = root, cache
+        # By level. They hold for as long as the operation does nothing but delete.
+        self._pins: dict[str, list[Pin]] = {}
+
+    def relay(self, wave: Wave) -> Op[Sequence[object]]:
+        """An operation hides or replaces an object before it deletes it, and we look for pins in between. A fork
+        that is made after our look therefore has the marker, or the pack, and can do without the object too.
+        """
+        requests = [self._with_its_followers(request) for request in wave]
+        if not all(isinstance(request, Delete) for request in wave):
+            self._pins = {}
+        if not any(map(self._is_ours, requests)):
+            return (yield Joined(requests) if isinstance(wave, Joined) else requests)
+        answers = yield from gather(map(self._answer, requests), len(requests))
+        if isinstance(outcome := outcome_of(wave, answers), Exception):
+            raise outcome
+        return outcome
+
+    def _with_its_followers(self, request: Request[Any]) -> Request[Any]:
+        """The driver runs these operations by itself."""
+        if isinstance(request, Later):
+            return Later(layered(request.op, self._root, self._cache))
+        if isinstance(request, Put) and (undo := request.if_repeated):
+            return replace(request, if_repeated=lambda: layered(undo(), self._root, self._cache))
+        return request
+
+    def _is_ours(self, request: Request[Any]) -> bool:
+        return isinstance(request, Delete | Raw) or OVERLAID in _key_of(request)
+
+    def _answer(self, request: Request[Any]) -> Op[object]:
+        try:
+            return (yield from self._perform(request))
+        except Exception as error:
+            return error
+
+    def _perform(self, request: Request[Any]) -> Op[Any]:
+        view = self._view(overlay_keys.level_of(self._root, _key_of(request)))
+        match request:
+            case Raw():
+                request = request.request
+            case Delete(versions=None):
+                for level, doomed in groupby(sorted(request.keys), lambda key: overlay_keys.level_of(self._root, key)):
+                    if level is not None:
+                        yield from self._before_deleting(level, list(doomed))
+            case List() if view:
+                return (yield from view.page(request))
+            case Get() | Head() if view:
+                return (yield from view.fetch(request))
+            case Copy() if view:
+                return (yield from view.copy(request))
+            case Put() if view:
+                view.note_own(request.key)
+        return (yield from one(request))
+
+    def _before_deleting(self, level: str, doomed: list[str]) -> Op[None]:
+        if view := self._view(level):
+            yield from view.hide_the_sources(doomed)
+        if view or (known := self._pins.get(level)) is None:
+            known = self._pins[level] = list((yield from pins.list_pins(level)))
+        if known:
+            yield from pins.set_aside(level, known, doomed)
+
+    def _view(self, level: str | None) -> View | None:
+        return View(level, self._cache) if level and overlay_keys.source_of(level) else None
+
+
+def _key_of(request: Request[Any]) -> str:
+    match request:
+        case Get() | Head() | Put():
+            return request.key
+        case List():
+            return request.prefix
+        case Copy():
+            return request.source
+    return ""

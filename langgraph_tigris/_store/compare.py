@@ -1,0 +1,98 @@
+"""The items in which one namespace differs between two places that share a past."""
+
+from typing import NamedTuple
+
+from langgraph_tigris._errors import MissingObjectError
+from langgraph_tigris._format.pack_keys import PackName
+from langgraph_tigris._format.packs import DELETE, NEVER, Entry, Part, Record
+from langgraph_tigris._io.context import Context, Place
+from langgraph_tigris._io.requests import Op
+from langgraph_tigris._io.waves import both, gather
+from langgraph_tigris._store import batch, layers
+from langgraph_tigris._store.listing import WIDTH, ItemListing, Version
+from langgraph_tigris._store.search import fetch_values
+
+_ATTEMPTS = 4
+
+
+class Difference(NamedTuple):
+    """What each side has under the keys at which they differ."""
+
+    namespace: tuple[str, ...]
+    items: dict[bytes, tuple[Record | None, Record | None]]
+
+
+class Side(NamedTuple):
+    place: Place
+    listing: ItemListing
+    # The items that had expired by then do not count.
+    time: float
+
+
+def difference(old: Side, new: Side) -> Op[Difference]:
+    for attempt in range(_ATTEMPTS):
+        try:
+            return (yield from _difference(old, new))
+        except MissingObjectError:
+            if attempt == _ATTEMPTS - 1:
+                raise
+        # A merge has taken an object. A new listing shows the pack that has it.
+        listings = yield from gather(side.place.do(layers.list_again(side.listing)) for side in (old, new))
+        old, new = old._replace(listing=listings[0]), new._replace(listing=listings[1])
+    raise AssertionError
+
+
+def _difference(old: Side, new: Side) -> Op[Difference]:
+    # Only a log or pack that one side lacks can make them differ, unless their floors do.
+    shared = {pack.name for pack in old.listing.active} & {pack.name for pack in new.listing.active}
+    shared = shared if old.listing.floor == new.listing.floor else set()
+    first, second = yield from both(*(side.place.do(_keys(side, shared, old.time != new.time)) for side in (old, new)))
+    keys = sorted(first | second)
+    olds, news = yield from both(*(side.place.do(_versions(side, keys)) for side in (old, new)))
+    keys = [key for key in keys if _seq(olds.get(key)) != _seq(news.get(key))]
+    was, now = yield from both(old.place.do(_records(olds, keys)), new.place.do(_records(news, keys)))
+    pairs = {key: (was.get(key), now.get(key)) for key in keys}
+    differing = {key: pair for key, pair in pairs.items() if _content(pair[0]) != _content(pair[1])}
+    return Difference((old.listing.namespace or new.listing.namespace or ()) if differing else (), differing)
+
+
+def _keys(side: Side, shared: set[PackName], may_expire: bool) -> Op[set[bytes]]:
+    packs = [pack for pack in side.listing.packs if pack.name not in shared or (may_expire and not pack.name.is_plain)]
+    yield from gather((pack.fetch_head(with_directory=True) for pack in packs), WIDTH)
+    return {*side.listing.old_errors, *(entry.key for pack in packs for entry in pack.directory.entries)}
+
+
+def _versions(side: Side, keys: list[bytes]) -> Op[dict[bytes, Version]]:
+    yield from gather((pack.fetch_keys(keys) for pack in side.listing.packs if keys), WIDTH)
+    return {key: version for key in keys if (version := side.listing.live(key, side.time))}
+
+
+def _records(versions: dict[bytes, Version], keys: list[bytes]) -> Op[dict[bytes, Record]]:
+    wanted = {key: versions[key] for key in keys if key in versions}
+    embedded = [version for version in wanted.values() if version.entry.vectors]
+    yield from gather((pack.fetch_head(with_directory=True) for pack in {each.pack for each in embedded}), WIDTH)
+    yield from both(fetch_values(wanted.values()), fetch_values(embedded, Part.VECTORS))
+    return {
+        key: Record(entry, pack.value(position), pack.vectors(position) if entry.vectors else b"")
+        for key, (entry, pack, position) in wanted.items()
+    }
+
+
+def _seq(version: Version | None) -> str | None:
+    return version and version.entry.seq
+
+
+def _content(record: Record | None) -> object:
+    return record and (record.value, record.vectors, record.entry.ttl)
+
+
+def take_over(ctx: Context, namespace: tuple[str, ...], items: dict[bytes, Record | None]) -> Op[None]:
+    """In one log, so that the namespace changes over at once. An item keeps its times, and its TTL starts again."""
+    now, records = ctx.clock(), []
+    for key, record in items.items():
+        if record is None:
+            records.append(Record(Entry(key, "", DELETE)))
+        else:
+            expires_at = NEVER if record.entry.ttl is None else now + record.entry.ttl
+            records.append(record._replace(entry=record.entry._replace(expires_at=expires_at, settled=True)))
+    yield from batch.write(ctx, [(namespace, record) for record in records])
