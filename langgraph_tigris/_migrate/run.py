@@ -12,14 +12,16 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph_tigris._api.connection import ConnString
 from langgraph_tigris._api.opening import PersistenceOptions
 from langgraph_tigris._api.persistence import Bundle
+from langgraph_tigris._api.saver import BaseSaver
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._io.context import many
 from langgraph_tigris._migrate import items, omissions
+from langgraph_tigris._migrate.bucket_threads import BucketThreads
 from langgraph_tigris._migrate.ends import End, opaque, open_end
 from langgraph_tigris._migrate.faults import Skips
 from langgraph_tigris._migrate.legacy import LegacyThreads
 from langgraph_tigris._migrate.thread_move import ThreadMove
-from langgraph_tigris._migrate.threads import BucketThreads, Threads, threads_of
+from langgraph_tigris._migrate.threads import Threads, threads_of
 from langgraph_tigris._reports import MigrateReport
 from langgraph_tigris._threads.legacy import has_legacy_threads
 
@@ -62,9 +64,9 @@ class Migration:
     def __init__(self, source: End, target: End, replace: bool, progress: Callable[[MigrateReport], None]) -> None:
         self.source, self.target, self.replace, self.progress = source, target, replace, progress
         with source.side.blamed():
-            self.own = threads_of(source.saver, True)
+            self.own = _threads_of(source.saver, True)
         with target.side.blamed():
-            self.into = threads_of(target.saver, False)
+            self.into = _threads_of(target.saver, False)
         self.in_place = isinstance(self.own, BucketThreads) and _place(self.own) == _place(self.into)
         self.report = MigrateReport()
         self.skips = Skips(self.report)
@@ -145,6 +147,10 @@ class Migration:
             setattr(self.report, name, getattr(self.report, name) + getattr(part, name))
         self.report.skipped |= part.skipped
         self.progress(self.report)
+
+
+def _threads_of(saver: BaseCheckpointSaver[Any], is_source: bool) -> Threads:
+    return BucketThreads(saver) if isinstance(saver, BaseSaver) else threads_of(saver, is_source)
 
 
 def _place(threads: Threads) -> object:

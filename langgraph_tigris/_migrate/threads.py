@@ -1,22 +1,17 @@
 """Reading and writing the threads of each kind of saver. Each yields a thread's checkpoints oldest first."""
 
-import copy
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, cast
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 
-from langgraph_tigris._api.saver import BaseSaver
 from langgraph_tigris._checkpoints.config import config_of
 from langgraph_tigris._errors import ConflictError, UnsupportedError
 from langgraph_tigris._format.opaque import NEEDS_SERDE, Foreign
-from langgraph_tigris._migrate import export, layouts
+from langgraph_tigris._migrate import layouts
 from langgraph_tigris._migrate.entries import Entry, ranked_paths
 from langgraph_tigris._migrate.sql import Database
-from langgraph_tigris._threads import index
-from langgraph_tigris._threads.delete import delete_thread
 
 
 class Threads:
@@ -110,42 +105,7 @@ class DatabaseThreads(Threads):
         return {(str(task_id), channel): path for task_id, channel, path in rows}
 
 
-class BucketThreads(Threads):
-    saver: BaseSaver
-
-    def __init__(self, saver: BaseSaver) -> None:
-        super().__init__(copy.copy(saver))
-        self.saver._connection = replace(saver._connection, ctx=replace(saver._ctx.cold(), importing=True))
-
-    def thread_ids(self) -> Iterator[str]:
-        for thread in self.saver._runner.stream(index.threads(self.saver._ctx, {})):
-            yield thread.thread_id
-
-    def entries(self, thread_id: str) -> Iterator[Entry]:
-        ctx = self.saver._ctx
-        # Verifying must read the bucket, and not what we remember writing.
-        ctx.cache.drop_under(ctx.keys.thread(thread_id))
-        for saved, task_paths in self.saver._runner.stream(export.oldest_first(ctx, thread_id)):
-            yield Entry(saved, task_paths)
-
-    def delete(self, thread_id: str) -> None:
-        self.saver._run(delete_thread(self.saver._ctx, thread_id))
-
-    def backdate(self, thread_id: str, saved_at: float) -> None:
-        self.saver._run(export.backdate(self.saver._ctx, thread_id, saved_at))
-
-    def enter(self, thread_id: str) -> None:
-        self.saver._run(export.enter(self.saver._ctx, thread_id))
-
-    def extras(self, thread_id: str) -> export.Extras:
-        return self.saver._run(export.extras(self.saver._ctx, thread_id))
-
-    def put_extras(self, thread_id: str, extras: export.Extras) -> None:
-        self.saver._run(export.put_extras(self.saver._ctx, thread_id, extras))
-
-
 def threads_of(saver: BaseCheckpointSaver[Any], is_source: bool) -> Threads:
-    if isinstance(saver, BaseSaver):
-        return BucketThreads(saver)
+    """For any saver but ours."""
     database = Database.of(saver)
     return DatabaseThreads(saver, database, is_source) if database else Threads(saver)
