@@ -20,6 +20,7 @@ from langgraph_tigris._reports import (
     EraseReport,
     MigrateReport,
     Problem,
+    RekeyReport,
     Snapshot,
     SweepReport,
     ThreadInfo,
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from langgraph_tigris._api.saver import TigrisSaver
     from langgraph_tigris._api.stores import TigrisCache, TigrisStore
     from langgraph_tigris._format.ciphers import KeyRing
+    from langgraph_tigris._io.telemetry import Usage
     from langgraph_tigris._migrate.run import migrate
 
 # Imported on first use, so that the command starts without loading LangGraph.
@@ -45,6 +47,7 @@ _LAZY = {
     "TigrisCache": "_api.stores",
     "TigrisStore": "_api.stores",
     "KeyRing": "_format.ciphers",
+    "Usage": "_io.telemetry",
     "TigrisSaver": "_api.saver",
 }
 
@@ -61,6 +64,7 @@ __all__ = [
     "MigrateReport",
     "Persistence",
     "Problem",
+    "RekeyReport",
     "Snapshot",
     "SweepReport",
     "ThreadBusyError",
@@ -73,6 +77,7 @@ __all__ = [
     "UnavailableError",
     "UnsupportedError",
     "UpgradeReport",
+    "Usage",
     "VerifyReport",
     "migrate",
     "open_graph",

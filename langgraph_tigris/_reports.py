@@ -125,6 +125,15 @@ class UpgradeReport:
 
 
 @dataclass
+class RekeyReport:
+    """`objects` were rewritten. The old key is still needed for what is `skipped`, and in each `unreached` place."""
+
+    objects: int = 0
+    skipped: dict[str, str] = field(default_factory=dict)
+    unreached: list[str] = field(default_factory=list)
+
+
+@dataclass
 class MigrateReport:
     """`checkpoints`, `writes` and `items` count what the target was verified to hold; `copied`, what was new."""
 

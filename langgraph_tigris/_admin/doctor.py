@@ -26,6 +26,7 @@ _AREAS = (
     "index/",
     "recent/",
     "deleted/",
+    "moved/",
     "forks/",
     "forked/",
     "overlays/",

@@ -10,6 +10,7 @@ from langgraph.store.base import TTLConfig
 
 from langgraph_tigris._admin import setup
 from langgraph_tigris._api.connection import Connection
+from langgraph_tigris._api.meter import Meter
 from langgraph_tigris._api.methods import known_as
 from langgraph_tigris._api.runner import Runner
 from langgraph_tigris._api.sweeper import Sweeper
@@ -17,8 +18,7 @@ from langgraph_tigris._buckets.address import is_tigris
 from langgraph_tigris._format.limits import check_minutes
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.driver import Driver
-from langgraph_tigris._io.requests import CreateBucket, Op, Settle
-from langgraph_tigris._io.waves import one
+from langgraph_tigris._io.requests import CreateBucket, Op
 from langgraph_tigris._reports import UpgradeReport
 from langgraph_tigris._store import upgrade
 
@@ -64,13 +64,17 @@ class Connected:
 
     @property
     def _runner(self) -> Runner:
-        return Runner(self._driver, self._ctx)
+        return Runner(self._driver, self._ctx, self._connection.address.name)
 
-    def _run(self, op: Op[T]) -> T:
-        return self._runner.run(op)
+    def _run(self, op: Op[T], name: str = "") -> T:
+        return self._runner.run(op, name)
 
-    async def _arun(self, op: Op[T]) -> T:
-        return await self._runner.arun(op)
+    async def _arun(self, op: Op[T], name: str = "") -> T:
+        return await self._runner.arun(op, name)
+
+    def meter(self) -> Meter:
+        """Counts the requests of a `with` or `async with` block, and of the graphs that it runs. It gives a Usage."""
+        return Meter(self._driver)
 
     def _setup(self, *, location: str | None = None, snapshots: bool | None = None) -> Op[None]:
         """Check the bucket, and create it if it is missing. Optional, and safe to repeat.
@@ -151,6 +155,6 @@ class Connected:
         if sweeper:
             sweeper.stop(None)
         if self._connection.owned:
-            self._driver.run(one(Settle()))
+            self._driver.settle()
             self._driver.bucket.close()
             self._driver.workers.reset()

@@ -72,7 +72,7 @@ class Connection:
             driver = Driver(driver.bucket.sibling(address.name), driver.workers)
             # A native fork holds the same keys, and one bucket must not answer for the other.
             ctx = replace(ctx.cold(), leases=Leases())
-        ctx = replace(ctx, keys=Keys(address.prefix))
+        ctx = ctx if address == self.address else ctx.at(address.prefix)
         return Connection(address, driver, ctx, False, self.fork_kind)
 
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import threading
 from contextlib import suppress
+from functools import partial
 from typing import Self
 
 from langgraph_tigris._api.runner import Runner
@@ -19,24 +20,27 @@ _RENEWALS_A_LEASE = 4
 
 
 class ThreadLock:
-    def __init__(self, runner: Runner, ctx: Context, thread_id: str, wait_seconds: float, lease_seconds: float) -> None:
+    def __init__(
+        self, runner: Runner, ctx: Context, thread_id: str, wait_seconds: float, lease_seconds: float, folder: str = ""
+    ) -> None:
         locks.check_times(wait_seconds, lease_seconds)
         self._runner, self._ctx, self._thread = runner, ctx, ctx.keys.thread(thread_id)
-        self._thread_id, self._wait_seconds, self._lease_seconds = thread_id, wait_seconds, lease_seconds
+        self._thread_id, self._wait_seconds = thread_id, wait_seconds
+        self._contender = partial(locks.Contender, ctx, thread_id, lease_seconds, folder)
         self._held: list[tuple[Lease, threading.Event, threading.Thread]] = []
 
     def __enter__(self) -> Self:
-        contender = locks.Contender(self._ctx, self._thread_id, self._lease_seconds)
+        contender = self._contender()
         try:
-            return self._hold(self._runner.run(contender.acquire(self._wait_seconds)))
+            return self._hold(self._runner.run(contender.acquire(self._wait_seconds), "lock"))
         except BaseException:
             self._delete(contender.ticket)
             raise
 
     async def __aenter__(self) -> Self:
-        contender = locks.Contender(self._ctx, self._thread_id, self._lease_seconds)
+        contender = self._contender()
         try:
-            return self._hold(await self._runner.arun(contender.acquire(self._wait_seconds)))
+            return self._hold(await self._runner.arun(contender.acquire(self._wait_seconds), "lock"))
         except BaseException:
             await asyncio.to_thread(self._delete, contender.ticket)
             raise

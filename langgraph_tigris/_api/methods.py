@@ -21,28 +21,28 @@ S = TypeVar("S", bound=_Driven)
 
 def blocking(make: Callable[Concatenate[S, P], Op[T]]) -> Callable[Concatenate[S, P], T]:
     def method(self: S, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self._runner.run(make(self, *args, **kwargs))
+        return self._runner.run(make(self, *args, **kwargs), method.__name__)
 
     return _named(method, make)
 
 
 def awaited(make: Callable[Concatenate[S, P], Op[T]]) -> Callable[Concatenate[S, P], Coroutine[Any, Any, T]]:
     async def method(self: S, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self._runner.arun(make(self, *args, **kwargs))
+        return await self._runner.arun(make(self, *args, **kwargs), method.__name__)
 
     return _named(method, make)
 
 
 def iterated(make: Callable[Concatenate[S, P], Stream[T]]) -> Callable[Concatenate[S, P], Iterator[T]]:
     def method(self: S, /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
-        return self._runner.stream(make(self, *args, **kwargs))
+        return self._runner.stream(make(self, *args, **kwargs), method.__name__)
 
     return _named(method, make)
 
 
 def aiterated(make: Callable[Concatenate[S, P], Stream[T]]) -> Callable[Concatenate[S, P], AsyncIterator[T]]:
     def method(self: S, /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[T]:
-        return self._runner.astream(make(self, *args, **kwargs))
+        return self._runner.astream(make(self, *args, **kwargs), method.__name__)
 
     return _named(method, make)
 

@@ -16,10 +16,12 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.store.base import IndexConfig, TTLConfig
 
 from langgraph_tigris._api import databases, settings
 from langgraph_tigris._api.connection import ConnString, Options
+from langgraph_tigris._api.fallbacks import Opened
 from langgraph_tigris._api.persistence import AsyncPersistence, Persistence
 from langgraph_tigris._api.saver import AsyncTigrisSaver, BaseSaver, TigrisSaver
 from langgraph_tigris._api.stores import AsyncTigrisStore, TigrisCache, TigrisStore
@@ -39,6 +41,7 @@ _CREDENTIALS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token
 
 class PersistenceOptions(Options, total=False):
     store_url: ConnString | None
+    fallback: ConnString | None
     allow: Sequence[type | str] | None
     index: IndexConfig | None
     store_ttl: TTLConfig | None
@@ -79,6 +82,9 @@ class Opening:
         self.index = given.pop("index", configured.embed and {"embed": configured.embed, "dims": configured.embed_dims})
         self.index_fields = given.pop("index_fields", configured.index_fields or ())
         self.location = given.pop("location", configured.location)
+        # The command names it only where it removes things, so that merely looking moves nothing.
+        self.fallback_url = given.pop("fallback", None if opaque else configured.reveal("fallback_url"))
+        self._old: dict[str, Any] = {}
         self.setup = given.pop("setup", True)
         serde = given.pop("serde", opaque)
         self.serde = configured.serde(serde)
@@ -97,6 +103,20 @@ class Opening:
         if databases.kind(self.store_url) and isinstance(self.serde, EncryptedSerializer):
             raise UnsupportedError("LangGraph's database stores cannot encrypt. Give store_url a bucket or a folder.")
 
+    def open_fallback(self, stack: ExitStack) -> None:
+        """Its classes are the sync ones, whichever ours are. An import calls them in a thread."""
+        from langgraph_tigris._api.inspecting import inspecting
+
+        if self.fallback_url is None:
+            return
+        if databases.kind(self.url):
+            raise UnsupportedError("A fallback is for moving to a bucket or a folder, and this URL is a database's.")
+        options: Any = {name: value for name, value in self.options.items() if name != "prefix"}
+        options["serde"] = self.serde or JsonPlusSerializer()
+        old = stack.enter_context(inspecting(self.fallback_url, options=options))
+        self._old = {"saver": Opened(old.checkpointer, self.fallback_url)}
+        self._old |= {} if databases.kind(self.store_url) else {"store": Opened(old.store, self.fallback_url)}
+
     def database(self, url: ConnString, what: str, asynchronous: bool, **options: Any) -> Any:
         return databases.opener(url, what, asynchronous, **options)
 
@@ -104,12 +124,19 @@ class Opening:
         if databases.kind(self.url):
             return self.database(self.url, "saver", asynchronous)
         cls = AsyncTigrisSaver if asynchronous else TigrisSaver
-        return cls(self.url, ttl=self.thread_ttl, index_fields=self.index_fields, **self.options)
+        return cls(
+            self.url,
+            ttl=self.thread_ttl,
+            index_fields=self.index_fields,
+            fallback=self._old.get("saver"),
+            **self.options,
+        )
 
     def store(self, saver: Any, asynchronous: bool) -> Any:
         own: dict[str, Any] = {"index": self.index, "ttl": self.store_ttl}
         if databases.kind(self.store_url):
             return self.database(self.store_url, "store", asynchronous, **own)
+        own["fallback"] = self._old.get("store")
         if self.store_url == self.url:
             return saver.store(**own)
         return (AsyncTigrisStore if asynchronous else TigrisStore)(self.store_url, **own, **self.options)
@@ -145,6 +172,7 @@ def opened(opening: Opening) -> Iterator[Persistence]:
                     entered.setup(**options)
             return entered
 
+        opening.open_fallback(stack)
         saver = enter(opening.url, opening.saver(False))
         store = enter(opening.store_url, opening.store(saver, False))
         if opening.sweeps_database:
@@ -178,6 +206,8 @@ async def aopen_persistence(
                     await entered.setup(**options)
             return entered
 
+        stack.push_async_callback(asyncio.to_thread, (old := ExitStack()).close)
+        await asyncio.to_thread(opening.open_fallback, old)
         saver = await enter(opening.url, opening.saver(True))
         store = await enter(opening.store_url, opening.store(saver, True))
         if opening.sweeps_database:

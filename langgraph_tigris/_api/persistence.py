@@ -21,8 +21,8 @@ from langgraph_tigris._forks.comparing import Choice, outermost
 from langgraph_tigris._forks.copies import Progress
 from langgraph_tigris._forks.forks import Mode
 from langgraph_tigris._io.context import USER_ID
-from langgraph_tigris._io.requests import Call, Op
-from langgraph_tigris._io.waves import one
+from langgraph_tigris._io.requests import Call, Op, Put
+from langgraph_tigris._io.waves import each, one
 from langgraph_tigris._reports import Changes, EraseReport, Snapshot
 from langgraph_tigris._retention.erase import Erasure
 
@@ -175,6 +175,10 @@ class Bundle:
     ) -> Op[None]:
         assert isinstance(self.store, Store)
         savers, memories = self._savers(), Erasure(self.store._ctx, dry_run, report)
+        if self.store._fallback:
+            markers = [] if dry_run else [memories.ctx.keys.moved_namespace(it, and_below=True) for it in chosen]
+            yield from _at(savers[-1], each(map(Put, markers)))
+            report.unreached.append("The store that is the fallback, which is only read. Erase there too.")
         yield from _at(savers[-1], memories.items(chosen, note_unsearched=unsearched))
         if len(savers) > 1:
             yield from _at(savers[-1], memories.note_unreached(savers[-1]._connection.address.name))

@@ -18,9 +18,11 @@ from langgraph.checkpoint.base import (
     CheckpointTuple,
     DeltaChannelHistory,
 )
-from langgraph.store.base import IndexConfig, TTLConfig
+from langgraph.store.base import BaseStore, IndexConfig, TTLConfig
 
+from langgraph_tigris._admin.rekey import Rekeying
 from langgraph_tigris._admin.verify import Verification
+from langgraph_tigris._api import fallbacks
 from langgraph_tigris._api.connected import Connected
 from langgraph_tigris._api.connection import Connection, ConnString, Options, connect
 from langgraph_tigris._api.lock import ThreadLock
@@ -41,6 +43,7 @@ from langgraph_tigris._io.skips import Skips
 from langgraph_tigris._reports import (
     Changes,
     EraseReport,
+    RekeyReport,
     Snapshot,
     Status,
     SweepReport,
@@ -60,6 +63,7 @@ from langgraph_tigris._threads.search import Before, ThreadSearch
 class SaverOptions(Options, total=False):
     index_fields: Sequence[str]
     ttl: TTLConfig | ThreadTTL | None
+    fallback: BaseCheckpointSaver[Any] | None
 
 
 class BaseSaver(Connected, BaseCheckpointSaver[str]):
@@ -68,9 +72,13 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
     def __init__(self, conn_string: ConnString | Connection, **options: Unpack[SaverOptions]) -> None:
         fields = many("index_fields", options.pop("index_fields", ()))
         self.ttl_config = thread_ttl(options.pop("ttl", None))
+        old = options.pop("fallback", None)
         connection = connect(conn_string, options)
         fields = many("index_fields", [*connection.ctx.index_fields, *fields])
-        self._connection = replace(connection, ctx=replace(connection.ctx, index_fields=tuple(fields)))
+        ctx = replace(connection.ctx, index_fields=tuple(fields))
+        if old is not None:
+            ctx = replace(ctx, fallback=fallbacks.for_threads(old, ctx.codec.serde))
+        self._connection = replace(connection, ctx=ctx)
         super().__init__(serde=connection.ctx.codec.serde)
 
     @classmethod
@@ -93,10 +101,10 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         return f"{number + 1:032}.{secrets.randbelow(10**14):014}"
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return self._run(get.get_tuple(self._ctx, config))
+        return self._run(get.get_tuple(self._ctx, config), "get_tuple")
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await self._arun(get.get_tuple(self._ctx, config))
+        return await self._arun(get.get_tuple(self._ctx, config), "get_tuple")
 
     def list(
         self,
@@ -107,7 +115,7 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
         """Newest first. Without a thread in the config, one thread after another."""
-        return self._runner.stream(History(self._ctx, config, filter, before, limit).run())
+        return self._runner.stream(History(self._ctx, config, filter, before, limit).run(), "list")
 
     def alist(
         self,
@@ -117,7 +125,7 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
-        return self._runner.astream(History(self._ctx, config, filter, before, limit).run())
+        return self._runner.astream(History(self._ctx, config, filter, before, limit).run(), "list")
 
     def put(
         self,
@@ -126,7 +134,10 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return self._run(fences.minding(CheckpointPut(self._ctx, config, checkpoint, metadata, new_versions)))
+        return self._run(
+            fences.minding(CheckpointPut(self._ctx, config, checkpoint, metadata, new_versions)),
+            "put",
+        )
 
     async def aput(
         self,
@@ -135,44 +146,47 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return await self._arun(fences.minding(CheckpointPut(self._ctx, config, checkpoint, metadata, new_versions)))
+        return await self._arun(
+            fences.minding(CheckpointPut(self._ctx, config, checkpoint, metadata, new_versions)),
+            "put",
+        )
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        self._run(put_writes.put_writes(self._ctx, config, writes, task_id, task_path))
+        self._run(put_writes.put_writes(self._ctx, config, writes, task_id, task_path), "put_writes")
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        await self._arun(put_writes.put_writes(self._ctx, config, writes, task_id, task_path))
+        await self._arun(put_writes.put_writes(self._ctx, config, writes, task_id, task_path), "put_writes")
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        return self._run(delta_channel.get_history(self._ctx, config, channels))
+        return self._run(delta_channel.get_history(self._ctx, config, channels), "get_delta_channel_history")
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        return await self._arun(delta_channel.get_history(self._ctx, config, channels))
+        return await self._arun(delta_channel.get_history(self._ctx, config, channels), "get_delta_channel_history")
 
     def delete_thread(self, thread_id: str, *, fence: bool = False) -> None:
         """Delete the thread's objects now. A versioned bucket keeps old versions until `erase`.
 
         A run in flight brings the thread back, unless `fence` makes its next put raise ConflictError.
         """
-        self._run(delete.delete_thread(self._ctx, str(thread_id), fence))
+        self._run(delete.delete_thread(self._ctx, str(thread_id), fence), "delete_thread")
 
     async def adelete_thread(self, thread_id: str, *, fence: bool = False) -> None:
-        await self._arun(delete.delete_thread(self._ctx, str(thread_id), fence))
+        await self._arun(delete.delete_thread(self._ctx, str(thread_id), fence), "delete_thread")
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Copy on the server. The target must be new, and appears whole or not at all."""
-        self._run(copy.copy_thread(self._ctx, str(source_thread_id), str(target_thread_id)))
+        self._run(copy.copy_thread(self._ctx, str(source_thread_id), str(target_thread_id)), "copy_thread")
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        await self._arun(copy.copy_thread(self._ctx, str(source_thread_id), str(target_thread_id)))
+        await self._arun(copy.copy_thread(self._ctx, str(source_thread_id), str(target_thread_id)), "copy_thread")
 
     # These four give a report where LangGraph's give None.
 
@@ -190,7 +204,7 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         What goes is hidden at once. A later prune or sweep frees it, once `grace_seconds` have passed.
         Lower that only when no graph is running.
         """
-        return self._run(Removal(self._ctx, grace_seconds, dry_run).prune(thread_ids, strategy, keep_last))
+        return self._run(Removal(self._ctx, grace_seconds, dry_run).prune(thread_ids, strategy, keep_last), "prune")
 
     async def aprune(  # type: ignore[override]
         self,
@@ -201,18 +215,20 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         grace_seconds: float = GRACE_SECONDS,
         dry_run: bool = False,
     ) -> SweepReport:
-        return await self._arun(Removal(self._ctx, grace_seconds, dry_run).prune(thread_ids, strategy, keep_last))
+        return await self._arun(
+            Removal(self._ctx, grace_seconds, dry_run).prune(thread_ids, strategy, keep_last), "prune"
+        )
 
     def delete_for_runs(  # type: ignore[override]
         self, run_ids: Sequence[str], *, grace_seconds: float = GRACE_SECONDS
     ) -> SweepReport:
         """Remove the checkpoints of these runs, as `prune` does, in whichever threads hold them."""
-        return self._run(Removal(self._ctx, grace_seconds).delete_for_runs(run_ids))
+        return self._run(Removal(self._ctx, grace_seconds).delete_for_runs(run_ids), "delete_for_runs")
 
     async def adelete_for_runs(  # type: ignore[override]
         self, run_ids: Sequence[str], *, grace_seconds: float = GRACE_SECONDS
     ) -> SweepReport:
-        return await self._arun(Removal(self._ctx, grace_seconds).delete_for_runs(run_ids))
+        return await self._arun(Removal(self._ctx, grace_seconds).delete_for_runs(run_ids), "delete_for_runs")
 
     # This library's own methods. Each gives an operation, which the two classes below run or await.
 
@@ -403,6 +419,13 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         yield from erasure.note_unreached(self._connection.address.name, ["The source of this fork."] * copied)
         return erasure.report
 
+    def _rekey(self, *, progress: Callable[[RekeyReport], None] | None = None) -> Op[RekeyReport]:
+        """Rewrite what is unencrypted or under an older key, so that the old key can go. Read `unreached`.
+
+        Give every pod the new key first. It is safe beside traffic, and to stop and call again.
+        """
+        return Rekeying(self._forking(), progress).run(with_threads=True)
+
     def _verify(self, thread_id: str | None = None, *, repair: bool = False) -> Op[VerifyReport]:
         """Read one thread, or everything, and report missing, damaged and orphaned objects.
 
@@ -440,11 +463,14 @@ class TigrisSaver(BaseSaver):
     start_ttl_sweeper = BaseSaver._start_ttl_sweeper
     stop_ttl_sweeper = BaseSaver._stop_ttl_sweeper
     erase = blocking(BaseSaver._erase)
+    rekey = blocking(BaseSaver._rekey)
     verify = blocking(BaseSaver._verify)
 
-    def store(self, *, index: IndexConfig | None = None, ttl: TTLConfig | None = None) -> TigrisStore:
+    def store(
+        self, *, index: IndexConfig | None = None, ttl: TTLConfig | None = None, fallback: BaseStore | None = None
+    ) -> TigrisStore:
         """The store under the same prefix, on the same client and serializer."""
-        return TigrisStore(self._connection.shared(ctx=self._ctx), index=index, ttl=ttl)
+        return TigrisStore(self._connection.shared(ctx=self._ctx), index=index, ttl=ttl, fallback=fallback)
 
 
 class AsyncTigrisSaver(BaseSaver):
@@ -472,8 +498,11 @@ class AsyncTigrisSaver(BaseSaver):
     start_ttl_sweeper = BaseSaver._astart_ttl_sweeper
     stop_ttl_sweeper = BaseSaver._astop_ttl_sweeper
     erase = awaited(BaseSaver._erase)
+    rekey = awaited(BaseSaver._rekey)
     verify = awaited(BaseSaver._verify)
 
-    def store(self, *, index: IndexConfig | None = None, ttl: TTLConfig | None = None) -> AsyncTigrisStore:
+    def store(
+        self, *, index: IndexConfig | None = None, ttl: TTLConfig | None = None, fallback: BaseStore | None = None
+    ) -> AsyncTigrisStore:
         """The store under the same prefix, on the same client and serializer."""
-        return AsyncTigrisStore(self._connection.shared(ctx=self._ctx), index=index, ttl=ttl)
+        return AsyncTigrisStore(self._connection.shared(ctx=self._ctx), index=index, ttl=ttl, fallback=fallback)

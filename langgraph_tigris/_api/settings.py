@@ -40,6 +40,7 @@ class Settings(BaseSettings):
     # A database's URL holds its password.
     url: SecretStr | None = _setting("Where threads go: a bucket, a folder, sqlite:/// or postgresql://.", "my-bucket")
     store_url: SecretStr | None = _setting("Where the store goes, if not in the same place.", "my-bucket/memory")
+    fallback_url: SecretStr | None = _setting("Where to fetch what has yet to move over.", "postgresql://host/db")
     endpoint_url: str | None = _setting(
         "The server, if it is not Tigris or AWS.",
         "http://localhost:9000",

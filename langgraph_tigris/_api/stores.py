@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self, Unpack
 
 from langgraph.cache.base import BaseCache, FullKey, Namespace
 from langgraph.store import base
 from langgraph.store.base import BaseStore, IndexConfig, TTLConfig
 
+from langgraph_tigris._admin.rekey import Rekeying
+from langgraph_tigris._api import fallbacks
 from langgraph_tigris._api.connected import Connected
 from langgraph_tigris._api.connection import Connection, ConnString, Options, connect
 from langgraph_tigris._api.methods import awaited, blocking
 from langgraph_tigris._api.ttl import store_ttl
+from langgraph_tigris._forks.forks import Forks
+from langgraph_tigris._forks.records import ForkRecords
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.skips import Skips, logging_skips
+from langgraph_tigris._reports import RekeyReport
 from langgraph_tigris._store import batch, node_cache, sweep
 from langgraph_tigris._store.vectors import Index
 
@@ -24,6 +29,7 @@ from langgraph_tigris._store.vectors import Index
 class StoreOptions(Options, total=False):
     index: IndexConfig | None
     ttl: TTLConfig | None
+    fallback: BaseStore | None
 
 
 class Store(Connected, BaseStore):
@@ -33,7 +39,9 @@ class Store(Connected, BaseStore):
         self.index_config = options.pop("index", None)
         self.ttl_config = store_ttl(options.pop("ttl", None))
         self._index = Index(self.index_config) if self.index_config else None
+        old = options.pop("fallback", None)
         self._connection = connect(conn_string, options)
+        self._fallback = None if old is None else fallbacks.for_items(old)
 
     @classmethod
     def from_conn_string(cls, conn_string: ConnString, **options: Unpack[StoreOptions]) -> Self:
@@ -42,10 +50,22 @@ class Store(Connected, BaseStore):
 
     def batch(self, ops: Iterable[base.Op]) -> list[base.Result]:
         """Runs in parallel. Reads see the state before the batch, and the last put to a key wins."""
-        return self._run(batch.batch(self._ctx, self._index, self._listed(ops)))
+        return self._run(self._batch(self._listed(ops)), "batch")
 
     async def abatch(self, ops: Iterable[base.Op]) -> list[base.Result]:
-        return await self._arun(batch.batch(self._ctx, self._index, self._listed(ops)))
+        return await self._arun(self._batch(self._listed(ops)), "batch")
+
+    def _batch(self, ops: list[base.Op]) -> Op[list[base.Result]]:
+        if self._fallback:
+            for op in ops:
+                batch.check(op)
+            yield from self._fallback.before(self._ctx, self._index, ops)
+        return (yield from batch.batch(self._ctx, self._index, ops))
+
+    def _rekey(self, *, progress: Callable[[RekeyReport], None] | None = None) -> Op[RekeyReport]:
+        """As a saver's `rekey`, but it leaves alone any threads under the prefix."""
+        forks = Forks(ForkRecords(self._ctx, self._connection.address.name))
+        return Rekeying(forks, progress).run(with_threads=False)
 
     def _listed(self, ops: Iterable[base.Op]) -> list[base.Op]:
         listed = list(ops)
@@ -69,6 +89,7 @@ class TigrisStore(Store):
 
     setup = blocking(Store._setup)
     upgrade = blocking(Store._upgrade)
+    rekey = blocking(Store._rekey)
     sweep_ttl = blocking(Store._sweep_ttl)
     start_ttl_sweeper = Store._start_ttl_sweeper
     stop_ttl_sweeper = Store._stop_ttl_sweeper
@@ -79,6 +100,7 @@ class AsyncTigrisStore(Store):
 
     setup = awaited(Store._setup)
     upgrade = awaited(Store._upgrade)
+    rekey = awaited(Store._rekey)
     sweep_ttl = awaited(Store._sweep_ttl)
     start_ttl_sweeper = Store._astart_ttl_sweeper
     stop_ttl_sweeper = Store._astop_ttl_sweeper
@@ -101,22 +123,22 @@ class TigrisCache(Connected, BaseCache[Any]):
         return self._connection.ctx.with_serde(self.serde)
 
     def get(self, keys: Sequence[FullKey]) -> dict[FullKey, Any]:
-        return self._run(node_cache.get(self._ctx, keys))
+        return self._run(node_cache.get(self._ctx, keys), "cache_get")
 
     async def aget(self, keys: Sequence[FullKey]) -> dict[FullKey, Any]:
-        return await self._arun(node_cache.get(self._ctx, keys))
+        return await self._arun(node_cache.get(self._ctx, keys), "cache_get")
 
     def set(self, pairs: Mapping[FullKey, tuple[Any, int | None]]) -> None:
-        self._run(node_cache.put(self._ctx, pairs))
+        self._run(node_cache.put(self._ctx, pairs), "cache_set")
 
     async def aset(self, pairs: Mapping[FullKey, tuple[Any, int | None]]) -> None:
-        await self._arun(node_cache.put(self._ctx, pairs))
+        await self._arun(node_cache.put(self._ctx, pairs), "cache_set")
 
     def clear(self, namespaces: Sequence[Namespace] | None = None) -> None:
-        self._run(node_cache.clear(self._ctx, namespaces))
+        self._run(node_cache.clear(self._ctx, namespaces), "cache_clear")
 
     async def aclear(self, namespaces: Sequence[Namespace] | None = None) -> None:
-        await self._arun(node_cache.clear(self._ctx, namespaces))
+        await self._arun(node_cache.clear(self._ctx, namespaces), "cache_clear")
 
     def _sweep_ttl(self) -> Op[int]:
         """Delete the expired entries, and give their number. It reads every entry."""

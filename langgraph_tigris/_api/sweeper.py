@@ -38,7 +38,7 @@ class Sweeper:
     def _loop(self) -> None:
         while not self._stopping.is_set():
             try:
-                self._runner.run(relayed(self._sweep(), self._unless_stopped))
+                self._runner.run(relayed(self._sweep(), self._unless_stopped), "sweep_ttl")
             except _Stopped:
                 break
             except Exception as error:

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 from langgraph_tigris._io import requests as r
+from langgraph_tigris._io import telemetry
 from langgraph_tigris._io.bucket import Bucket
 
 
@@ -44,6 +45,11 @@ class LocalBucket(Bucket):
         return r.Page(objects, objects[-1].key if len(ahead) > request.limit else None, now)
 
     def perform(self, request: r.Request[Any]) -> Any:
+        with telemetry.attempt(request) as attempt:
+            attempt.received = telemetry.size_of(result := self.answer(request))
+        return result
+
+    def answer(self, request: r.Request[Any]) -> Any:
         match request:
             case r.Get():
                 return self.read(request.key, request.span)

@@ -11,6 +11,7 @@ from langgraph_tigris._buckets.address import may_name_a_bucket
 from langgraph_tigris._buckets.s3_calls import Retry, S3Call
 from langgraph_tigris._buckets.s3_clients import Clients, running_loop
 from langgraph_tigris._buckets.s3_direct import Redirected, Routes
+from langgraph_tigris._buckets.s3_watch import Watch
 from langgraph_tigris._errors import ConfigurationError
 from langgraph_tigris._io.bucket import Bucket, Sender
 from langgraph_tigris._io.requests import Delete, Get, Head, List, Put, Request
@@ -27,6 +28,7 @@ class S3Bucket(Bucket):
         self.name = name
         self.clients = clients
         # Whether the endpoint has been seen to lead to this bucket.
+        self._watch = Watch()
         self._reached = False
         self._rejects_conditions = False
 
@@ -50,7 +52,8 @@ class S3Bucket(Bucket):
     def _complete(self, call: S3Call) -> Any:
         while True:
             try:
-                return self._attempt(call)
+                with self._watch.over(call):
+                    return self._attempt(call)
             except Retry as retry:
                 time.sleep(retry.seconds)
 
@@ -86,7 +89,8 @@ class S3Bucket(Bucket):
         for call in self._calls(request, client):
             while True:
                 try:
-                    result = await attempt(call)
+                    with self._watch.over(call):
+                        result = await attempt(call)
                     break
                 except Retry as retry:
                     await asyncio.sleep(retry.seconds)

@@ -69,8 +69,11 @@ def _before_parse(response_dict: dict[str, Any], **_: Any) -> None:
 
 
 class Retry(Exception):
-    def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
+    """`code` is the server's, or the type of the network's error."""
+
+    def __init__(self, message: str, code: str, seconds: float) -> None:
+        super().__init__(message)
+        self.code, self.seconds = code, seconds
 
 
 class Download:
@@ -109,12 +112,14 @@ class S3Call:
         self.endpoint = client.meta.endpoint_url
         self.method, self.params = _translate(self.bucket, request, client.meta)
         self.listing = b""
+        self.received = 0
         # Whether the server refused it in a way that a plainer call may get around.
         self.unsupported = False
         self._attempts = 0
         self._started = time.monotonic()
 
     def result(self, response: dict[str, Any], data: bytes) -> Any:
+        self.received = len(data) + len(self.listing)
         try:
             return self._read(response, data)
         except (KeyError, ValueError) as error:
@@ -155,7 +160,7 @@ class S3Call:
         if isinstance(error, exceptions.ClientError):
             return self._refused(error)
         if s3_errors.is_network(error):
-            raise self._retry(f"there was no usable answer ({type(error).__name__})") from error
+            raise self._retry(f"there was no usable answer ({type(error).__name__})", type(error).__name__) from error
         if s3_errors.is_bad_header(error):
             # The original quotes the header, which may be the session token.
             raise ConfigurationError(f"{what}: a header is malformed. Check the credentials for line breaks.") from None
@@ -191,7 +196,7 @@ class S3Call:
             case r.Describe(), "NoSuchLifecycleConfiguration":
                 return {}
         if refusal.transient:
-            raise self._retry(f"the server answered {refusal.code}") from error
+            raise self._retry(f"the server answered {refusal.code}", refusal.code) from error
         raise refusal.explained(self._what(refusal.key), self.request) from error
 
     def singly(self) -> "S3Call":
@@ -205,19 +210,23 @@ class S3Call:
         del self.params["IfNoneMatch"]
         return self
 
-    def _retry(self, why: str) -> Exception:
+    def _retry(self, why: str, code: str) -> Exception:
         impatient = self._attempts > 1 and time.monotonic() - self._started > _PATIENCE_SECONDS
         if self._attempts >= _ATTEMPTS or impatient:
             return UnavailableError(
                 f"{self._what()}: {why}, after {self._attempts} attempts. Check the endpoint and the network, "
                 "and try again."
             )
-        return Retry(min(0.04 * 2**self._attempts, _LONGEST_PAUSE_SECONDS) * random.uniform(0.3, 1))
+        pause = min(0.04 * 2**self._attempts, _LONGEST_PAUSE_SECONDS) * random.uniform(0.3, 1)
+        return Retry(f"{self._what()}: {why}", code, pause)
 
     def _what(self, key: str | None = None) -> str:
+        return f"{self.describe(key)} failed"
+
+    def describe(self, key: str | None = None) -> str:
         key = key or self.params.get("Key") or self.params.get("Prefix")
         target = f" {key!r} in" if key else ""
-        return f"{type(self.request).__name__}{target} bucket {self.bucket!r} at {self.endpoint} failed"
+        return f"{type(self.request).__name__}{target} bucket {self.bucket!r} at {self.endpoint}"
 
 
 def _translate(bucket: str, request: r.Request[Any], meta: Any) -> tuple[str, dict[str, Any]]:

@@ -85,6 +85,7 @@ def get_history(ctx: Context, config: Any, channels: Sequence[str]) -> Op[dict[s
     if not channels:
         return {}
     namespace, _, checkpoint_id = locate(ctx, config)
+    yield from ctx.moving(namespace.thread_id, for_good=False)
     cursors: list[Cursor] = []
     target = None
     if checkpoint_id is not None:

@@ -25,7 +25,9 @@ def get_tuple(ctx: Context, config: Any) -> Op[CheckpointTuple | None]:
 
 
 def _get_tuple(finder: Finder, config: Any, checkpoint_id: str | None, run: lives.Run) -> Op[CheckpointTuple | None]:
-    ctx, namespace, started = finder.ctx, finder.namespace, finder.ctx.clock()
+    ctx, namespace = finder.ctx, finder.namespace
+    yield from ctx.moving(namespace.thread_id, for_good=False)
+    started = ctx.clock()
 
     def read(checkpoint: CheckpointObjects) -> Op[CheckpointTuple]:
         reader = ObjectReader(ctx, namespace.thread)

@@ -101,6 +101,7 @@ class CheckpointPut:
             )
 
     def run(self) -> Op[RunnableConfig]:
+        yield from self.ctx.moving(self.namespace.thread_id)
         try:
             parent = yield from self._find_parent()
             seq, sound = yield from self._commit(parent)

@@ -34,6 +34,7 @@ def put_writes(ctx: Context, config: Any, writes: Sequence[tuple[str, Any]], tas
     def store() -> Op[None]:
         if not writes:
             return
+        yield from ctx.moving(namespace.thread_id)
         dumped, total = [], 0
         for idx, (channel, value) in enumerate(writes):
             kind, data = ctx.codec.dumps(value, f"The write to {channel!r}")

@@ -11,6 +11,7 @@ from langgraph_tigris._checkpoints.listing import CheckpointObjects, CheckpointP
 from langgraph_tigris._errors import DamagedObjectError, TigrisError, damaged, missing
 from langgraph_tigris._format import deltas, keys, limits, names
 from langgraph_tigris._format.records import Link, Manifest, Value, Writes
+from langgraph_tigris._io import telemetry
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Body, Get, Op
 from langgraph_tigris._io.waves import WAVE, gather, one
@@ -57,6 +58,7 @@ class ObjectReader:
 
     def fetch(self, wanted: Iterable[str | CheckpointPart]) -> Op[None]:
         lacking: dict[str, int] = {}
+        had = len(self._opened)
         for item in wanted:
             key = item if isinstance(item, str) else item.key
             if key in self._opened:
@@ -68,6 +70,7 @@ class ObjectReader:
                 # Only the pieces under values/ are large.
                 unlisted_size = limits.OBJECT_BYTES if key.startswith(self.thread + keys.VALUES) else 0
                 lacking[key] = unlisted_size if isinstance(item, str) else item.meta.size
+        telemetry.note_lookups(len(self._opened) - had, len(lacking))
         bodies = yield from gather(starmap(_download, lacking.items()), WAVE)
         for key in reversed(lacking):
             # Popped, so that each body is freed as soon as it is opened.

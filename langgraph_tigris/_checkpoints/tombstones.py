@@ -18,7 +18,7 @@ from langgraph_tigris._format.records import Manifest
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager, delete_under
 from langgraph_tigris._io.requests import Op, Put
-from langgraph_tigris._io.waves import delete
+from langgraph_tigris._io.waves import delete, raw
 
 
 def deleted_up_to(ctx: Context, thread_id: str) -> Op[str]:
@@ -34,7 +34,8 @@ def lift(ctx: Context, thread_id: str) -> Op[int]:
 def _undo_late_copy(ctx: Context, thread_id: str, key: str) -> Op[None]:
     """A PUT was sent twice. If a delete took the object between the two, the second must not bring it back."""
     if (activity.seq_of(ctx.keys, key) or keys.END) <= (yield from deleted_up_to(ctx, thread_id)):
-        yield from delete([key])
+        # It is no object that a snapshot taken meanwhile should keep.
+        yield from raw(delete([key]))
 
 
 def builds_on_deleted(manifest: Manifest, up_to: str) -> bool:

@@ -35,6 +35,7 @@ _COMMANDS: list[Callable[..., None]] = [
     *(demo.demo, doctor.doctor, smoke.smoke, doctor.env),
     *(inspect.threads, inspect.history, inspect.show, inspect.diff, inspect.du),
     *(transfer.fork, transfer.snapshot, transfer.branch, transfer.copy, migrate.migrate, upgrade.upgrade),
+    upgrade.rekey,
     *(changes.changes, changes.promote, changes.restore),
     *(cleanup.prune, cleanup.sweep, cleanup.erase, cleanup.verify),
 ]

@@ -7,7 +7,17 @@ from typing import Literal, get_args
 from langgraph_tigris._errors import DamagedObjectError, InvalidArgumentError, UnsupportedError
 from langgraph_tigris._forks import copies, overlays, tigris, tigris_snapshots
 from langgraph_tigris._forks.copies import Progress
-from langgraph_tigris._forks.records import OVERLAYS, SNAPSHOTS, Fork, ForkRecords, check_name, has_forks, pin_of, taken
+from langgraph_tigris._forks.records import (
+    OVERLAYS,
+    SNAPSHOTS,
+    Fork,
+    ForkRecords,
+    check_name,
+    has_forks,
+    pin_of,
+    refuse_beside_a_fallback,
+    taken,
+)
 from langgraph_tigris._forks.snapshots import Snapshots
 from langgraph_tigris._format import names, overlay_keys
 from langgraph_tigris._format.records import ForkRecord
@@ -38,6 +48,7 @@ class Forks:
         check_name("fork", name)
         if mode not in get_args(Mode) or (mode == "copy" and snapshot is not None):
             raise InvalidArgumentError(f"mode must be one of {get_args(Mode)}, and a snapshot cannot be copied.")
+        refuse_beside_a_fallback(records.ctx)
         if (found := (yield from self.find(name))) and (yield from found[0].stands(found[1])):
             raise taken(name)
         if snapshot is not None:

@@ -5,13 +5,13 @@ from os.path import commonprefix
 from langgraph_tigris._errors import ConflictError, TigrisError, UnavailableError, UnsupportedError
 from langgraph_tigris._forks.records import OVERLAYS, SNAPSHOTS, STARTED, Fork, ForkRecords, pin_of
 from langgraph_tigris._format import items, limits, names, overlay_keys
-from langgraph_tigris._format.overlay_keys import KEPT, OVERLAID, PINS, Pin
+from langgraph_tigris._format.overlay_keys import KEPT, OVERLAID, PINS, REKEYING, Pin
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager, exists, folders
 from langgraph_tigris._io.requests import List, Op, Put, Sleep
 from langgraph_tigris._io.versions import delete_for_good, purge_keys
 from langgraph_tigris._io.waves import delete, gather, one
-from langgraph_tigris._overlays.pins import list_pins
+from langgraph_tigris._overlays.pins import list_pins, pins_among
 
 IGNORES_CONDITIONS = (
     "This server ignores or refuses create-only PUTs. A retried write would then change an object's time, on which "
@@ -54,7 +54,12 @@ def _pin(level: str, key: str, token: str, at: Pin | None) -> Op[Pin]:
     yield [Put(key)]
     if (yield from one(Put(key))) is not None:
         raise UnsupportedError(IGNORES_CONDITIONS)
-    pins = yield from list_pins(level, "" if at else token)
+    objects = yield from (pager := Pager(level + PINS)).rest()
+    if any(
+        meta.key == level + REKEYING and pager.now - meta.modified < 2 * limits.DEADLINE_SECONDS for meta in objects
+    ):
+        raise ConflictError("rekey is at work here, or was a few minutes ago. Let it finish first.")
+    pins = pins_among(level, objects)
     # The snapshot's pin must outlast the landing of ours, or something may have been freed in between.
     if (pin := next((each for each in pins if each.token == token), None)) is None or (at and at not in pins):
         raise ConflictError("The snapshot was dropped, or a sweep took this fork, while it was being made.")

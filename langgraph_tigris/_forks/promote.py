@@ -12,7 +12,7 @@ from langgraph_tigris._errors import ConflictError
 from langgraph_tigris._forks import comparing
 from langgraph_tigris._forks.comparing import Choice, note
 from langgraph_tigris._forks.forks import Forks
-from langgraph_tigris._forks.records import STARTED, Fork, ForkRecords
+from langgraph_tigris._forks.records import STARTED, Fork, ForkRecords, refuse_beside_a_fallback
 from langgraph_tigris._format import keys, names, overlay_keys
 from langgraph_tigris._format.packs import Record
 from langgraph_tigris._io.context import Context, Place
@@ -55,6 +55,7 @@ def promote(
     looks_only: bool = False,
     dry_run: bool = False,
 ) -> Op[Changes]:
+    refuse_beside_a_fallback(forks.records.ctx)
     fork, ctx = (yield from forks.open(name)), forks.records.ctx
     origin: Place | Birth
     if source := overlay_keys.source_of(fork.prefix) if fork.kind == "overlay" else None:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from langgraph_tigris._errors import ConflictError, DamagedObjectError, InvalidArgumentError
+from langgraph_tigris._errors import ConflictError, DamagedObjectError, InvalidArgumentError, UnsupportedError
 from langgraph_tigris._format import limits, names, overlay_keys
 from langgraph_tigris._format.codec import Codec
 from langgraph_tigris._format.overlay_keys import Pin
@@ -158,3 +158,11 @@ def taken(name: str, what: str = "fork") -> ConflictError:
 
 def has_forks(name: str) -> ConflictError:
     return ConflictError(f"Fork {name!r} has forks of its own. Drop those first.")
+
+
+def refuse_beside_a_fallback(ctx: Context) -> None:
+    if ctx.fallback:
+        raise UnsupportedError(
+            "A fork or a snapshot would lack the threads that have yet to move over. Finish the migration, and then "
+            "leave fallback out."
+        )

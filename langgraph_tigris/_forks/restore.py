@@ -7,7 +7,7 @@ from langgraph_tigris._errors import TigrisError
 from langgraph_tigris._forks import comparing
 from langgraph_tigris._forks.comparing import Choice, note
 from langgraph_tigris._forks.forks import Forks
-from langgraph_tigris._forks.records import Fork
+from langgraph_tigris._forks.records import Fork, refuse_beside_a_fallback
 from langgraph_tigris._format import names
 from langgraph_tigris._io.context import Context, Place
 from langgraph_tigris._io.requests import Op
@@ -23,6 +23,7 @@ from langgraph_tigris._threads.listing import ThreadListing
 def restore(
     forks: Forks, place_of: Callable[[Fork], Place], name: Snapshot | str, choice: Choice, dry_run: bool
 ) -> Op[Changes]:
+    refuse_beside_a_fallback(forks.records.ctx)
     ctx, (snapshot, pin) = forks.records.ctx, (yield from forks.snapshots.find(name))
 
     def restore_from(place: Place) -> Op[Changes]:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from langgraph_tigris._errors import DamagedObjectError, InvalidArgumentError
 from langgraph_tigris._forks import overlays, tigris_snapshots
-from langgraph_tigris._forks.records import Fork, ForkRecords, check_name, pin_of, taken
+from langgraph_tigris._forks.records import Fork, ForkRecords, check_name, pin_of, refuse_beside_a_fallback, taken
 from langgraph_tigris._format import overlay_keys
 from langgraph_tigris._format.overlay_keys import Pin
 from langgraph_tigris._io.requests import Op
@@ -22,6 +22,7 @@ class Snapshots:
 
     def take(self, name: str) -> Op[Snapshot]:
         check_name("snapshot", name)
+        refuse_beside_a_fallback(self.records.ctx)
         if not (yield from self._are_native()):
             return _snapshot(name, (yield from overlays.create(self.records, name)))[0]
         if any(each.name == name for each, _ in (yield from self.scan())):

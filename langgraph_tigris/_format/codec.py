@@ -26,23 +26,23 @@ class Codec:
     """
 
     def __init__(self, serde: SerializerProtocol, allow_unencrypted: bool = False) -> None:
-        self.serde = self._plain = serde
+        self.serde = self.plain = serde
         self.allow_unencrypted = allow_unencrypted
         self.ciphers: tuple[CipherProtocol, ...] = ()
         # Ciphertext neither compresses nor diffs, so the cipher moves from each value to the whole body.
         # A subclass with its own dumps_typed may choose keys its own way, and is left whole.
         if isinstance(serde, EncryptedSerializer) and type(serde).dumps_typed is EncryptedSerializer.dumps_typed:
-            self._plain = serde.serde
+            self.plain = serde.serde
             self.ciphers = ciphers.newest_first(serde.cipher)
 
     def dumps(self, value: Any, what: str) -> records.Typed:
-        kind, data = self._plain.dumps_typed(value)
+        kind, data = self.plain.dumps_typed(value)
         limits.check_value(what, len(data))
         # A bytearray comes back as itself, and its owner may still change it.
         return kind, bytes(data)
 
     def loads(self, kind: str, data: bytes) -> Any:
-        return self._plain.loads_typed((kind, data))
+        return self.plain.loads_typed((kind, data))
 
     def seal(self, root: str, key: str, content: bytes) -> bytes:
         cipher_name, parts = "", [_binding(root, key), content]

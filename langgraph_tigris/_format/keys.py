@@ -23,6 +23,7 @@ VALUES = "values/"
 TAGS = "tags/"
 IMPORTED = "imported."
 HELD = "held."
+RECEIPT = "receipt."
 # The folder bucket's files before their rename. A crash leaves them behind.
 TEMPORARY = ".tmp-"
 # Sorts after every character of a key of ours.
@@ -88,6 +89,25 @@ class Keys:
     @property
     def locks(self) -> str:
         return f"{self.prefix}locks/"
+
+    @property
+    def moved(self) -> str:
+        """The lasting markers of what a fallback must not bring over again. They spell out no id."""
+        return f"{self.prefix}moved/"
+
+    @property
+    def moving(self) -> str:
+        """The tickets of those who move a thread or a namespace."""
+        return f"{self.prefix}moving/"
+
+    def moved_thread(self, thread_id: str) -> str:
+        return f"{self.moved}threads/{names.digest(thread_id)}"
+
+    def moved_namespace(self, namespace: tuple[str, ...], and_below: bool = False) -> str:
+        return f"{self.moved}{'below' if and_below else 'items'}/{names.digest('/'.join(map(names.digest, namespace)))}"
+
+    def moved_value(self, tag: Tag) -> str:
+        return f"{self.moved}index/{tag.field}/{tag.digest}"
 
     def tickets(self, thread_id: str) -> str:
         return f"{self.locks}{names.thread(thread_id)}/"

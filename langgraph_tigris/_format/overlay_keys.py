@@ -9,6 +9,8 @@ from langgraph_tigris._format import pack_keys
 # What an overlay or a snapshot sees of its source. The node cache, the locks and the records of forks are not shared.
 SHARED = ("threads/", "index/", "recent/", "deleted/", pack_keys.ITEMS, "upgraded/")
 PINS = "pins/"
+# `rekey` keeps this object fresh while it runs. It is no pin, but whoever makes one lists it.
+REKEYING = PINS + "!rekeying"
 KEPT = "kept/"
 # An empty object there says that the overlay has deleted its source's object of that key.
 GONE = "gone/"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
@@ -20,6 +20,16 @@ RUN_ID = "run_id"
 USER_ID = "user_id"
 
 
+class Fallback(Protocol):
+    """The saver from which the threads that the bucket lacks move over."""
+
+    def move(self, ctx: "Context", thread_id: str, for_good: bool) -> Op[None]:
+        """Without `for_good`, a thread that neither side has may still come from the old one later."""
+
+    def close(self, ctx: "Context", thread_id: str) -> Op[None]:
+        """Before a delete. The thread will never move."""
+
+
 @dataclass(frozen=True)
 class Context:
     keys: keys.Keys
@@ -31,6 +41,12 @@ class Context:
     # A migration stores what it is given, even checkpoints whose ancestors the source has pruned.
     importing: bool = False
     leases: Leases = field(default_factory=Leases)
+    fallback: Fallback | None = None
+
+    def moving(self, *thread_ids: str, for_good: bool = True) -> Op[None]:
+        if self.fallback:
+            for thread_id in thread_ids:
+                yield from self.fallback.move(self, thread_id, for_good)
 
     def with_serde(self, serde: SerializerProtocol) -> "Context":
         if serde is self.codec.serde:
@@ -41,7 +57,7 @@ class Context:
         return replace(self, codec=codec, cache=cache)
 
     def at(self, prefix: str) -> "Context":
-        return replace(self, keys=keys.Keys(prefix))
+        return replace(self, keys=keys.Keys(prefix), fallback=None)
 
     def cold(self, cache_bytes: int | None = None) -> "Context":
         return replace(self, cache=ByteCache(self.cache.limit if cache_bytes is None else cache_bytes))

@@ -10,6 +10,7 @@ from itertools import chain, starmap
 from typing import Any, NamedTuple, TypeVar, cast
 
 from langgraph_tigris._errors import TigrisError
+from langgraph_tigris._io import telemetry
 from langgraph_tigris._io.bucket import Bucket
 from langgraph_tigris._io.hedging import Flight, Hedger, kind_of
 from langgraph_tigris._io.requests import Call, Elsewhere, Emit, Later, Op, Put, Request, Settle, Sleep, Stream, Wave
@@ -58,6 +59,9 @@ class Driver:
     async def astream(self, op: Stream[T]) -> AsyncIterator[T]:
         while isinstance(reached := await self._aadvance(op), Emit):
             yield reached.item
+
+    def settle(self) -> None:
+        wait(self._hedger.stragglers(asyncio._get_running_loop()), _SETTLE_SECONDS)
 
     def _advance(self, op: Op[Any] | Stream[Any]) -> Any:
         """Run until the operation emits an item or ends."""
@@ -108,6 +112,7 @@ class Driver:
                 return future.result(patience)
         if patience is None or future.done() or not self._hedger.spend():
             return future.result()
+        telemetry.note_hedge(flight.request)
         copies = [future, self._submit(self._answer, self._flight(flight.request))]
         winner = next(as_completed(copies))
         loser = copies[copies[0] is winner]
@@ -171,8 +176,7 @@ class Driver:
         if isinstance(request, Later):
             return self._later(request.op)
         if isinstance(request, Settle):
-            wait(self._hedger.stragglers(asyncio._get_running_loop()), _SETTLE_SECONDS)
-            return None
+            return self.settle()
         return request.function() if isinstance(request, Call) else self.bucket.perform(request)
 
     # The same on an event loop.
@@ -187,6 +191,7 @@ class Driver:
                 await asyncio.wait(copies, timeout=patience)
             if copies[0].done() or not self._hedger.spend():
                 return await copies[0]
+            telemetry.note_hedge(request)
             copies.append(asyncio.create_task(self._aanswer(self._flight(request))))
             done, _ = await asyncio.wait(copies, return_when=asyncio.FIRST_COMPLETED)
             winner = done.pop()

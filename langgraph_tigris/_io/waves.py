@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
 from langgraph_tigris._io.requests import ABOUT_OBJECTS, PAGE, Delete, Emit, Op, Raw, Request, Wave
 
@@ -13,6 +13,7 @@ G = TypeVar("G", bound=Generator[Any, Any, Any])
 # A wave any longer would keep other callers' requests waiting behind it.
 WAVE = 256
 _WIDTH = 16
+_BATCH_BYTES = 16 << 20
 
 
 class Joined(list[Request[object]]):
@@ -29,6 +30,25 @@ def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
     rest = iter(items)
     while batch := list(islice(rest, size)):
         yield batch
+
+
+class Sized(Protocol):
+    @property
+    def size(self) -> int: ...
+
+
+S = TypeVar("S", bound=Sized)
+
+
+def in_sizes(objects: list[S], most: int = WAVE) -> Iterator[list[S]]:
+    """Batches that fit in a wave, and in memory."""
+    start = size = 0
+    for at, each in enumerate(objects):
+        if ((size := size + each.size) > _BATCH_BYTES or at - start == most) and at > start:
+            yield objects[start:at]
+            start, size = at, each.size
+    if objects:
+        yield objects[start:]
 
 
 def one(request: Request[T]) -> Op[T]:

@@ -3,21 +3,24 @@
 import copy
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any, cast
 
-from langgraph_tigris._api.saver import BaseSaver
-from langgraph_tigris._migrate import export
+from langgraph.checkpoint.base import BaseCheckpointSaver
+
 from langgraph_tigris._migrate.entries import Entry
-from langgraph_tigris._migrate.threads import Threads
-from langgraph_tigris._threads import index
+from langgraph_tigris._migrate.threads import Threads, threads_of
+from langgraph_tigris._threads import export, index
 from langgraph_tigris._threads.delete import delete_thread
 
 
 class BucketThreads(Threads):
-    saver: BaseSaver
+    saver: Any
 
-    def __init__(self, saver: BaseSaver) -> None:
+    def __init__(self, saver: Any) -> None:
         super().__init__(copy.copy(saver))
-        self.saver._connection = replace(saver._connection, ctx=replace(saver._ctx.cold(), importing=True))
+        self.saver._connection = replace(
+            saver._connection, ctx=replace(saver._ctx.cold(), importing=True, fallback=None)
+        )
 
     def thread_ids(self) -> Iterator[str]:
         for thread in self.saver._runner.stream(index.threads(self.saver._ctx, {})):
@@ -40,7 +43,11 @@ class BucketThreads(Threads):
         self.saver._run(export.enter(self.saver._ctx, thread_id))
 
     def extras(self, thread_id: str) -> export.Extras:
-        return self.saver._run(export.extras(self.saver._ctx, thread_id))
+        return cast(export.Extras, self.saver._run(export.extras(self.saver._ctx, thread_id)))
 
     def put_extras(self, thread_id: str, extras: export.Extras) -> None:
         self.saver._run(export.put_extras(self.saver._ctx, thread_id, extras))
+
+
+def reader_of(saver: BaseCheckpointSaver[Any], is_source: bool) -> Threads:
+    return BucketThreads(saver) if hasattr(saver, "_runner") else threads_of(saver, is_source)

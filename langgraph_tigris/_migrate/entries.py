@@ -44,6 +44,21 @@ class Entry(NamedTuple):
         for (task_id, _), writes in grouped.items():
             yield writes, task_id, self.task_paths.get((task_id, writes[0][0]), "")
 
+    def put_arguments(self, thread_id: str, previous: "Entry | None") -> tuple[Any, Any, Any, Any]:
+        """Those of the put that gives this checkpoint again. What it shares with its parent is not new."""
+        checkpoint, checkpoint_ns = self.saved.checkpoint, self.key[0]
+        parent = previous.saved.checkpoint if previous and previous.key == (checkpoint_ns, self.parent_id) else None
+        new_versions = {
+            channel: version
+            for channel, version in checkpoint["channel_versions"].items()
+            if channel in checkpoint["channel_values"]
+            and not (
+                parent and channel in parent["channel_values"] and parent["channel_versions"].get(channel) == version
+            )
+        }
+        config = {"thread_id": thread_id, "checkpoint_ns": checkpoint_ns, "checkpoint_id": self.parent_id}
+        return {"configurable": config}, checkpoint, self.saved.metadata, new_versions
+
     def digest(self) -> bytes:
         checkpoint, metadata = dict(self.saved.checkpoint), self.saved.metadata
         # Savers that store values by version repeat a snapshot until its channel is next written.

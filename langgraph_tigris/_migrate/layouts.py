@@ -6,6 +6,8 @@ import json
 from typing import Any
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.serde.types import TASKS
 
 from langgraph_tigris._errors import UnsupportedError
@@ -99,3 +101,15 @@ def _as_json(value: Any) -> Foreign:
 
 def _is_json(value: Any) -> bool:
     return isinstance(value, Foreign) and value.type == "json"
+
+
+def carrying(serde: SerializerProtocol) -> SerializerProtocol | None:
+    """One that carries values as the bytes they are, if this one writes LangGraph's own MessagePack.
+
+    Loading a value could run its type, and under an allowlist would turn an object into a dict.
+    """
+    if type(serde) is EncryptedSerializer:
+        inner = carrying(serde.serde)
+        return inner and EncryptedSerializer(serde.cipher, inner)
+    usual = type(serde) is JsonPlusSerializer and not serde.pickle_fallback
+    return CarryingSerializer() if usual or isinstance(serde, OpaqueSerializer) else None

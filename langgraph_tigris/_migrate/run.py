@@ -12,16 +12,17 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph_tigris._api.connection import ConnString
 from langgraph_tigris._api.opening import PersistenceOptions
 from langgraph_tigris._api.persistence import Bundle
-from langgraph_tigris._api.saver import BaseSaver
 from langgraph_tigris._errors import InvalidArgumentError
+from langgraph_tigris._imports import old_items
 from langgraph_tigris._io.context import many
 from langgraph_tigris._migrate import items, omissions
-from langgraph_tigris._migrate.bucket_threads import BucketThreads
+from langgraph_tigris._migrate.bucket_move import BucketMove
+from langgraph_tigris._migrate.bucket_threads import BucketThreads, reader_of
 from langgraph_tigris._migrate.ends import End, opaque, open_end
 from langgraph_tigris._migrate.faults import Skips
 from langgraph_tigris._migrate.legacy import LegacyThreads
 from langgraph_tigris._migrate.thread_move import ThreadMove
-from langgraph_tigris._migrate.threads import Threads, threads_of
+from langgraph_tigris._migrate.threads import Threads
 from langgraph_tigris._reports import MigrateReport
 from langgraph_tigris._threads.legacy import has_legacy_threads
 
@@ -47,6 +48,8 @@ def migrate(
     """
     if not isinstance(workers, int) or workers < 1:
         raise InvalidArgumentError("workers must be 1 or more.")
+    if options.get("fallback"):
+        raise InvalidArgumentError("migrate takes no fallback. It sees by itself whether the target has one.")
     if "store_url" in options:
         raise InvalidArgumentError("store_url would name one store for both ends. Pass two opened bundles instead.")
     if options.get("thread_ttl") or options.get("store_ttl"):
@@ -64,9 +67,9 @@ class Migration:
     def __init__(self, source: End, target: End, replace: bool, progress: Callable[[MigrateReport], None]) -> None:
         self.source, self.target, self.replace, self.progress = source, target, replace, progress
         with source.side.blamed():
-            self.own = _threads_of(source.saver, True)
+            self.own = reader_of(source.saver, True)
         with target.side.blamed():
-            self.into = _threads_of(target.saver, False)
+            self.into = reader_of(target.saver, False)
         self.in_place = isinstance(self.own, BucketThreads) and _place(self.own) == _place(self.into)
         self.report = MigrateReport()
         self.skips = Skips(self.report)
@@ -108,11 +111,12 @@ class Migration:
             # The last batch may have held nothing but items that do not open.
             if self.report.skipped_items:
                 self.progress(self.report)
-        elif next(self.source.side.each(items.read(self.source.store)), None):
+        elif next(self.source.side.each(old_items.read(self.source.store)), None):
             omissions.warn("The source has store items, and the target is only a saver. Pass a URL or a bundle.")
 
     def _threads(self, reader: Threads, thread_ids: Iterator[str], workers: int) -> None:
         move = ThreadMove(reader, self.source.side, self.into, self.target.side, self.replace, self.stopping)
+        mover = BucketMove(move) if isinstance(self.into, BucketThreads) else move
         running: dict[Future[MigrateReport], str] = {}
 
         def collect() -> None:
@@ -135,7 +139,7 @@ class Migration:
                 for thread_id in thread_ids:
                     if len(running) >= workers:
                         collect()
-                    running[pool.submit(move.run, thread_id)] = thread_id
+                    running[pool.submit(mover.run, thread_id)] = thread_id
                 while running:
                     collect()
             except BaseException:
@@ -147,10 +151,6 @@ class Migration:
             setattr(self.report, name, getattr(self.report, name) + getattr(part, name))
         self.report.skipped |= part.skipped
         self.progress(self.report)
-
-
-def _threads_of(saver: BaseCheckpointSaver[Any], is_source: bool) -> Threads:
-    return BucketThreads(saver) if isinstance(saver, BaseSaver) else threads_of(saver, is_source)
 
 
 def _place(threads: Threads) -> object:

@@ -51,7 +51,14 @@ class Database:
             yield from rows
             where, last = f"where ({columns}) > ({', '.join('?' * len(order))})", rows[-1][: len(order)]
 
-    def items(self) -> Iterator[Any]:
+    def namespaces(self, start: str) -> list[str]:
+        """The store's prefixes that start so, and perhaps a few others."""
+        if not self.columns("store") >= {"prefix", "key", "value"}:
+            return []
+        pattern = start.replace("\\", "_") + "%"
+        return [text for (text,) in self.rows("select distinct prefix from store where prefix like ?", pattern)]
+
+    def items(self, prefix: str | None = None) -> Iterator[Any]:
         """Rows of prefix, key, JSON, three times and the TTL. The store's own `get` needs the right to update."""
         columns = self.columns("store")
         # An application may have a table of its own by this name.
@@ -64,4 +71,7 @@ class Database:
             fields[name] = "extract(epoch from {})::float8" if postgres else "{}"
         fields["ttl_minutes"] = "{}"
         more = (f"{form.format(name) if name in columns else 'null'} as {name}" for name, form in fields.items())
-        yield from self.pages("store", ["prefix", "key"], ", ".join(more))
+        if prefix is None:
+            yield from self.pages("store", ["prefix", "key"], ", ".join(more))
+        else:
+            yield from self.rows(f"select prefix, key, {', '.join(more)} from store where prefix = ?", prefix)

@@ -1,4 +1,4 @@
-"""Moving one thread: compare the two ends, copy what the target lacks, and read it back."""
+"""Moving one thread checkpoint by checkpoint: compare the two ends, copy what the target lacks, and read it back."""
 
 import threading
 from collections.abc import Iterator

@@ -53,20 +53,9 @@ class Threads:
 
     def put(self, thread_id: str, entry: Entry, previous: Entry | None) -> None:
         """The writes go first, so that a checkpoint that is there is there whole."""
-        checkpoint, (checkpoint_ns, checkpoint_id) = entry.saved.checkpoint, entry.key
         for call in entry.calls():
-            self.saver.put_writes(config_of(thread_id, checkpoint_ns, checkpoint_id), *call)
-        parent = previous.saved.checkpoint if previous and previous.key == (checkpoint_ns, entry.parent_id) else None
-        new_versions = {
-            channel: version
-            for channel, version in checkpoint["channel_versions"].items()
-            if channel in checkpoint["channel_values"]
-            and not (
-                parent and channel in parent["channel_values"] and parent["channel_versions"].get(channel) == version
-            )
-        }
-        config: Any = {"thread_id": thread_id, "checkpoint_ns": checkpoint_ns, "checkpoint_id": entry.parent_id}
-        self.saver.put({"configurable": config}, checkpoint, entry.saved.metadata, new_versions)
+            self.saver.put_writes(config_of(thread_id, *entry.key), *call)
+        self.saver.put(*entry.put_arguments(thread_id, previous))
 
     def delete(self, thread_id: str) -> None:
         self.saver.delete_thread(thread_id)
@@ -93,6 +82,22 @@ class DatabaseThreads(Threads):
     def _keys(self, thread_id: str) -> list[tuple[str, str]]:
         query = f"{self.clause}select checkpoint_ns, cast(checkpoint_id as text) from checkpoints where thread_id = ?"
         return [] if self.empty else self.database.rows(query, thread_id)
+
+    def sizes(self, thread_id: str) -> tuple[list[Any], list[Any]]:
+        """A row for each checkpoint and each write, without the state. Only special writes are changed in place."""
+        if self.empty:
+            return [], []
+        lengths, table, value = "length(checkpoint), length(metadata)", "writes", "hex(value)"
+        if self.database.kind == "postgres":
+            lengths, table, value = "md5(checkpoint::text || metadata::text)", "checkpoint_writes", "md5(blob)"
+        queries = (
+            f"{lengths} from checkpoints",
+            f"task_id, idx, case when idx < 0 then {value} end from {table}",
+        )
+        start = f"{self.clause}select checkpoint_ns, cast(checkpoint_id as text)"
+        rows = (self.database.rows(f"{start}, {rest} where thread_id = ?", thread_id) for rest in queries)
+        first, second = (sorted(each, key=repr) for each in rows)
+        return first, second
 
     def _task_paths(self, *checkpoint: str) -> dict[tuple[str, str], str]:
         table = "checkpoint_writes" if self.database.kind == "postgres" else "writes"

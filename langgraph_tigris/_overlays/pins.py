@@ -13,9 +13,12 @@ from langgraph_tigris._io.waves import each, gather, one
 
 
 def list_pins(level: str, token: str = "") -> Op[dict[Pin, ObjectMeta]]:
-    start = level + overlay_keys.PINS
-    objects = yield from Pager(start + token, limit=128).rest()
-    return {pin: meta for meta in objects if (pin := overlay_keys.parse_pin(meta.key[len(start) :], meta.modified))}
+    return pins_among(level, (yield from Pager(level + overlay_keys.PINS + token, limit=128).rest()))
+
+
+def pins_among(level: str, objects: list[ObjectMeta]) -> dict[Pin, ObjectMeta]:
+    start = len(level + overlay_keys.PINS)
+    return {pin: meta for meta in objects if (pin := overlay_keys.parse_pin(meta.key[start:], meta.modified))}
 
 
 def set_aside(level: str, pins: Sequence[Pin], doomed: Sequence[str]) -> Op[None]:

@@ -61,7 +61,7 @@ def garbage(lineage: Lineage, listing: ThreadListing, grace: float) -> Op[list[l
     manifests = [part.meta for checkpoint in checkpoints for part in checkpoint.manifests if part.key not in needed]
     contents = [part.meta for checkpoint in checkpoints for part in checkpoint.writes] + listing.values
     contents += [meta for meta in listing.objects if keys.is_temporary(meta.key)]
-    contents += [] if roots else [*listing.imports.values(), *listing.holds]
+    contents += [] if roots else [*listing.imports.values(), *listing.holds, *listing.receipts]
     # A marker stays for as long as anything that it hides.
     for checkpoint in checkpoints:
         seqs = [part.seq for part in checkpoint.manifests + checkpoint.writes if part.key in needed]

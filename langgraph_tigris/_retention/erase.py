@@ -16,7 +16,7 @@ from langgraph_tigris._io.pager import Pager, delete_under, exists, folders
 from langgraph_tigris._io.requests import HeadBucket, ObjectMeta, Op, Put
 from langgraph_tigris._io.skips import Skips
 from langgraph_tigris._io.versions import delete_for_good, list_versions, purge, purge_keys
-from langgraph_tigris._io.waves import delete, gather, one, raw
+from langgraph_tigris._io.waves import delete, each, gather, one, raw
 from langgraph_tigris._overlays.pins import list_pins
 from langgraph_tigris._reports import EraseReport
 from langgraph_tigris._retention import kept
@@ -47,6 +47,9 @@ class Erasure:
     def threads(self, name: str, value: object, scan: bool) -> Op[None]:
         """Here, and in every overlay, copy and snapshot under the prefix."""
         tag, skips = index.tag_for(self.ctx, name, value, must_be_indexed=not scan), Skips()
+        if self.ctx.fallback:
+            yield from each([] if self.dry_run else [Put(self.ctx.keys.moved_value(tag))])
+            self.report.unreached.append("The saver that is the fallback, which is only read. Erase there too.")
         found = yield from self._level(_Wanted(name, tag, scan, skips), set())
         yield from self._note_blind_spots(name, value, is_empty=not (scan or found))
         skips.finish()

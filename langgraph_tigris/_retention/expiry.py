@@ -25,6 +25,9 @@ class Expiry:
         removal = self.removal
         if not self._is_idle(listing):
             return False
+        if not removal.dry_run:
+            # The old side may have later turns than the copy here.
+            yield from removal.ctx.moving(listing.thread_id)
         # The bucket's listing may be minutes old by now.
         if not listing.holds and not self._is_idle(listing := (yield from list_thread(removal.ctx, listing.thread_id))):
             return False

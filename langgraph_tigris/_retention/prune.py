@@ -68,6 +68,10 @@ class Removal:
 
     def delete_for_runs(self, run_ids: Iterable[str]) -> Op[SweepReport]:
         runs = [Tag.of(RUN_ID, run_id) for run_id in many("run_ids", run_ids, names.indexed)]
+        yield from each(Put(self.ctx.keys.moved_value(run)) for run in runs if self.ctx.fallback)
+        return (yield from self.delete_tagged(runs))
+
+    def delete_tagged(self, runs: list[Tag]) -> Op[SweepReport]:
         entries = yield from gather(Pager(self.ctx.keys.entries(run)).rest() for run in runs)
         tags: dict[str, list[Tag]] = {}
         for meta in chain.from_iterable(entries):
@@ -114,6 +118,7 @@ class Removal:
         self.report.bytes += sum(meta.size for meta in deleted)
 
     def _retain(self, thread_id: str, choose: Choice) -> Op[None]:
+        yield from self.ctx.moving(thread_id, for_good=not self.dry_run)
         for attempt in range(_ATTEMPTS):
             listing = yield from list_thread(self.ctx, thread_id)
             lineage = Lineage(ObjectReader(self.ctx, listing.thread), listing)

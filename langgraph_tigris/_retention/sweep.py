@@ -1,5 +1,6 @@
 """One pass over the bucket: expire idle threads, and free what removals and crashes left behind."""
 
+import logging
 from datetime import timedelta
 
 from langgraph_tigris._checkpoints.config import NamespaceRef
@@ -18,6 +19,8 @@ from langgraph_tigris._retention.tombstones import OldTombstones
 from langgraph_tigris._retention.versions import purge_deleted
 from langgraph_tigris._threads import fences, locks, status
 from langgraph_tigris._threads.listing import ThreadListing, ThreadScan
+
+logger = logging.getLogger("langgraph_tigris")
 
 
 class Sweep:
@@ -54,6 +57,12 @@ class Sweep:
         if purge_in is not None:
             purge = purge_deleted(purge_in, ctx.keys.prefix, removal.grace, removal.dry_run)
             removal.report.versions = (yield from attempt("old versions", purge)) or 0
+        report = removal.report
+        logger.info(
+            "The sweep of %r %s %d threads, freed %d objects of %d bytes, left %d to wait and skipped %d.",
+            *(ctx.keys.prefix, "would have expired" if removal.dry_run else "expired", len(report.threads)),
+            *(report.objects, report.bytes, report.waiting, len(report.skipped)),
+        )
         return removal.finish()
 
     def _thread(self, listing: ThreadListing) -> Op[None]:
@@ -87,7 +96,8 @@ class Sweep:
         return len(times) > 1 or (self._is_indexed and not times) or bool(status.past(listing, self.removal.grace))
 
     def _tickets(self) -> Op[None]:
-        yield from self._delete((yield from locks.abandoned(self.ctx.keys.locks)))
+        for area in (self.ctx.keys.locks, self.ctx.keys.moving):
+            yield from self._delete((yield from locks.abandoned(area)))
 
     def _index_entry(self, meta: ObjectMeta) -> Op[None]:
         """An entry whose tag was lost in a crash: nothing else would ever delete it."""

@@ -26,7 +26,7 @@ def batch(ctx: Context, index: Index | None, ops: list[base.Op]) -> Op[list[base
     puts: dict[tuple[Namespace, str], PutOp] = {}
     results: list[base.Result] = [None] * len(ops)
     for at, op in enumerate(ops):
-        _check(op)
+        check(op)
         if isinstance(op, GetOp):
             gets[tuple(op.namespace)][at] = op
         elif isinstance(op, PutOp):
@@ -54,7 +54,7 @@ def write(ctx: Context, records: Sequence[tuple[Namespace, Record]]) -> Op[None]
     yield from gather((log.append(ctx, *pair) for pair in by_namespace.items()), WIDTH)
 
 
-def _check(op: base.Op) -> None:
+def check(op: base.Op) -> None:
     if not isinstance(op, GetOp | PutOp | SearchOp | ListNamespacesOp):
         raise InvalidArgumentError(f"{type(op).__name__} is not a store operation.")
     base.validate_op_namespace(op)

@@ -1,6 +1,7 @@
 """Every live item with its times and vectors, for a migration."""
 
 from langgraph_tigris._errors import UNREADABLE
+from langgraph_tigris._format import pack_keys
 from langgraph_tigris._format.packs import Part, Record
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Emit, Op, Stream
@@ -12,8 +13,10 @@ from langgraph_tigris._store.listing import WIDTH, ItemListing
 Exported = tuple[tuple[str, ...], Record] | tuple[str, Exception]
 
 
-def items(ctx: Context) -> Stream[Exported]:
-    listings, unplaced = yield from layers.list_under(ctx, ())
+def items(ctx: Context, only: tuple[str, ...] | None = None) -> Stream[Exported]:
+    listings, unplaced = yield from layers.list_under(ctx, only or ())
+    if only is not None:
+        listings = [listing for listing in listings if listing.folder == pack_keys.folder(ctx.keys.prefix, only)]
     for pair in unplaced.items():
         yield Emit(pair)
     while listings:

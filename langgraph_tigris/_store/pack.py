@@ -17,6 +17,7 @@ from langgraph_tigris._format import names, pack_keys, packs
 from langgraph_tigris._format.pack_keys import PackName
 from langgraph_tigris._format.packs import DELETE, PUT, REFRESH, Entry, Head, Part, Record, Section
 from langgraph_tigris._format.records import Typed
+from langgraph_tigris._io import telemetry
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Get, Op
 from langgraph_tigris._io.waves import each, one
@@ -81,7 +82,9 @@ class Pack:
 
     def fetch_head(self, with_directory: bool = False) -> Op[None]:
         """With the directory, this is all that the order of a search and the liveness of its items depend on."""
-        if self._recall(Part.HEAD) and (not with_directory or self._recall(Part.ENTRIES)):
+        is_cached = self._recall(Part.HEAD) and (not with_directory or self._recall(Part.ENTRIES))
+        telemetry.note_lookups(is_cached, not is_cached)
+        if is_cached:
             return
         whole, end = (_WHOLE_FOR_SEARCH, self.name.directory_end)
         if not with_directory:
@@ -114,6 +117,13 @@ class Pack:
         lacking = sorted(section for section in set(sections) if not self._recall(section))
         for section, sealed in zip(lacking, (yield from self._read(lacking)), strict=True):
             self._keep(section, lambda section=section, sealed=sealed: self._open(section, sealed), cache)
+
+    def is_under_the_newest_key(self) -> Op[bool]:
+        if not self.size:
+            return True
+        yield from self._fetch_start(self.name.head_end)
+        bound = packs.label(self.folder + self.name.stem, (Part.HEAD, 0))
+        return self.ctx.codec.open(self.ctx.keys.prefix, self.key, self._start[: self.name.head_end], bound)[1]
 
     def keep_values(self) -> Op[None]:
         """Cache the values unopened, so that the next query finds its results without a request."""

@@ -1,5 +1,7 @@
 """The store's sweep: merge each namespace whole, so that expired, deleted and overwritten values go."""
 
+import logging
+
 from langgraph_tigris._format import limits, pack_keys
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._io.context import Context
@@ -9,6 +11,7 @@ from langgraph_tigris._io.waves import delete, gather
 from langgraph_tigris._store import layers, merge
 from langgraph_tigris._store.listing import WIDTH, ItemListing, ItemScan
 
+logger = logging.getLogger("langgraph_tigris")
 # A larger namespace is rewritten at most once in a grace period, and only if that frees something.
 _SMALL_BYTES = 4 << 20
 # An empty pack's floor is all that stops a merge that stalled from bringing items back, so it stays this long.
@@ -25,6 +28,7 @@ def sweep(ctx: Context, skips: Skips) -> Op[int]:
         tidying = (skips.attempt(each.folder, _tidy(each, upgraded, now, skips)) for each in batch)
         expired += sum(filter(None, (yield from gather(tidying, width))))
     yield from delete(key for key, age in scan.temporary.items() if age > GRACE_SECONDS)
+    logger.info("The sweep of the store under %r removed %d expired items.", ctx.keys.prefix, expired)
     return expired
 
 

@@ -1,7 +1,7 @@
 """Packing the items of format 1, once no pod writes them any more."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from langgraph_tigris._format import items, names, pack_keys
 from langgraph_tigris._format.packs import Record
@@ -10,7 +10,7 @@ from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager, delete_under
 from langgraph_tigris._io.requests import Head, ObjectMeta, Op, Sleep
 from langgraph_tigris._io.skips import Skips, log_skipped
-from langgraph_tigris._io.waves import delete, each, gather, one
+from langgraph_tigris._io.waves import delete, each, gather, in_sizes, one
 from langgraph_tigris._reports import UpgradeReport
 from langgraph_tigris._store import format1, layers, merge
 from langgraph_tigris._store.listing import WIDTH, ItemListing, list_folder
@@ -23,7 +23,7 @@ def upgrade(ctx: Context, progress: Callable[[UpgradeReport], None] | None) -> O
     report, pager = UpgradeReport(), Pager(ctx.keys.prefix + items.STORE)
     skips, packed = Skips(report.skipped), deque[tuple[float, list[str]]]()
     while page := (yield from pager.next()):
-        for batch in _batches(page):
+        for batch in in_sizes(page, len(page)):
             if done := (yield from _pack_batch(ctx, batch, report, skips)):
                 packed.append((ctx.clock(), done))
             while packed and ctx.clock() - packed[0][0] > _WAIT_SECONDS:
@@ -41,16 +41,6 @@ def upgrade(ctx: Context, progress: Callable[[UpgradeReport], None] | None) -> O
         yield from delete_under(ctx.keys.prefix + items.STAMPS)
         yield from upgraded.mark(ctx, pack_keys.UPGRADED)
     return report
-
-
-def _batches(page: list[ObjectMeta]) -> Iterator[list[ObjectMeta]]:
-    start = size = 0
-    for at, meta in enumerate(page):
-        # The sizes are those of compressed objects.
-        if (size := size + meta.size) > merge.MOST_BYTES // 4 and at > start:
-            yield page[start:at]
-            start, size = at, meta.size
-    yield page[start:]
 
 
 def _pack_batch(ctx: Context, batch: list[ObjectMeta], report: UpgradeReport, skips: Skips) -> Op[list[str]]:

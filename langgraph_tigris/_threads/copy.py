@@ -72,6 +72,7 @@ def copy(
 ) -> Op[int]:
     """Gives the number of objects copied. Starts again when the source changes too much meanwhile."""
     failure: Exception | None = None
+    yield from target_ctx.moving(source_id, target_id)
     started = False
     for _ in range(_ATTEMPTS):
         try:

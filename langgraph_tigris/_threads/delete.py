@@ -30,6 +30,8 @@ def delete_thread(ctx: Context, thread_id: str, fence: bool = False) -> Op[int]:
     """Gives the number of objects that went. Lists again until nothing is left, since a run may be saving."""
     count = 0
     yield [Settle()]
+    if ctx.fallback:
+        yield from ctx.fallback.close(ctx, thread_id)
     if fence:
         yield from fences.put_up(ctx, (yield from list_thread(ctx, thread_id)))
     for _ in range(_ROUNDS):

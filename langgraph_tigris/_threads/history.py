@@ -53,6 +53,7 @@ class History:
             yield from self._across_threads()
             return
         namespace = locate(self.ctx, self.config)[0]
+        yield from self.ctx.moving(namespace.thread_id, for_good=False)
         if self.checkpoint_ns is None:
             yield from self._emit((yield from self._namespaces(namespace)))
         else:

@@ -12,6 +12,7 @@ from langgraph_tigris._io.waves import both, delete
 
 
 def hold(ctx: Context, thread_id: str) -> Op[None]:
+    yield from ctx.moving(thread_id, for_good=False)
     finder = Finder(ctx, NamespaceRef.of(ctx, thread_id, ""))
     start = finder.namespace.thread + keys.HELD
     latest, is_held = yield from both(finder.find(None), exists(start))

@@ -27,6 +27,7 @@ class ThreadListing:
         # By seq and time. See keys.imported.
         self.imports: dict[tuple[str, float], ObjectMeta] = {}
         self.holds: list[ObjectMeta] = []
+        self.receipts: list[ObjectMeta] = []
         for meta in objects:
             name = meta.key[len(self.thread) :]
             if folder := keys.namespace_of(self.thread, meta.key):
@@ -41,12 +42,15 @@ class ThreadListing:
                 self.imports[imported] = meta
             elif name.startswith(keys.HELD):
                 self.holds.append(meta)
+            elif name.startswith(keys.RECEIPT):
+                self.receipts.append(meta)
         # Fences and drafts are not the thread's own: they outlast a delete.
         self.objects = [meta for meta in objects if not keys.is_fence(meta.key)]
         if self.lives.fence or self.lives.drafts:
             self.tags = {tag: meta for tag, meta in self.tags.items() if self.lives.counts(tag.seq)}
-            self.values, self.holds = (
-                [meta for meta in metas if self.lives.counts(meta.key[-22:])] for metas in (self.values, self.holds)
+            self.values, self.holds, self.receipts = (
+                [meta for meta in metas if self.lives.counts(meta.key[-22:])]
+                for metas in (self.values, self.holds, self.receipts)
             )
 
     @property

@@ -49,9 +49,9 @@ def check_times(wait_seconds: float, lease_seconds: float) -> None:
 
 
 class Contender:
-    def __init__(self, ctx: Context, thread_id: str, lease_seconds: float) -> None:
+    def __init__(self, ctx: Context, thread_id: str, lease_seconds: float, folder: str = "") -> None:
         self.ctx, self.thread_id, self.seconds = ctx, thread_id, lease_seconds
-        self.folder = ctx.keys.tickets(thread_id)
+        self.folder = folder or ctx.keys.tickets(thread_id)
         # The ticket that may be in the bucket. Whoever abandons `acquire` must delete it.
         self.ticket = ""
 

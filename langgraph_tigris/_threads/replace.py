@@ -4,7 +4,6 @@ The other's objects are stored beside the thread's own under a draft, so that th
 old objects and makes the new ones count. A run in flight is stopped by it, as by an erasure.
 """
 
-from collections.abc import Iterator
 from contextlib import suppress
 
 from langgraph_tigris._checkpoints import lives, tombstones
@@ -14,13 +13,11 @@ from langgraph_tigris._errors import ConflictError, TigrisError, missing
 from langgraph_tigris._format import activity, keys
 from langgraph_tigris._format.records import Manifest, Value
 from langgraph_tigris._io.context import Context, Place
-from langgraph_tigris._io.requests import Get, ObjectMeta, Op, Put
-from langgraph_tigris._io.waves import WAVE, both, delete, each
+from langgraph_tigris._io.requests import Get, Op, Put
+from langgraph_tigris._io.waves import both, delete, each, in_sizes
 from langgraph_tigris._threads import copy, fences, status
 from langgraph_tigris._threads.delete import delete_thread
 from langgraph_tigris._threads.listing import ThreadListing, list_thread
-
-_BATCH_BYTES = 32 << 20
 
 
 def replace(source: Place, wanted: ThreadListing, ctx: Context, there: ThreadListing, overrule: bool) -> Op[None]:
@@ -53,8 +50,8 @@ def tidy(ctx: Context, thread_id: str) -> Op[None]:
 
 
 class Draft:
-    def __init__(self, source: Place, wanted: ThreadListing, ctx: Context) -> None:
-        self.source, self.wanted, self.ctx, self.seq = source, wanted, ctx, ctx.sequencer.next()
+    def __init__(self, source: Place, wanted: ThreadListing, ctx: Context, seq: str = "") -> None:
+        self.source, self.wanted, self.ctx, self.seq = source, wanted, ctx, seq or ctx.sequencer.next()
         self.thread = ctx.keys.thread(wanted.thread_id)
         self.marker = keys.draft(self.thread, self.seq)
         self._written: list[str] = []
@@ -72,7 +69,7 @@ class Draft:
         yield from each(map(Put, pointers))
         yield from each(map(Put, activity.entries_of(ctx.keys, wanted.thread_id, pointers)))
         readable = {checkpoint.manifest.key: checkpoint for checkpoint in wanted.checkpoints() if checkpoint.readable}
-        for batch in _batches([meta for meta in wanted.objects if meta.key in plan.copies]):
+        for batch in in_sizes([meta for meta in wanted.objects if meta.key in plan.copies]):
             bodies = yield from self.source.do(each(Get(meta.key, size=meta.size) for meta in batch))
             puts = []
             for (key, *_), body in zip(batch, bodies, strict=True):
@@ -82,6 +79,11 @@ class Draft:
                 puts.append(Put(self._moved(key), self._body(key, body.data, namespace, plan.copies), immutable=True))
             self._written += [put.key for put in puts]
             yield from each(puts)
+
+    def add(self, *names: str) -> Op[None]:
+        """More of the thread's empty objects."""
+        self._written += (added := [self.thread + name for name in names])
+        yield from each(map(Put, added))
 
     def check(self) -> Op[ThreadListing]:
         """A delete, or after a long stall a sweep, may have taken some of it."""
@@ -105,7 +107,7 @@ class Draft:
     def _body(self, key: str, body: bytes, namespace: NamespaceRef | None, present: set[str]) -> bytes:
         """`namespace` is given for a checkpoint that can be read. A damaged one must not replace a whole one."""
         theirs, ours, thread = self.source.ctx.codec, self.ctx.codec, self.wanted.thread
-        if keys.MANIFEST not in key.rpartition("/")[2]:
+        if keys.MANIFEST not in key.rpartition("/")[2] or lives.is_stamped(key, self.seq):
             return ours.seal(self.thread, self._moved(key), bytes(theirs.open(thread, key, body)[0]))
         manifest = theirs.unpack(thread, key, body, Manifest)[0]
         for base in needs(namespace, values_of(manifest)) if namespace else ():
@@ -122,12 +124,3 @@ class Draft:
 
     def _value(self, value: Value) -> Value:
         return value._replace(chain=tuple(link._replace(seq=self._stamped(link.seq)) for link in value.chain))
-
-
-def _batches(objects: list[ObjectMeta]) -> Iterator[list[ObjectMeta]]:
-    start = size = 0
-    for at, meta in enumerate(objects):
-        if (size := size + meta.size) > _BATCH_BYTES or at - start == WAVE:
-            yield objects[start:at]
-            start, size = at, meta.size
-    yield objects[start:]

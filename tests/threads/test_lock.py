@@ -50,7 +50,7 @@ def test_it_renews_itself_through_a_long_node(memory, monkeypatch):
         put(saver, on("t"))
 
 
-def test_a_holder_that_lost_the_lock_cannot_save():
+def test_a_holder_that_lost_the_lock_cannot_save(caplog):
     world = World()
     saver = world.open(TigrisSaver)
 
@@ -62,6 +62,7 @@ def test_a_holder_that_lost_the_lock_cannot_save():
 
     with saver.lock("t"), pytest.raises(ConflictError, match="could not be renewed"):
         line(Review, ("stall", stall)).compile(saver).invoke({"text": "a"}, on("t"), durability="sync")
+    assert "The lock on thread 't' was lost" in caplog.text
     assert "too late" not in str(list(saver.list(on("t"))))
     put(saver, on("t"))
 

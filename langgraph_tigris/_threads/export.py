@@ -1,4 +1,4 @@
-"""Reading a thread or the store whole for a migration, and putting back what `put` cannot say."""
+"""Reading a thread whole for a migration, and putting back what `put` cannot say."""
 
 from functools import partial
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from langgraph_tigris._io.requests import Emit, Op, Put, Stream
 from langgraph_tigris._io.waves import batches, delete, each
 from langgraph_tigris._threads import holds, status
 from langgraph_tigris._threads.lineage import Lineage
-from langgraph_tigris._threads.listing import list_thread
+from langgraph_tigris._threads.listing import ThreadListing, list_thread
 
 # By task id and channel.
 TaskPaths = dict[tuple[str, str], str]
@@ -94,11 +94,19 @@ def put_extras(ctx: Context, thread_id: str, source: Extras) -> Op[None]:
 def backdate(ctx: Context, thread_id: str, saved_at: float) -> Op[None]:
     """Make all that the thread holds now count as written at this time."""
     listing = yield from list_thread(ctx, thread_id)
-    if listing.last_activity > saved_at + 0.001 and listing.listed():
-        seq = max(part.seq for namespace in listing.namespaces.values() for part in namespace.parts)
-        key = keys.imported(listing.thread, seq, saved_at)
-        yield [Put(key)]
-        yield from delete(meta.key for meta in listing.imports.values() if meta.key != key)
+    if listing.last_activity > saved_at + 0.001:
+        yield from date(listing, saved_at)
+
+
+def date(listing: ThreadListing, saved_at: float) -> Op[list[str]]:
+    """Make the listed objects count as written at this time at the latest. Gives the marker, if it needs one."""
+    if not listing.listed():
+        return []
+    parts = (part.seq for namespace in listing.namespaces.values() for part in namespace.parts)
+    key = keys.imported(listing.thread, max([*parts, *(meta.key[-22:] for meta in listing.values)]), saved_at)
+    yield [Put(key)]
+    yield from delete(meta.key for meta in listing.imports.values() if meta.key != key)
+    return [key]
 
 
 def enter(ctx: Context, thread_id: str) -> Op[None]:

@@ -1,0 +1,50 @@
+"""From the `fallback=` of a saver or a store to what moves its data over."""
+
+import copy
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any, NamedTuple
+
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.store.base import BaseStore
+
+from langgraph_tigris._api import databases
+from langgraph_tigris._errors import InvalidArgumentError
+from langgraph_tigris._imports.item_import import ItemFallback
+from langgraph_tigris._imports.old_threads import OldThreads
+from langgraph_tigris._imports.thread_import import ThreadFallback
+from langgraph_tigris._migrate.bucket_threads import reader_of
+from langgraph_tigris._migrate.layouts import carrying
+
+
+class Opened(NamedTuple):
+    """A saver or a store that we opened from a URL, and whose errors we therefore explain."""
+
+    holder: Any
+    url: object
+
+
+def _unpacked(given: Any, kind: type) -> tuple[Any, Callable[[], AbstractContextManager[object]]]:
+    old, guard = (
+        (given.holder, partial(databases.explained, given.url)) if isinstance(given, Opened) else (given, nullcontext)
+    )
+    if not isinstance(old, kind):
+        raise InvalidArgumentError(
+            f"fallback takes an opened {kind.__name__}. Only open_persistence takes a URL there."
+        )
+    return old, guard
+
+
+def for_threads(given: Any, serde: SerializerProtocol) -> ThreadFallback:
+    old, guard = _unpacked(given, BaseCheckpointSaver)
+    if not (carrying(serde) and (theirs := carrying(old.serde))):
+        return ThreadFallback(OldThreads(partial(reader_of, old, True), guard), lambda ours: ours)
+    old = copy.copy(old)
+    old.serde = theirs
+    return ThreadFallback(OldThreads(partial(reader_of, old, True), guard), lambda ours: carrying(ours) or ours)
+
+
+def for_items(given: Any) -> ItemFallback:
+    return ItemFallback(*_unpacked(given, BaseStore))

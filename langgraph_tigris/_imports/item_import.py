@@ -1,0 +1,153 @@
+"""Bringing one namespace's items into a bucket."""
+
+import time
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any, TypeVar
+
+from langgraph.store import base
+from langgraph.store.base import GetOp, ListNamespacesOp, PutOp, SearchOp
+
+from langgraph_tigris._format import names, pack_keys
+from langgraph_tigris._format.pack_keys import PackName
+from langgraph_tigris._format.packs import PUT, Entry, Record
+from langgraph_tigris._imports import old_items
+from langgraph_tigris._imports.exclusive import blocking, exclusively
+from langgraph_tigris._imports.old_items import Memory, Unread
+from langgraph_tigris._io.context import Context
+from langgraph_tigris._io.requests import Head, Op, Put
+from langgraph_tigris._io.versions import purge_keys
+from langgraph_tigris._io.waves import batches, each, gather, one
+from langgraph_tigris._migrate.entries import fingerprint, seconds
+from langgraph_tigris._store import batch as store_batch
+from langgraph_tigris._store import log, merge
+from langgraph_tigris._store.vectors import Index
+
+T = TypeVar("T")
+Namespace = tuple[str, ...]
+_EMBEDDED_AT_ONCE = 64
+
+
+def records_of(ctx: Context, index: Index | None, batch: list[Memory]) -> Op[list[Record]]:
+    texts = [index.texts(each.item.value, None) if index and each.vectors is None else [] for each in batch]
+    embedded, records = (yield from index.embed_each(texts)) if index else [[]] * len(batch), []
+    for memory, vectors in zip(batch, embedded, strict=True):
+        item = memory.item
+        # The format has no times before 1970, and one in the future would drag this process's seqs along.
+        created, updated = (min(max(seconds(moment), 0), time.time()) for moment in (item.created_at, item.updated_at))
+        entry = Entry(names.to_bytes(item.key), "", PUT, created, updated, memory.ttl_seconds, memory.expires_at, True)
+        record = Record(entry, ctx.codec.dumps(item.value, "The item's value"))
+        records.append(store_batch.with_vectors(record, memory.vectors or vectors))
+    return records
+
+
+def has_arrived(memory: Memory, there: base.Item | None) -> bool:
+    expired = memory.expires_at <= time.time()
+    return expired or (there is not None and fingerprint(there.value) == fingerprint(memory.item.value))
+
+
+def is_newer(there: base.Item | None, memory: Memory) -> bool:
+    # SQLite keeps whole seconds, so its item may be up to one second newer than it says.
+    updated_at = seconds(memory.item.updated_at)
+    return there is not None and seconds(there.updated_at) > updated_at + (updated_at % 1 == 0)
+
+
+def is_closed(ctx: Context, namespace: Namespace, only_erased: bool = False) -> Op[bool]:
+    """Whether the namespace has moved for good, or has been erased, by itself or with one above it."""
+    markers = [ctx.keys.moved_namespace(namespace[:depth], and_below=True) for depth in range(1, len(namespace) + 1)]
+    return any(
+        (yield from each(map(Head, markers if only_erased else [ctx.keys.moved_namespace(namespace), *markers])))
+    )
+
+
+def bring(ctx: Context, index: Index | None, namespace: Namespace, memories: list[Memory]) -> Op[int]:
+    """Gives how many were new. Call it only under the lock of `exclusively`."""
+    records = []
+    for batch in batches(memories, 1000):
+        held: list[Any] = yield from store_batch.batch(
+            ctx, None, [GetOp(namespace, each.item.key, False) for each in batch]
+        )
+        lacking = [
+            it for it, there in zip(batch, held, strict=True) if not (has_arrived(it, there) or is_newer(there, it))
+        ]
+        for few in batches(lacking, _EMBEDDED_AT_ONCE):
+            records += yield from records_of(ctx, index, few)
+    # Not an ordinary write, which would go again above any later one. Ours must lose to those, however late it lands.
+    folder, logs = pack_keys.folder(ctx.keys.prefix, namespace), []
+    for chunk in log.chunks([log.stamped(ctx, record) for record in records]) if records else ():
+        stored, put = merge.draft(ctx, folder, PackName(chunk[-1].entry.seq), namespace, chunk)
+        yield from one(put)
+        logs.append(stored)
+    # An erasure leaves its marker and then lists. We do the reverse, so one sees the other.
+    if logs and (yield from is_closed(ctx, namespace, only_erased=True)):
+        yield from merge.remove(logs)
+        yield from purge_keys(folder, [stored.key for stored in logs])
+        return 0
+    return len(records)
+
+
+@dataclass
+class ItemFallback:
+    """Once a namespace has its marker under moved/, the bucket alone has the say over it."""
+
+    old: base.BaseStore
+    # Around each call to the old side. It explains that side's errors.
+    guard: Callable[[], AbstractContextManager[object]]
+
+    def before(self, ctx: Context, index: Index | None, ops: Iterable[base.Op]) -> Op[None]:
+        """Move every namespace that these operations could touch."""
+        wanted: dict[Namespace, bool] = {}
+        prefixes = []
+        for op in ops:
+            if isinstance(op, GetOp | PutOp):
+                wanted[tuple(op.namespace)] = wanted.get(tuple(op.namespace)) or isinstance(op, PutOp)
+            elif not ctx.cache.get(f"{ctx.keys.moved_namespace(prefix := _prefix_of(op))} below"):
+                prefixes.append(prefix)
+        for prefix in prefixes:
+            for namespace in (yield from self._ask(old_items.namespaces, prefix)):
+                wanted.setdefault(namespace, False)
+        yield from gather(self._move(ctx, index, *pair) for pair in wanted.items())
+        for prefix in prefixes:
+            ctx.cache.set(f"{ctx.keys.moved_namespace(prefix)} below", True)
+
+    def _move(self, ctx: Context, index: Index | None, namespace: Namespace, for_good: bool) -> Op[None]:
+        marker = ctx.keys.moved_namespace(namespace)
+
+        def move(memories: list[Memory]) -> Op[None]:
+            if not (yield from is_closed(ctx, namespace)):
+                yield from bring(ctx, index, namespace, memories)
+                yield [Put(marker)]
+
+        if not ctx.cache.get(marker) and not (yield from is_closed(ctx, namespace)):
+            if memories := (yield from self._ask(_read_whole, namespace)):
+                yield from exclusively(ctx, marker, move(memories))
+            elif for_good:
+                yield [Put(marker)]
+            else:
+                return
+        ctx.cache.set(marker, True)
+
+    def _ask(self, function: Callable[[Any, Namespace], T], namespace: Namespace) -> Op[T]:
+        def ask() -> T:
+            with self.guard():
+                return function(self.old, namespace)
+
+        return blocking(ask)
+
+
+def _read_whole(store: base.BaseStore, namespace: Namespace) -> list[Memory]:
+    memories = []
+    for memory in old_items.read(store, namespace):
+        if isinstance(memory, Unread):
+            raise memory.error
+        memories.append(memory)
+    return memories
+
+
+def _prefix_of(op: SearchOp | ListNamespacesOp) -> Namespace:
+    if isinstance(op, SearchOp):
+        return tuple(op.namespace_prefix)
+    paths = (each.path for each in op.match_conditions or () if each.match_type == "prefix")
+    return max((tuple(takewhile("*".__ne__, path)) for path in paths), key=len, default=())

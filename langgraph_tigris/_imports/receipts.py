@@ -1,0 +1,57 @@
+"""Telling that a thread has not changed at either end since it was imported, without reading it.
+
+A *receipt* is an empty object in the thread. Its key has a digest of what each end held, and the counts for a report.
+"""
+
+import re
+from typing import NamedTuple
+
+from langgraph_tigris._checkpoints import lives
+from langgraph_tigris._format import keys, names
+from langgraph_tigris._io.context import Context
+from langgraph_tigris._io.requests import Op, Put
+from langgraph_tigris._io.waves import delete
+from langgraph_tigris._threads.listing import ThreadListing
+
+_RECEIPT = re.compile(rf"{keys.RECEIPT}([0-9a-f]{{16}})\.([0-9a-f]{{16}})\.(\d+)\.(\d+)\.{keys.SEQ}")
+
+
+class Outline(NamedTuple):
+    """What the old side can tell of a thread cheaply. The digest changes whenever the thread does."""
+
+    digest: str
+    # The highest checkpoint id, or None if there is no such thread.
+    newest: str | None
+
+
+def digest_of(rows: object) -> str:
+    return names.digest(repr(rows))[:16]
+
+
+def outline_of(listing: ThreadListing) -> Outline:
+    parts = (part.meta for namespace in listing.namespaces.values() for part in namespace.hidden + namespace.parts)
+    rows = sorted((meta.key[len(listing.thread) :], meta.etag) for meta in (*parts, *listing.values))
+    ids = (checkpoints[0].checkpoint_id for checkpoints in listing.listed().values())
+    return Outline(digest_of([rows, bool(listing.holds)]), max(ids, default=None))
+
+
+class Receipt(NamedTuple):
+    source: str
+    target: str
+    checkpoints: int
+    writes: int
+
+    def name(self, seq: str) -> str:
+        return keys.RECEIPT + ".".join(map(str, (*self, seq)))
+
+
+def receipt_in(listing: ThreadListing) -> Receipt | None:
+    newest = max((meta.key for meta in listing.receipts), key=lambda key: key[-22:], default="")
+    match = _RECEIPT.fullmatch(newest, len(listing.thread))
+    return Receipt(match[1], match[2], int(match[3]), int(match[4])) if match else None
+
+
+def leave(ctx: Context, listing: ThreadListing, source: str, checkpoints: int, writes: int) -> Op[None]:
+    receipt = Receipt(source, outline_of(listing).digest, checkpoints, writes)
+    yield [Put(listing.thread + receipt.name(lives.stamped(ctx.sequencer.next(), listing.lives.fence)))]
+    yield from delete(meta.key for meta in listing.receipts)

@@ -1,0 +1,153 @@
+"""Bringing one thread into a bucket whole: it is built in memory, uploaded as a draft, and shown in one step."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
+from langgraph_tigris._checkpoints import lives
+from langgraph_tigris._errors import ConflictError, TigrisError
+from langgraph_tigris._format import names
+from langgraph_tigris._imports import receipts
+from langgraph_tigris._imports.exclusive import blocking, exclusively
+from langgraph_tigris._imports.old_threads import OldThreads
+from langgraph_tigris._imports.receipts import Outline, Receipt
+from langgraph_tigris._imports.staging import Staging
+from langgraph_tigris._io.context import RUN_ID, Context
+from langgraph_tigris._io.pager import Pager, folders
+from langgraph_tigris._io.requests import Head, Op, Put
+from langgraph_tigris._io.waves import both, delete, each, one
+from langgraph_tigris._retention.prune import Removal
+from langgraph_tigris._threads import export, fences
+from langgraph_tigris._threads.listing import ThreadListing, list_thread
+from langgraph_tigris._threads.replace import Draft, tidy
+
+# So many checkpoints are read between two chances to renew the lease.
+_STEP = 32
+# The body of a deleted thread's marker. A moved one's has the digest of what the old side held.
+DELETED = b"-"
+
+
+class TooLarge(Exception):
+    """The thread does not fit in the memory that the caller allows."""
+
+
+@dataclass
+class ThreadImport:
+    """Call it only under the lock of `exclusively`."""
+
+    ctx: Context
+    old: OldThreads
+    thread_id: str
+    most_bytes: float = float("inf")
+
+    def run(self, outline: Outline, there: ThreadListing) -> Op[Receipt | None]:
+        """None if there was nothing to bring, or if it belongs to a user who has been erased."""
+        ctx, index = self.ctx, self.ctx.keys.moved + "index/"
+        fields = (names.parse_label(folder[len(index) : -1]) for folder in (yield from folders(index)))
+        # An erasure may have gone by a field that this process does not index.
+        ctx = replace(ctx, index_fields=tuple(dict.fromkeys([*ctx.index_fields, *filter(None, fields)])))
+        staging = Staging(ctx, self.thread_id, seq := ctx.sequencer.next())
+        staged = yield from self._stage(staging)
+        if not staged.listed():
+            return None
+        draft = Draft(staging.place, staged, ctx, seq)
+        try:
+            yield from draft.write(is_held=bool(staged.holds or there.holds))
+            # An erasure leaves its marker and then looks in the index. We do the reverse, so one sees the other.
+            now, is_erased = yield from both(draft.check(), self._is_erased(staged))
+            if is_erased:
+                yield from draft.abandon()
+                return None
+            ours = [meta for meta in now.objects if lives.is_stamped(meta.key, seq)]
+            target = receipts.outline_of(ThreadListing(ctx, self.thread_id, ours, now.now))
+            receipt = Receipt(outline.digest, target.digest, len(staging.digests), staging.writes)
+            yield from draft.add(
+                receipt.name(seq), *(meta.key[len(staged.thread) :] for meta in staged.imports.values())
+            )
+            if now.lives.fence not in ("", there.lives.fence):
+                raise ConflictError(f"Thread {self.thread_id!r} was erased as it was being imported.")
+        except TigrisError:
+            # A sweep removes what this fails to.
+            with suppress(TigrisError):
+                yield from draft.abandon()
+            raise
+        if there.objects or now.lives.fence:
+            yield from fences.put_up(ctx, now, seq)
+            yield from tidy(ctx, self.thread_id)
+        else:
+            yield from delete([draft.marker])
+        return receipt
+
+    def _stage(self, staging: Staging) -> Op[ThreadListing]:
+        ctx, thread_id, entries = staging.ctx, self.thread_id, self.old.entries(self.thread_id)
+        while (yield from blocking(lambda: staging.add(islice(entries, _STEP)))):
+            if staging.size > self.most_bytes:
+                raise TooLarge
+        yield from blocking(staging.verify)
+        if staging.digests and (extras := (yield from blocking(lambda: self.old.extras(thread_id)))):
+            staging.run(export.put_extras(ctx, thread_id, extras))
+        if staging.saved_at is not None:
+            staging.run(export.backdate(ctx, thread_id, staging.saved_at))
+        runs = yield from Pager(f"{self.ctx.keys.moved}index/{RUN_ID}/").rest()
+        deleted = {meta.key.rpartition("/")[2] for meta in runs}
+        if tags := [
+            tag
+            for tag in staging.run(list_thread(ctx, thread_id)).tags
+            if tag.field == RUN_ID and tag.digest in deleted
+        ]:
+            staging.run(Removal(ctx, grace=0).delete_tagged(tags))
+        return staging.run(list_thread(ctx, thread_id))
+
+    def _is_erased(self, staged: ThreadListing) -> Op[bool]:
+        markers = {self.ctx.keys.moved_value(tag) for tag in staged.tags if tag.field != RUN_ID}
+        return any((yield from each(map(Head, sorted(markers)))))
+
+
+def is_due(outline: Outline, there: ThreadListing) -> bool:
+    """Whether the old side has something that the bucket lacks, and the bucket nothing of its own."""
+    receipt, newest = receipts.receipt_in(there), receipts.outline_of(there).newest
+    if outline.newest is None or (receipt and receipt.source == outline.digest):
+        return False
+    return newest is None or newest <= outline.newest
+
+
+@dataclass
+class ThreadFallback:
+    """Once a thread has its marker under moved/, the bucket alone has the say over it."""
+
+    old: OldThreads
+    # It carries values as bytes where it can, as the old side's does.
+    serde: Callable[[SerializerProtocol], SerializerProtocol]
+
+    def move(self, ctx: Context, thread_id: str, for_good: bool) -> Op[None]:
+        marker = ctx.keys.moved_thread(thread_id)
+        if ctx.cache.get(marker):
+            return
+        if not (yield from one(Head(marker))):
+            outline = yield from blocking(lambda: self.old.outline(thread_id))
+            if outline.newest is not None:
+                yield from exclusively(ctx, marker, self._move(ctx, thread_id, outline))
+            elif for_good:
+                yield [Put(marker)]
+            else:
+                return
+        ctx.cache.set(marker, True)
+
+    def _move(self, ctx: Context, thread_id: str, outline: Outline) -> Op[None]:
+        marker, carrying = ctx.keys.moved_thread(thread_id), ctx.with_serde(self.serde(ctx.codec.serde))
+        has_moved, there = yield from both(one(Head(marker)), list_thread(ctx, thread_id))
+        if not has_moved:
+            if is_due(outline, there):
+                yield from ThreadImport(carrying, self.old, thread_id).run(outline, there)
+            elif there.lives.drafts:
+                yield from tidy(ctx, thread_id)
+            # With the digest, a later migration can tell if the old side has been written to since.
+            yield [Put(marker, outline.digest.encode(), immutable=True)]
+
+    def close(self, ctx: Context, thread_id: str) -> Op[None]:
+        marker = ctx.keys.moved_thread(thread_id)
+        closing = one(Put(marker, DELETED))
+        yield from closing if (yield from one(Head(marker))) else exclusively(ctx, marker, closing)

@@ -1,0 +1,106 @@
+"""Moving one thread into a bucket, by the quickest way that is safe, and beside any pods that have a fallback."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from typing import Any, TypeVar, cast
+
+from langgraph_tigris._api.lock import ThreadLock
+from langgraph_tigris._imports import receipts, thread_import
+from langgraph_tigris._imports.exclusive import LEASE_SECONDS, WAIT_SECONDS, exclusively, tickets_for
+from langgraph_tigris._imports.old_threads import OldThreads
+from langgraph_tigris._imports.receipts import Outline, Receipt
+from langgraph_tigris._imports.thread_import import ThreadImport, TooLarge
+from langgraph_tigris._io.pager import exists
+from langgraph_tigris._io.requests import Get, Op
+from langgraph_tigris._io.waves import both, one
+from langgraph_tigris._migrate.thread_move import ThreadMove
+from langgraph_tigris._reports import MigrateReport
+from langgraph_tigris._threads.listing import list_thread
+
+T = TypeVar("T")
+# A larger thread goes checkpoint by checkpoint, and not through memory.
+_MOST_BYTES = 64 << 20
+_LEFT_BEHIND = "The source has been written to since this thread moved over. Stop what writes there."
+
+
+class _InTheSource(Exception):
+    """Carries an error past the code that blames the target."""
+
+
+class BucketMove:
+    AHEAD = ThreadMove.AHEAD
+
+    def __init__(self, move: ThreadMove) -> None:
+        self.move, self.old = move, OldThreads(lambda: move.reader, self._reading)
+        self.saver: Any = move.into.saver
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            with self.move.source.blamed():
+                if self.move.stopping.is_set():
+                    raise InterruptedError
+                yield
+        except Exception as error:
+            raise _InTheSource from error
+
+    def run(self, thread_id: str) -> MigrateReport:
+        try:
+            outline = self.old.outline(thread_id)
+            while (report := self._run(self._at_once(thread_id, outline, locked=False))) is None:
+                if report := self._bit_by_bit(thread_id, outline):
+                    break
+        except _InTheSource as carrier:
+            raise cast(Exception, carrier.__cause__) from cast(Exception, carrier.__cause__).__cause__
+        return report
+
+    def _run(self, op: Op[T]) -> T:
+        with self.move.target.blamed():
+            return cast(T, self.saver._run(op))
+
+    def _at_once(self, thread_id: str, outline: Outline, locked: bool) -> Op[MigrateReport | None]:
+        """None if the target has another version of the thread, with which the source's must be compared."""
+        ctx, marker = self.saver._ctx, self.saver._ctx.keys.moved_thread(thread_id)
+        there, has_fallback = yield from both(list_thread(ctx, thread_id), exists(ctx.keys.moved))
+        receipt = receipts.receipt_in(there)
+        if outline.newest is None:
+            return MigrateReport()
+        if has_fallback and (moved := (yield from one(Get(marker)))):
+            if moved.data not in (thread_import.DELETED, outline.digest.encode()):
+                return MigrateReport(skipped={thread_id: _LEFT_BEHIND})
+            return _report(receipt)
+        if has_fallback and not thread_import.is_due(outline, there):
+            is_ahead = receipt is None or receipt.source != outline.digest
+            return MigrateReport(skipped={thread_id: self.AHEAD}) if is_ahead else _report(receipt)
+        if not has_fallback and there.listed():
+            is_unchanged = receipt and receipt[:2] == (outline.digest, receipts.outline_of(there).digest)
+            return _report(receipt) if is_unchanged and not self.move.replace else None
+        if not locked:
+            return (yield from exclusively(ctx, marker, self._at_once(thread_id, outline, locked=True)))
+        with suppress(TooLarge):
+            most_bytes = float("inf") if has_fallback else _MOST_BYTES
+            brought = yield from ThreadImport(ctx, self.old, thread_id, most_bytes).run(outline, there)
+            report, had = _report(brought), receipt.checkpoints if receipt and there.listed() else 0
+            return replace(report, copied=max(0, report.checkpoints - had))
+        return None
+
+    def _bit_by_bit(self, thread_id: str, outline: Outline) -> MigrateReport | None:
+        """None if a pod with a fallback has started meanwhile."""
+        ctx = self.saver._ctx
+        tickets = tickets_for(ctx, ctx.keys.moved_thread(thread_id))
+        with ExitStack() as stack:
+            with self.move.target.blamed():
+                stack.enter_context(
+                    ThreadLock(self.saver._runner, ctx, thread_id, WAIT_SECONDS, LEASE_SECONDS, tickets)
+                )
+            if self._run(exists(ctx.keys.moved)):
+                return None
+            if (report := self.move.run(thread_id)).threads:
+                there = self._run(list_thread(ctx, thread_id))
+                self._run(receipts.leave(ctx, there, outline.digest, report.checkpoints, report.writes))
+            return report
+
+
+def _report(receipt: Receipt | None) -> MigrateReport:
+    return MigrateReport(1, receipt.checkpoints, receipt.writes) if receipt else MigrateReport(1)

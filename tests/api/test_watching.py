@@ -1,0 +1,171 @@
+"""Logs, traces, metrics and `meter()`."""
+
+import asyncio
+import json
+import logging
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import nullcontext
+
+import pytest
+from langgraph.types import Command
+
+from langgraph_tigris import TigrisSaver, UnavailableError
+from langgraph_tigris._buckets import s3_calls, s3_watch
+from langgraph_tigris.aio import AsyncTigrisSaver
+from tests.support.command import environment
+from tests.support.graphs import chat, nested, on, put, talk
+from tests.support.relay import Relay
+
+TRACED = """
+import asyncio, json, sys
+from opentelemetry import metrics, trace
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from langgraph_tigris import InvalidArgumentError, TigrisSaver
+from tests.support.graphs import chat, on
+
+# Before the SDK, as when an application sets that up after its imports.
+saver = TigrisSaver(sys.argv[1])
+trace.set_tracer_provider(provider := TracerProvider())
+provider.add_span_processor(SimpleSpanProcessor(exporter := InMemorySpanExporter()))
+metrics.set_meter_provider(MeterProvider([reader := InMemoryMetricReader()]))
+tracer, graph, hello = trace.get_tracer("app"), chat(saver), {"messages": [("user", "secret")]}
+
+async def main():
+    with tracer.start_as_current_span("async"):
+        await graph.ainvoke(hello, on("t"))
+        [each async for each in saver.alist(on("t"))]
+
+with saver.meter() as used:
+    with tracer.start_as_current_span("sync"):
+        graph.invoke(hello, on("t"))
+        list(saver.list(on("t")))
+    asyncio.run(main())
+    with tracer.start_as_current_span("own"):
+        saver.store().put(("ann",), "k", {})
+        try:
+            saver.hold("absent")
+        except InvalidArgumentError:
+            pass
+spans = exporter.get_finished_spans()
+names = {span.context.span_id: span.name for span in spans}
+(resource,) = reader.get_metrics_data().resource_metrics
+print(json.dumps({
+    "spans": [[names[s.parent.span_id], s.name, dict(s.attributes), s.status.status_code.name] for s in spans if s.parent],
+    "sums": {
+        metric.name: sum(getattr(point, "value", None) or point.count for point in metric.data.data_points)
+        for scope in resource.scope_metrics for metric in scope.metrics if "langgraph_tigris" in scope.scope.name
+    },
+    "used": [used.requests, used.bytes, used.retries],
+}))
+"""
+
+
+def test_spans_and_metrics_with_the_real_sdk(minio):
+    faults = ["503"]
+    with Relay(minio.options["endpoint_url"], lambda request: faults and faults.pop()) as relay:
+        env = environment(AWS_ENDPOINT_URL=relay.url, OTEL_SDK_DISABLED="false")
+        done = subprocess.run([sys.executable, "-c", TRACED, minio.url], capture_output=True, text=True, env=env)
+    assert done.returncode == 0, done.stderr
+    spans, sums, used = json.loads(done.stdout).values()
+    turn = {"get_tuple": 1, "put": 3, "put_writes": 2, "list": 1}
+    wanted = {"sync": turn, "async": turn, "own": {"batch": 1, "hold": 1}}
+    assert Counter((parent, name) for parent, name, *_ in spans) == {
+        (parent, f"{name} {minio.name}"): count for parent in wanted for name, count in wanted[parent].items()
+    }
+    attributes = {"db.system.name": "langgraph_tigris", "db.namespace": minio.name, "db.operation.name": "hold"}
+    assert spans[-1][2:] == [attributes | {"error.type": "InvalidArgumentError"}, "ERROR"]
+    ours = [sums[f"langgraph_tigris.{name}"] for name in ("requests", "io", "retries")]
+    assert ours == used == [len(relay.seen), used[1], 1]
+    assert (sums["db.client.operation.duration"], sums["langgraph_tigris.request.duration"]) == (len(spans), used[0])
+    assert sums["langgraph_tigris.cache.lookups"] > 0
+    assert "secret" not in done.stdout
+
+
+@pytest.mark.parametrize("cls", [TigrisSaver, AsyncTigrisSaver])
+def test_the_meter_counts_what_the_relay_does(minio, cls):
+    faults = []
+
+    def spoil(request):
+        if faults and request.command == "PUT":
+            return faults.pop()
+
+    async def main():
+        async with minio.open(cls, endpoint_url=relay.url) as saver:
+            for turn in range(6):
+                await chat(saver).ainvoke({"messages": [("user", str(turn))]}, on("t"))
+            await nested(saver).ainvoke({"text": "a"}, on("paused"))
+            faults.extend(["stall", "503"])
+            async with saver.meter():
+                pass
+            seen = len(relay.seen)
+            with saver.meter() if cls is TigrisSaver else nullcontext() as used:
+                async with saver.meter() as inner:
+                    await nested(saver).ainvoke(Command(resume="yes"), on("paused"))
+            await saver.aget_tuple(on("t"))
+            return seen, used or inner, inner
+
+    with Relay(minio.options["endpoint_url"], spoil) as relay:
+        seen, used, inner = asyncio.run(main())
+    kinds = Counter("LIST" if "list-type" in path else method for method, path, _ in relay.seen[seen:-1])
+    kinds["DELETE"] = kinds.pop("POST")
+    assert (used.requests_by_kind, used.requests, used.retries, inner) == (kinds, kinds.total(), 1, used)
+    assert used.hedges >= 1
+
+
+def test_a_turn_on_the_meter(memory):
+    talk(saver := memory.saver(), on("t"), 1)
+
+    async def turns(thread_id, count):
+        with saver.meter() as used:
+            for _ in range(count):
+                await chat(saver).ainvoke({"messages": [("user", "Hello")]}, on(thread_id))
+        return used
+
+    async def main():
+        return await asyncio.gather(turns("t", 1), turns("u", 3))
+
+    used, other = asyncio.run(main())
+    assert (used.requests_by_kind, used.dollars) == ({"LIST": 1, "PUT": 5, "HEAD": 3}, pytest.approx(31.5e-6))
+    assert (other.requests_by_kind["LIST"], used.cache_hits > 0, used.bytes == used.bytes_sent > 0) == (5, True, True)
+    with saver.meter() as used:
+        memory.saver().get_tuple(on("t"))
+    assert (used.trips >= 2, used.bytes_received > 0) == (True, True)
+
+
+def test_trouble_is_logged_and_all_else_is_quiet(minio, caplog, monkeypatch):
+    faults = []
+    caplog.set_level(logging.DEBUG, "langgraph_tigris")
+    with Relay(minio.options["endpoint_url"], lambda request: faults and faults.pop()) as relay:
+        saver = minio.saver(endpoint_url=relay.url)
+        put(saver, on("t"), {"x": "secret"})
+        assert caplog.messages == []
+        monkeypatch.setattr(s3_watch, "_SLOW_SECONDS", 1)
+        faults += ["stall", "503", "reset"]
+        minio.saver(endpoint_url=relay.url).get_tuple(on("t"))
+        saver.sweep()
+    assert [record.levelname for record in caplog.records] == ["WARNING"] * 3 + ["INFO"]
+    for message, words in zip(
+        caplog.messages, ["no usable answer", "is throttling", "was slow", "expired 0 threads"], strict=True
+    ):
+        assert words in message
+    assert "secret" not in caplog.text
+    assert "Signature" not in caplog.text
+
+
+def test_an_outage_does_not_flood_the_log(caplog, monkeypatch):
+    monkeypatch.setattr(s3_calls, "_LONGEST_PAUSE_SECONDS", 0)
+    saver = TigrisSaver("s3://bucket", endpoint_url="http://127.0.0.1:9")
+    for attempt in range(5):
+        if attempt == 4:
+            assert len(caplog.messages) == 20
+            monkeypatch.setattr(time, "monotonic", lambda now=time.monotonic: now() + 61)
+        with pytest.raises(UnavailableError):
+            saver.get_tuple(on("t"))
+    assert "8 such lines were left out" in caplog.messages[20]
