@@ -6,7 +6,7 @@ UV := .tools/uv/bin/uv
 READY := .venv/.ready
 PYTEST := $(BIN)/pytest -n 2 --dist worksteal
 
-.PHONY: demo test test-all test-long fuzz format lint type pins bench
+.PHONY: demo test test-all test-long fuzz format lint type pins bench docs docs-pins
 
 $(UV):
 	$(PYTHON) -m venv .tools/uv
@@ -52,6 +52,21 @@ type: $(READY)
 
 pins: | $(UV)
 	$(UV) export --quiet --all-extras --no-hashes --no-header --no-annotate -o requirements-dev.txt
+
+# The site reads LangGraph's base classes as source, without their dependencies, and ruff wraps its signatures.
+.venv-docs/.ready: docs/mkdocs/requirements.txt requirements-dev.txt | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv-docs
+	grep -E '^(langgraph-checkpoint|ruff)==' requirements-dev.txt | $(UV) pip sync --quiet --python .venv-docs $< -
+	touch $@
+
+# Builds the site in site/.
+docs: .venv-docs/.ready $(READY)
+	.venv-docs/bin/mkdocs build --strict
+	$(BIN)/python docs/mkdocs/check.py site
+
+docs-pins: | $(UV)
+	printf '%s\n' 'mkdocs<2' mkdocs-material mkdocstrings-python | $(UV) pip compile --quiet --upgrade \
+		--python-version 3.11 --no-header --no-annotate -o docs/mkdocs/requirements.txt -
 
 .venv-bench/.ready: pyproject.toml benchmarks/requirements.txt | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv-bench
