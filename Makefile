@@ -6,7 +6,7 @@ UV := .tools/uv/bin/uv
 READY := .venv/.ready
 PYTEST := $(BIN)/pytest -n 2 --dist worksteal
 
-.PHONY: demo test test-all test-long fuzz format lint type pins bench docs docs-pins
+.PHONY: demo test test-all test-long fuzz format lint type pins bench docs docs-pins dist
 
 $(UV):
 	$(PYTHON) -m venv .tools/uv
@@ -67,6 +67,22 @@ docs: .venv-docs/.ready $(READY)
 docs-pins: | $(UV)
 	printf '%s\n' 'mkdocs<2' mkdocs-material mkdocstrings-python | $(UV) pip compile --quiet --upgrade \
 		--python-version 3.11 --no-header --no-annotate -o docs/mkdocs/requirements.txt -
+
+# The wheel is built from the sdist, so a file that the sdist lacks is missed in both.
+dist: | $(UV)
+	rm -rf dist
+	$(UV) build --quiet --python $(PYTHON) --no-create-gitignore
+	$(UV) tool run --quiet --python $(PYTHON) twine check --strict dist/*
+	$(PYTHON) .github/check_dist.py dist/*
+	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
+	for file in dist/*; do \
+		$(UV) venv --quiet --python $(PYTHON) "$$scratch/venv"; \
+		$(UV) pip install --quiet --python "$$scratch/venv" "$$file"; \
+		mkdir "$$scratch/empty"; \
+		(cd "$$scratch/empty"; ../venv/bin/langgraph-tigris demo; \
+			../venv/bin/python -c 'from langgraph_tigris import *; from langgraph_tigris.aio import *'); \
+		rm -rf "$$scratch/venv" "$$scratch/empty"; \
+	done
 
 .venv-bench/.ready: pyproject.toml benchmarks/requirements.txt | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv-bench
