@@ -1,8 +1,9 @@
-"""Erasing from LangGraph's PostgreSQL and SQLite stores.
+"""Erasing from LangGraph's PostgreSQL, SQLite and MongoDB stores.
 
-It takes SQL: their `search` can leave out expired rows, and SQLite's `delete` leaves an item's vectors behind.
+It takes queries: their `search` can leave out expired rows, and SQLite's `delete` leaves an item's vectors behind.
 """
 
+import asyncio
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,24 +24,28 @@ _IN_OR_BELOW = {
 
 class DatabaseStore:
     def __init__(self, store: BaseStore, namespaces: Sequence[Sequence[str]]) -> None:
-        # By module, since the packages are optional.
-        modules = [base.__module__ for base in type(store).__mro__]
-        kinds = [kind for kind in _IN_OR_BELOW if any(name.startswith(f"langgraph.store.{kind}") for name in modules)]
-        if not kinds:
-            raise UnsupportedError(f"{type(store).__name__} cannot erase. Keep the store in a bucket or a database.")
+        kind = databases.kind_of(store)
+        if kind is None or kind == "redis":
+            raise UnsupportedError(
+                f"{type(store).__name__} cannot erase. Keep the store in a bucket, PostgreSQL, SQLite or MongoDB."
+            )
         if any("." in label or "\0" in label for namespace in namespaces for label in namespace):
             raise InvalidArgumentError("A namespace's label cannot hold a dot or a NUL.")
         self._store: Any = store
-        self._kind = kinds[0]
+        self._kind = kind
         paths = {".".join(namespace) for namespace in namespaces}
         # What lies under another of them is erased, and counted, with that one.
         self._paths = sorted(path for path in paths if not any(path.startswith(f"{other}.") for other in paths))
 
     def has_items(self) -> Op[bool]:
+        if self._kind == "mongodb":
+            return (yield from self._documents("find_one", {})) is not None
         return bool((yield from self._rows("select 1 from store limit 1")))
 
     def erase(self, dry_run: bool) -> Op[int]:
         """Delete the items in and below the namespaces, expired ones too, and give their number."""
+        if self._kind == "mongodb":
+            return (yield from self._erase_documents(dry_run))
         where, count = _IN_OR_BELOW[self._kind], 0
         tables = [] if dry_run else (yield from self._tables())
         for path in self._paths:
@@ -49,6 +54,21 @@ class DatabaseStore:
             for table in tables:
                 yield from self._rows(f"delete from {table} where {where}", path=path)
         return count
+
+    def _erase_documents(self, dry_run: bool) -> Op[int]:
+        count = 0
+        for path in self._paths:
+            where = {f"namespace.{place}": label for place, label in enumerate(path.split("."))}
+            answer = yield from self._documents("count_documents" if dry_run else "delete_many", where)
+            count += answer if dry_run else answer.deleted_count
+        return count
+
+    def _documents(self, method: str, where: dict[str, str]) -> Op[Any]:
+        def run() -> Any:
+            with databases.explained("of the store"):
+                return getattr(self._store.collection, method)(where)
+
+        return one(Call(run, lambda: asyncio.to_thread(run)))
 
     def _tables(self) -> Op[list[str]]:
         """The tables to delete from. PostgreSQL deletes an item's vectors with it."""

@@ -1,15 +1,21 @@
-"""LangGraph's own savers and stores, for sqlite:/// and postgresql:// URLs."""
+"""LangGraph's own savers and stores, for SQLite, PostgreSQL, Redis and MongoDB URLs."""
 
+import asyncio
 import importlib
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any
 
-from langgraph_tigris._errors import ConfigurationError
+from langgraph_tigris._errors import ConfigurationError, UnsupportedError
 
 _SCHEMES = {"sqlite": "sqlite", "postgres": "postgres", "postgresql": "postgres"}
+_SCHEMES |= {"redis": "redis", "rediss": "redis", "mongodb": "mongodb"}
+# Their stores hold documents, and have no sweeper.
+DOCUMENTS = ("redis", "mongodb")
+_DRIVERS = ("sqlite3", "redis", "redisvl", "pymongo", "bson")
+_ABOUT_A_ROW = {"DataError", "IntegrityError", "InvalidDocument", "InvalidBSON", "WriteError", "BulkWriteError"}
 # By a phrase of the driver's message, which is not shown: after a slip in a URL, it quotes the password as the host.
 _CAUSES = {
     "password": "The server refused the user or the password.",
@@ -19,6 +25,12 @@ _CAUSES = {
     "connection refused": "Nothing listens at that host and port. Check the URL, and that the server is running.",
     "host name": "The host name does not resolve. Check the URL.",
     "resolve host": "The host name does not resolve. Check the URL.",
+    "service not known": "The host name does not resolve. Check the URL.",
+    "authenticat": "The server refused the user or the password.",
+    "not authorized": "The user lacks a right that this needs.",
+    "no permissions": "The user lacks a right that this needs.",
+    "certificate": "The server's certificate was not accepted.",
+    "ssl handshake": "The TLS handshake failed. Check whether the server expects TLS.",
     "timeout": "The server did not answer in time.",
     "closed": "The connection was closed.",
 }
@@ -33,6 +45,31 @@ def kind(url: object) -> str | None:
     scheme, separator, _ = str(url).strip().partition("://")
     # SQLAlchemy's URLs name a driver, as in postgresql+psycopg://.
     return _SCHEMES.get(scheme.lower().partition("+")[0]) if separator else None
+
+
+def kind_of(holder: object) -> str | None:
+    """Which database a saver, a store or a serializer is for. By module, since the packages are optional."""
+    paths = (base.__module__.split(".") for base in type(holder).__mro__)
+    return next((path[2] for path in paths if path[0] == "langgraph" and path[2:] and path[2] in _SCHEMES), None)
+
+
+def refuse_unmet(url: object, store_url: object, *, serde: object, setup: bool, index: object, ttl: Any) -> None:
+    """Refuse the options that Redis's and MongoDB's classes would drop or misread."""
+    if kind(url) == "redis" and serde is not None and kind_of(serde) != "redis":
+        raise UnsupportedError(
+            "LangGraph's Redis saver works only with its own serializer. Leave out serde, allow and encryption keys."
+        )
+    if "redis" in (kind(url), kind(store_url)) and not setup:
+        raise UnsupportedError("LangGraph's Redis saver and store need their setup at each start. Leave setup out.")
+    if kind(store_url) == "mongodb" and index:
+        raise UnsupportedError(
+            "A MongoDB URL takes no index, since its store searches by meaning only through Atlas Vector Search. "
+            "Leave out index and LANGGRAPH_TIGRIS_EMBED, or keep the store in a bucket."
+        )
+    if kind(store_url) == "mongodb" and (ttl or {}).get("default_ttl"):
+        raise UnsupportedError(
+            "LangGraph's MongoDB store has no TTL for each item. Leave store_ttl out, or keep the store in a bucket."
+        )
 
 
 def masked(url: object) -> str:
@@ -55,19 +92,39 @@ def load_class(url: object, what: str, asynchronous: bool) -> Any:
     """The class of a "saver" or a "store"."""
     extra = kind(url) or ""
     package = f"langgraph.{'checkpoint' if what == 'saver' else 'store'}.{extra}{'.aio' * asynchronous}"
+    return getattr(_imported(package, extra), f"{'Async' * asynchronous}{extra.title()}{what.title()}")
+
+
+def _imported(module: str, extra: str) -> Any:
     try:
-        return getattr(importlib.import_module(package), f"{'Async' * asynchronous}{extra.title()}{what.title()}")
+        return importlib.import_module(module)
     except ImportError as error:
         raise ConfigurationError(f"A {extra} URL needs this package's `{extra}` extra. Install it.") from error
 
 
 def opener(url: object, what: str, asynchronous: bool, **options: Any) -> Any:
+    if kind(url) == "redis":
+        redis = _imported("langgraph_tigris._api.redis", "redis")
+        return (redis.aconnected if asynchronous else redis.connected)(url, what, **options)
+    if kind(url) == "mongodb":
+        manager = _imported("langgraph_tigris._api.mongodb", "mongodb").connected(url, what, asynchronous)
+        return _in_thread(manager) if asynchronous else manager
     target = sqlite_path(url) if kind(url) == "sqlite" else f"postgresql://{str(url).strip().partition('://')[2]}"
     return load_class(url, what, asynchronous).from_conn_string(target, **options)
 
 
+@asynccontextmanager
+async def _in_thread(manager: AbstractContextManager[Any]) -> AsyncIterator[Any]:
+    stack = ExitStack()
+    try:
+        yield await asyncio.to_thread(stack.enter_context, manager)
+    finally:
+        await asyncio.to_thread(stack.close)
+
+
 def is_failure(error: Exception) -> bool:
-    return type(error).__module__.startswith(("psycopg", "sqlite3"))
+    package = type(error).__module__.partition(".")[0]
+    return package.startswith("psycopg") or package in _DRIVERS
 
 
 def is_about_a_row(error: Exception) -> bool:
@@ -76,7 +133,7 @@ def is_about_a_row(error: Exception) -> bool:
     if (getattr(error, "sqlstate", None) or "")[:2] in ("22", "23", "54", "XX"):
         return True
     corrupt = getattr(error, "sqlite_errorname", "") == "SQLITE_CORRUPT" or str(error).startswith("Could not decode")
-    return corrupt or type(error).__name__ in ("DataError", "IntegrityError")
+    return corrupt or any(base.__name__ in _ABOUT_A_ROW for base in type(error).__mro__)
 
 
 def failure(url: object, error: Any) -> ConfigurationError:

@@ -7,12 +7,12 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from langgraph_tigris._api import databases
+from langgraph_tigris._api import databases, settings
 from langgraph_tigris._api.connection import ConnString
 from langgraph_tigris._api.opening import Opening, PersistenceOptions, opened
 from langgraph_tigris._api.persistence import Persistence
 from langgraph_tigris._buckets import address
-from langgraph_tigris._errors import ConfigurationError
+from langgraph_tigris._errors import ConfigurationError, UnsupportedError
 from langgraph_tigris._format.opaque import OpaqueSerializer
 
 
@@ -24,9 +24,14 @@ class Inspection(Opening):
         self.thread_ttl = self.store_ttl = None
         self.index = self.index if embed else None
         self.read_only = not create
+        self.allow = options.get("allow")
 
     def check(self) -> None:
-        """A mistyped path must not read as a place with no threads."""
+        if databases.kind(self.url) == "redis" and (self.allow is not None or settings.load().allow is not None):
+            raise UnsupportedError("LangGraph's Redis saver loads the stored types itself, so allow cannot limit them.")
+        if not self.read_only:
+            databases.refuse_unmet(self.url, self.store_url, serde=None, setup=self.setup, index=self.index, ttl=None)
+        # A mistyped path must not read as a place with no threads.
         for url in {self.url, self.store_url} if self.read_only else ():
             if databases.kind(url) == "sqlite":
                 path = databases.sqlite_path(url)
@@ -41,6 +46,14 @@ class Inspection(Opening):
         if self.read_only and databases.kind(url) == "sqlite":
             return _existing_sqlite(url, what, self.sqlite_mode)
         return super().database(url, what, asynchronous, **options)
+
+    def parts(self, saver: Any, store: Any) -> tuple[Any, Any, Any]:
+        own = saver.serde
+        parts = super().parts(saver, store)
+        if databases.kind(self.url) == "redis":
+            # It stores JSON documents, which only its own serializer reads and writes.
+            saver.serde = own
+        return parts
 
 
 @contextmanager

@@ -102,6 +102,9 @@ class Opening:
             raise UnsupportedError("LangGraph's database savers cannot expire threads. Leave thread_ttl out.")
         if databases.kind(self.store_url) and isinstance(self.serde, EncryptedSerializer):
             raise UnsupportedError("LangGraph's database stores cannot encrypt. Give store_url a bucket or a folder.")
+        databases.refuse_unmet(
+            self.url, self.store_url, serde=self.serde, setup=self.setup, index=self.index, ttl=self.store_ttl
+        )
 
     def open_fallback(self, stack: ExitStack) -> None:
         """Its classes are the sync ones, whichever ours are. An import calls them in a thread."""
@@ -150,7 +153,8 @@ class Opening:
     @property
     def sweeps_database(self) -> bool:
         """Whether the store's sweeper has to be started here. Our own stores start theirs in a `with` block."""
-        return bool(databases.kind(self.store_url) and (self.store_ttl or {}).get("sweep_interval_minutes"))
+        has_sweeper = databases.kind(self.store_url) in ("sqlite", "postgres")
+        return has_sweeper and bool((self.store_ttl or {}).get("sweep_interval_minutes"))
 
     def parts(self, saver: Any, store: Any) -> tuple[Any, Any, Any]:
         if isinstance(saver, BaseSaver):

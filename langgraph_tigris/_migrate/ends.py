@@ -1,6 +1,8 @@
 """The source and the target of a migration, from a URL, a saver or a bundle."""
 
 import copy
+import warnings
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
@@ -10,6 +12,7 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.store.base import BaseStore
 
+from langgraph_tigris._api import databases
 from langgraph_tigris._api.inspecting import inspecting
 from langgraph_tigris._api.opening import PersistenceOptions
 from langgraph_tigris._api.persistence import Bundle
@@ -17,6 +20,12 @@ from langgraph_tigris._api.stores import Store
 from langgraph_tigris._format.opaque import OpaqueSerializer
 from langgraph_tigris._migrate.faults import Side
 from langgraph_tigris._migrate.layouts import CarryingSerializer
+
+_LOADS = (
+    "Redis stores values in its own JSON, so this migration loads them, and the classes that they name must be "
+    "importable. The Redis end uses neither serde nor encryption keys: what is there is in plain text."
+)
+Change = Callable[[SerializerProtocol], SerializerProtocol | None]
 
 
 class End(NamedTuple):
@@ -41,10 +50,16 @@ def opaque(source: End, target: End) -> tuple[End, End]:
 
     Loading a value could run its type, and under an allowlist would turn an object into a dict.
     """
-    serdes = [_opaque(end.saver.serde) for end in (source, target)]
-    if None in serdes:
-        return source, target
-    return _using(source, serdes[0]), _using(target, serdes[1])
+    if any(databases.kind_of(end.saver.serde) == "redis" for end in (source, target)):
+        warnings.warn(_LOADS, stacklevel=3)
+        return _using(source, _loading), _using(target, _loading)
+    store = target.store
+    if all(_opaque(end.saver.serde) for end in (source, target)):
+        source, target = _using(source, _opaque), _using(target, _opaque)
+    if databases.kind_of(source.store) == "mongodb":
+        # Its items can hold dates, which arrive loaded. An empty allowlist admits those, and no class of the user's.
+        target = target._replace(store=_store_using(store, lambda serde: _loading(serde, ())))
+    return source, target
 
 
 def _opaque(serde: SerializerProtocol) -> SerializerProtocol | None:
@@ -55,10 +70,23 @@ def _opaque(serde: SerializerProtocol) -> SerializerProtocol | None:
     return CarryingSerializer() if usual or isinstance(serde, OpaqueSerializer) else None
 
 
-def _using(end: End, serde: Any) -> End:
-    saver, store = copy.copy(end.saver), end.store
-    saver.serde = serde
-    if isinstance(store, Store) and (inner := _opaque(store._ctx.codec.serde)):
+def _loading(serde: SerializerProtocol, allowed: tuple[()] | None = None) -> SerializerProtocol | None:
+    if type(serde) is EncryptedSerializer:
+        inner = _loading(serde.serde, allowed)
+        return inner and EncryptedSerializer(serde.cipher, inner)
+    if not isinstance(serde, OpaqueSerializer):
+        return None
+    return JsonPlusSerializer() if allowed is None else JsonPlusSerializer(allowed_msgpack_modules=allowed)
+
+
+def _using(end: End, change: Change) -> End:
+    saver = copy.copy(end.saver)
+    saver.serde = change(saver.serde) or saver.serde
+    return End(saver, _store_using(end.store, change), end.side)
+
+
+def _store_using(store: BaseStore | None, change: Change) -> BaseStore | None:
+    if isinstance(store, Store) and (inner := change(store._ctx.codec.serde)):
         store = copy.copy(store)
         store._connection = store._connection.shared(ctx=store._ctx.with_serde(inner))
-    return End(saver, store, end.side)
+    return store

@@ -5,6 +5,7 @@ from typing import Any
 
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
+from langgraph_tigris._api import databases
 from langgraph_tigris._api.stores import Store
 from langgraph_tigris._errors import ConfigurationError
 from langgraph_tigris._migrate.ends import End
@@ -34,12 +35,33 @@ def check_tables(source: End, found_nothing: bool) -> None:
     database = Database.of(source.saver)
     if found_nothing and source.side.url and database and not any(map(database.columns, ("checkpoints", "store"))):
         raise ConfigurationError("The database has none of LangGraph's tables. Check its name in the URL.")
+    if databases.kind_of(source.saver) == "mongodb":
+        _check_collections(source.saver, found_nothing and bool(source.side.url))
+
+
+def _check_collections(saver: Any, must_exist: bool) -> None:
+    own = saver.checkpoint_collection
+    names = set(saver.db.list_collection_names(authorizedCollections=True, nameOnly=True))
+    # Where the AsyncMongoDBSaver of earlier releases wrote.
+    if "checkpoints_aio" in names - {own.name}:
+        warn("The collection `checkpoints_aio` was not read. Pass migrate a MongoDBSaver that names it.")
+    elif must_exist and not names & {own.name, "persistent-store"}:
+        raise ConfigurationError(
+            f"The database {saver.db.name!r} has none of LangGraph's collections. Name theirs in the URL's path. "
+            "LangGraph's own classes use 'checkpointing_db' unless they are given another."
+        )
+    if own.find_one({"thread_id": {"$not": {"$type": "string"}}}, ["thread_id"]):
+        warn("Some checkpoints have a thread_id that is not text. MongoDBSaver cannot read them, so they did not move.")
 
 
 def has_vectors(store: Any) -> bool:
     """For a store that is no bucket, and so does not hand its vectors over."""
     if database := Database.of(store):
         return bool(database.columns("store_vectors"))
+    if databases.kind_of(store) == "mongodb":
+        return store.collection.find_one({"embedding": {"$exists": True}}, ["_id"]) is not None
+    if databases.kind_of(store) == "redis":
+        return any(store._redis.scan_iter(match=f"{store.vector_prefix}:*", count=1000))
     return bool(getattr(store, "index_config", None))
 
 
@@ -50,5 +72,5 @@ def check_items(source: End, target: End, lost_vectors: bool) -> None:
             "To embed them, run this again with replace, and with index= or LANGGRAPH_TIGRIS_EMBED."
         )
     encrypted = isinstance(source.store, Store) and isinstance(source.store._ctx.codec.serde, EncryptedSerializer)
-    if (encrypted or isinstance(source.saver.serde, EncryptedSerializer)) and Database.of(target.store):
+    if (encrypted or isinstance(source.saver.serde, EncryptedSerializer)) and databases.kind_of(target.store):
         warn("LangGraph's database stores cannot encrypt, so the items are in plain text in the target.")
