@@ -15,8 +15,8 @@ from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._imports.item_import import ItemFallback
 from langgraph_tigris._imports.old_threads import OldThreads
 from langgraph_tigris._imports.thread_import import ThreadFallback
-from langgraph_tigris._migrate.bucket_threads import reader_of
-from langgraph_tigris._migrate.layouts import carrying
+from langgraph_tigris._adapters.bucket_threads import reader_of
+from langgraph_tigris._adapters.layouts import carrying
 
 
 class Opened(NamedTuple):

@@ -16,7 +16,7 @@ from langgraph_tigris._io.byte_cache import ByteCache
 from langgraph_tigris._io.context import Context, Place
 from langgraph_tigris._io.requests import Emit, Op, Put
 from langgraph_tigris._io.sequencer import Sequencer
-from langgraph_tigris._migrate.entries import Entry
+from langgraph_tigris._adapters.entries import Entry
 from langgraph_tigris._threads import export
 
 T = TypeVar("T")

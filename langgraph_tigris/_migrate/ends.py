@@ -19,7 +19,7 @@ from langgraph_tigris._api.persistence import Bundle
 from langgraph_tigris._api.stores import Store
 from langgraph_tigris._format.opaque import OpaqueSerializer
 from langgraph_tigris._migrate.faults import Side
-from langgraph_tigris._migrate.layouts import CarryingSerializer
+from langgraph_tigris._adapters.layouts import CarryingSerializer
 
 _LOADS = (
     "Redis stores values in its own JSON, so this migration loads them, and the classes that they name must be "

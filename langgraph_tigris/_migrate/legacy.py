@@ -20,8 +20,8 @@ from langgraph_tigris._format.opaque import NEEDS_SERDE
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Get
 from langgraph_tigris._io.waves import each
-from langgraph_tigris._migrate.bucket_threads import BucketThreads
-from langgraph_tigris._migrate.entries import Entry
+from langgraph_tigris._adapters.bucket_threads import BucketThreads
+from langgraph_tigris._adapters.entries import Entry
 from langgraph_tigris._threads.legacy import legacy_prefix
 
 

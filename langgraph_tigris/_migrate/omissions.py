@@ -9,7 +9,7 @@ from langgraph_tigris._api import databases
 from langgraph_tigris._api.stores import Store
 from langgraph_tigris._errors import ConfigurationError
 from langgraph_tigris._migrate.ends import End
-from langgraph_tigris._migrate.sql import Database
+from langgraph_tigris._adapters.sql import Database
 
 
 def warn(message: str) -> None:

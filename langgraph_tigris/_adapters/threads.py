@@ -10,9 +10,9 @@ from langgraph_tigris._api import databases
 from langgraph_tigris._checkpoints.config import config_of
 from langgraph_tigris._errors import ConflictError, UnsupportedError
 from langgraph_tigris._format.opaque import NEEDS_SERDE, Foreign
-from langgraph_tigris._migrate import documents, layouts
-from langgraph_tigris._migrate.entries import Entry, ranked_paths
-from langgraph_tigris._migrate.sql import Database
+from langgraph_tigris._adapters import layouts
+from langgraph_tigris._adapters.entries import Entry, ranked_paths
+from langgraph_tigris._adapters.sql import Database
 
 # RediSearch gives no more than this for one query.
 _REDIS_RESULTS = 10_000

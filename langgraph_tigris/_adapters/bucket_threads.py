@@ -7,8 +7,8 @@ from typing import Any, cast
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
-from langgraph_tigris._migrate.entries import Entry
-from langgraph_tigris._migrate.threads import Threads, threads_of
+from langgraph_tigris._adapters.entries import Entry
+from langgraph_tigris._adapters.threads import Threads, threads_of
 from langgraph_tigris._threads import export, index
 from langgraph_tigris._threads.delete import delete_thread
 

@@ -10,8 +10,8 @@ from langgraph.store.base import Item
 
 from langgraph_tigris._errors import DamagedObjectError
 from langgraph_tigris._format.packs import NEVER, Record
-from langgraph_tigris._migrate.entries import seconds
-from langgraph_tigris._migrate.sql import Database
+from langgraph_tigris._adapters.entries import seconds
+from langgraph_tigris._adapters.sql import Database
 from langgraph_tigris._store import export
 from langgraph_tigris._store.search import fields_of
 

@@ -10,7 +10,7 @@ from langgraph.store.base import Item
 
 from langgraph_tigris._api import databases
 from langgraph_tigris._format.packs import NEVER
-from langgraph_tigris._migrate.entries import seconds
+from langgraph_tigris._adapters.entries import seconds
 
 _PAGE = 200
 # An item, its TTL in seconds and when it expires; or the id of a document that is no item.

@@ -1,0 +1,1 @@
+"""One way to read and write the threads and items of any saver or store, for `migrate` and for `fallback=`."""
