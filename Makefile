@@ -6,7 +6,7 @@ UV := .tools/uv/bin/uv
 READY := .venv/.ready
 PYTEST := $(BIN)/pytest -n 2 --dist worksteal
 
-.PHONY: demo test test-all test-long fuzz format lint type pins bench docs docs-pins dist
+.PHONY: demo test test-all test-databases test-long fuzz format lint type pins bench docs docs-pins dist
 
 $(UV):
 	$(PYTHON) -m venv .tools/uv
@@ -27,6 +27,13 @@ test: $(READY)
 # Adds the tests that need a server or start slow processes.
 test-all: test
 	$(PYTEST) -m slow $(TEST)
+
+.tools/databases/bin/mongod:
+	micromamba create -y -q -p $(CURDIR)/.tools/databases -c conda-forge mongodb redis-server
+
+# The MongoDB and Redis URLs, against real servers.
+test-databases: $(READY) .tools/databases/bin/mongod
+	PATH="$(CURDIR)/.tools/databases/bin:$$PATH" $(BIN)/pytest tests/databases
 
 # The proofs of docs/reliability.md at full length.
 test-long: $(READY)

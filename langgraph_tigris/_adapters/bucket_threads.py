@@ -5,10 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, cast
 
-from langgraph.checkpoint.base import BaseCheckpointSaver
-
 from langgraph_tigris._adapters.entries import Entry
-from langgraph_tigris._adapters.threads import Threads, threads_of
+from langgraph_tigris._adapters.threads import Threads
 from langgraph_tigris._threads import export, index
 from langgraph_tigris._threads.delete import delete_thread
 
@@ -47,7 +45,3 @@ class BucketThreads(Threads):
 
     def put_extras(self, thread_id: str, extras: export.Extras) -> None:
         self.saver._run(export.put_extras(self.saver._ctx, thread_id, extras))
-
-
-def reader_of(saver: BaseCheckpointSaver[Any], is_source: bool) -> Threads:
-    return BucketThreads(saver) if hasattr(saver, "_runner") else threads_of(saver, is_source)

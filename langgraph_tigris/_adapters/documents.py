@@ -8,9 +8,9 @@ from typing import Any
 
 from langgraph.store.base import Item
 
-from langgraph_tigris._api import databases
-from langgraph_tigris._format.packs import NEVER
 from langgraph_tigris._adapters.entries import seconds
+from langgraph_tigris._adapters.kinds import kind_of
+from langgraph_tigris._format.packs import NEVER
 
 _PAGE = 200
 # An item, its TTL in seconds and when it expires; or the id of a document that is no item.
@@ -18,7 +18,7 @@ Held = tuple[Item, float | None, float] | str
 
 
 def items(store: Any) -> Iterator[Held]:
-    return _from_mongodb(store.collection) if databases.kind_of(store) == "mongodb" else _from_redis(store)
+    return _from_mongodb(store.collection) if kind_of(store) == "mongodb" else _from_redis(store)
 
 
 def _from_mongodb(collection: Any) -> Iterator[Held]:

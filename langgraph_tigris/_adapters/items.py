@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 
 from langgraph.store.base import Item
 
+from langgraph_tigris._adapters import documents
+from langgraph_tigris._adapters.entries import seconds
+from langgraph_tigris._adapters.kinds import DOCUMENTS, kind_of
+from langgraph_tigris._adapters.sql import Database
 from langgraph_tigris._errors import DamagedObjectError
 from langgraph_tigris._format.packs import NEVER, Record
-from langgraph_tigris._adapters.entries import seconds
-from langgraph_tigris._adapters.sql import Database
 from langgraph_tigris._store import export
 from langgraph_tigris._store.search import fields_of
 
@@ -54,6 +56,9 @@ def read(store: Any, only: tuple[str, ...] | None = None) -> Iterator[Memory | U
             memory = _from_row(store, *row)
             if isinstance(memory, Unread) or memory.expires_at > time.time():
                 yield memory
+    elif only is None and kind_of(store) in DOCUMENTS:
+        for held in documents.items(store):
+            yield Unread(held, DamagedObjectError("It is not an item.")) if isinstance(held, str) else Memory(*held)
     else:
         for namespace in namespaces(store, ()) if only is None else [only]:
             in_and_below = store.search(namespace, limit=_ALL, refresh_ttl=False)

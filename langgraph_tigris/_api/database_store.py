@@ -9,6 +9,7 @@ from typing import Any
 
 from langgraph.store.base import BaseStore
 
+from langgraph_tigris._adapters.kinds import kind_of
 from langgraph_tigris._api import databases
 from langgraph_tigris._errors import InvalidArgumentError, UnsupportedError
 from langgraph_tigris._io.requests import Call, Op
@@ -24,7 +25,7 @@ _IN_OR_BELOW = {
 
 class DatabaseStore:
     def __init__(self, store: BaseStore, namespaces: Sequence[Sequence[str]]) -> None:
-        kind = databases.kind_of(store)
+        kind = kind_of(store)
         if kind is None or kind == "redis":
             raise UnsupportedError(
                 f"{type(store).__name__} cannot erase. Keep the store in a bucket, PostgreSQL, SQLite or MongoDB."

@@ -8,12 +8,11 @@ from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, c
 from pathlib import Path
 from typing import Any
 
+from langgraph_tigris._adapters.kinds import kind_of
 from langgraph_tigris._errors import ConfigurationError, UnsupportedError
 
 _SCHEMES = {"sqlite": "sqlite", "postgres": "postgres", "postgresql": "postgres"}
 _SCHEMES |= {"redis": "redis", "rediss": "redis", "mongodb": "mongodb"}
-# Their stores hold documents, and have no sweeper.
-DOCUMENTS = ("redis", "mongodb")
 _DRIVERS = ("sqlite3", "redis", "redisvl", "pymongo", "bson")
 _ABOUT_A_ROW = {"DataError", "IntegrityError", "InvalidDocument", "InvalidBSON", "WriteError", "BulkWriteError"}
 # By a phrase of the driver's message, which is not shown: after a slip in a URL, it quotes the password as the host.
@@ -45,12 +44,6 @@ def kind(url: object) -> str | None:
     scheme, separator, _ = str(url).strip().partition("://")
     # SQLAlchemy's URLs name a driver, as in postgresql+psycopg://.
     return _SCHEMES.get(scheme.lower().partition("+")[0]) if separator else None
-
-
-def kind_of(holder: object) -> str | None:
-    """Which database a saver, a store or a serializer is for. By module, since the packages are optional."""
-    paths = (base.__module__.split(".") for base in type(holder).__mro__)
-    return next((path[2] for path in paths if path[0] == "langgraph" and path[2:] and path[2] in _SCHEMES), None)
 
 
 def refuse_unmet(url: object, store_url: object, *, serde: object, setup: bool, index: object, ttl: Any) -> None:

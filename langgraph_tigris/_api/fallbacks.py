@@ -10,13 +10,13 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.store.base import BaseStore
 
+from langgraph_tigris._adapters.choice import reader_of
+from langgraph_tigris._adapters.layouts import carrying
 from langgraph_tigris._api import databases
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._imports.item_import import ItemFallback
 from langgraph_tigris._imports.old_threads import OldThreads
 from langgraph_tigris._imports.thread_import import ThreadFallback
-from langgraph_tigris._adapters.bucket_threads import reader_of
-from langgraph_tigris._adapters.layouts import carrying
 
 
 class Opened(NamedTuple):

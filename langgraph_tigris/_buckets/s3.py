@@ -27,8 +27,8 @@ class S3Bucket(Bucket):
     def __init__(self, name: str, clients: Clients) -> None:
         self.name = name
         self.clients = clients
-        # Whether the endpoint has been seen to lead to this bucket.
         self._watch = Watch()
+        # Whether the endpoint has been seen to lead to this bucket.
         self._reached = False
         self._rejects_conditions = False
 

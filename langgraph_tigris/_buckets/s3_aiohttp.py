@@ -29,6 +29,8 @@ class LoopPool:
             skip_auto_headers=["Content-Type"],
             auto_decompress=False,
         )
+        # Or it would send a request again by itself when a connection drops, unseen by our logs and counts.
+        self._session._retry_connection = False
 
     async def send(self, route: Route, call: S3Call, credentials: Any) -> Any:
         request = route.signed(call, credentials, "aiohttp")

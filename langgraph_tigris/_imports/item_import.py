@@ -10,17 +10,17 @@ from typing import Any, TypeVar
 from langgraph.store import base
 from langgraph.store.base import GetOp, ListNamespacesOp, PutOp, SearchOp
 
+from langgraph_tigris._adapters import items as old_items
+from langgraph_tigris._adapters.entries import fingerprint, seconds
+from langgraph_tigris._adapters.items import Memory, Unread
 from langgraph_tigris._format import names, pack_keys
 from langgraph_tigris._format.pack_keys import PackName
 from langgraph_tigris._format.packs import PUT, Entry, Record
-from langgraph_tigris._adapters import items as old_items
 from langgraph_tigris._imports.exclusive import blocking, exclusively
-from langgraph_tigris._adapters.items import Memory, Unread
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Head, Op, Put
 from langgraph_tigris._io.versions import purge_keys
 from langgraph_tigris._io.waves import batches, each, gather, one
-from langgraph_tigris._adapters.entries import fingerprint, seconds
 from langgraph_tigris._store import batch as store_batch
 from langgraph_tigris._store import log, merge
 from langgraph_tigris._store.vectors import Index

@@ -4,6 +4,7 @@ import random
 from collections.abc import Generator, Iterable
 from typing import Any, TypeVar, cast
 
+from langgraph_tigris._adapters.entries import Entry
 from langgraph_tigris._buckets.memory import MemoryBucket
 from langgraph_tigris._checkpoints import lives
 from langgraph_tigris._checkpoints.config import config_of
@@ -16,7 +17,6 @@ from langgraph_tigris._io.byte_cache import ByteCache
 from langgraph_tigris._io.context import Context, Place
 from langgraph_tigris._io.requests import Emit, Op, Put
 from langgraph_tigris._io.sequencer import Sequencer
-from langgraph_tigris._adapters.entries import Entry
 from langgraph_tigris._threads import export
 
 T = TypeVar("T")

@@ -12,14 +12,14 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.store.base import BaseStore
 
-from langgraph_tigris._api import databases
+from langgraph_tigris._adapters.kinds import kind_of
+from langgraph_tigris._adapters.layouts import carrying
 from langgraph_tigris._api.inspecting import inspecting
 from langgraph_tigris._api.opening import PersistenceOptions
 from langgraph_tigris._api.persistence import Bundle
 from langgraph_tigris._api.stores import Store
 from langgraph_tigris._format.opaque import OpaqueSerializer
 from langgraph_tigris._migrate.faults import Side
-from langgraph_tigris._adapters.layouts import CarryingSerializer
 
 _LOADS = (
     "Redis stores values in its own JSON, so this migration loads them, and the classes that they name must be "
@@ -50,24 +50,16 @@ def opaque(source: End, target: End) -> tuple[End, End]:
 
     Loading a value could run its type, and under an allowlist would turn an object into a dict.
     """
-    if any(databases.kind_of(end.saver.serde) == "redis" for end in (source, target)):
+    if any(kind_of(end.saver.serde) == "redis" for end in (source, target)):
         warnings.warn(_LOADS, stacklevel=3)
         return _using(source, _loading), _using(target, _loading)
     store = target.store
-    if all(_opaque(end.saver.serde) for end in (source, target)):
-        source, target = _using(source, _opaque), _using(target, _opaque)
-    if databases.kind_of(source.store) == "mongodb":
+    if all(carrying(end.saver.serde) for end in (source, target)):
+        source, target = _using(source, carrying), _using(target, carrying)
+    if kind_of(source.store) == "mongodb":
         # Its items can hold dates, which arrive loaded. An empty allowlist admits those, and no class of the user's.
         target = target._replace(store=_store_using(store, lambda serde: _loading(serde, ())))
     return source, target
-
-
-def _opaque(serde: SerializerProtocol) -> SerializerProtocol | None:
-    if type(serde) is EncryptedSerializer:
-        inner = _opaque(serde.serde)
-        return inner and EncryptedSerializer(serde.cipher, inner)
-    usual = type(serde) is JsonPlusSerializer and not serde.pickle_fallback
-    return CarryingSerializer() if usual or isinstance(serde, OpaqueSerializer) else None
 
 
 def _loading(serde: SerializerProtocol, allowed: tuple[()] | None = None) -> SerializerProtocol | None:

@@ -8,12 +8,12 @@ from typing import Any
 
 from langgraph.store.base import BaseStore, GetOp, PutOp
 
+from langgraph_tigris._adapters.items import Memory, read
 from langgraph_tigris._api.stores import Store
 from langgraph_tigris._errors import ConflictError, DamagedObjectError, EncryptionError, UnsupportedError
 from langgraph_tigris._imports import item_import
 from langgraph_tigris._imports.exclusive import exclusively
 from langgraph_tigris._imports.item_import import has_arrived, is_newer
-from langgraph_tigris._adapters.items import Memory, read
 from langgraph_tigris._io.pager import exists
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.waves import batches

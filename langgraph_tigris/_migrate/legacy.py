@@ -14,14 +14,14 @@ from urllib.parse import quote, unquote
 
 from langgraph.checkpoint.base import CheckpointTuple
 
+from langgraph_tigris._adapters.bucket_threads import BucketThreads
+from langgraph_tigris._adapters.entries import Entry
 from langgraph_tigris._checkpoints.config import config_of
 from langgraph_tigris._errors import UnsupportedError, damaged, missing
 from langgraph_tigris._format.opaque import NEEDS_SERDE
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Get
 from langgraph_tigris._io.waves import each
-from langgraph_tigris._adapters.bucket_threads import BucketThreads
-from langgraph_tigris._adapters.entries import Entry
 from langgraph_tigris._threads.legacy import legacy_prefix
 
 

@@ -5,11 +5,11 @@ from typing import Any
 
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
-from langgraph_tigris._api import databases
+from langgraph_tigris._adapters.kinds import kind_of
+from langgraph_tigris._adapters.sql import Database
 from langgraph_tigris._api.stores import Store
 from langgraph_tigris._errors import ConfigurationError
 from langgraph_tigris._migrate.ends import End
-from langgraph_tigris._adapters.sql import Database
 
 
 def warn(message: str) -> None:
@@ -35,7 +35,7 @@ def check_tables(source: End, found_nothing: bool) -> None:
     database = Database.of(source.saver)
     if found_nothing and source.side.url and database and not any(map(database.columns, ("checkpoints", "store"))):
         raise ConfigurationError("The database has none of LangGraph's tables. Check its name in the URL.")
-    if databases.kind_of(source.saver) == "mongodb":
+    if kind_of(source.saver) == "mongodb":
         _check_collections(source.saver, found_nothing and bool(source.side.url))
 
 
@@ -58,9 +58,9 @@ def has_vectors(store: Any) -> bool:
     """For a store that is no bucket, and so does not hand its vectors over."""
     if database := Database.of(store):
         return bool(database.columns("store_vectors"))
-    if databases.kind_of(store) == "mongodb":
+    if kind_of(store) == "mongodb":
         return store.collection.find_one({"embedding": {"$exists": True}}, ["_id"]) is not None
-    if databases.kind_of(store) == "redis":
+    if kind_of(store) == "redis":
         return any(store._redis.scan_iter(match=f"{store.vector_prefix}:*", count=1000))
     return bool(getattr(store, "index_config", None))
 
@@ -72,5 +72,5 @@ def check_items(source: End, target: End, lost_vectors: bool) -> None:
             "To embed them, run this again with replace, and with index= or LANGGRAPH_TIGRIS_EMBED."
         )
     encrypted = isinstance(source.store, Store) and isinstance(source.store._ctx.codec.serde, EncryptedSerializer)
-    if (encrypted or isinstance(source.saver.serde, EncryptedSerializer)) and databases.kind_of(target.store):
+    if (encrypted or isinstance(source.saver.serde, EncryptedSerializer)) and kind_of(target.store):
         warn("LangGraph's database stores cannot encrypt, so the items are in plain text in the target.")

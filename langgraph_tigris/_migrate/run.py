@@ -9,20 +9,21 @@ from typing import Any, Unpack
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
+from langgraph_tigris._adapters import items as old_items
+from langgraph_tigris._adapters.bucket_threads import BucketThreads
+from langgraph_tigris._adapters.choice import reader_of
+from langgraph_tigris._adapters.threads import Threads
 from langgraph_tigris._api.connection import ConnString
 from langgraph_tigris._api.opening import PersistenceOptions
 from langgraph_tigris._api.persistence import Bundle
 from langgraph_tigris._errors import InvalidArgumentError
-from langgraph_tigris._adapters import items as old_items
 from langgraph_tigris._io.context import many
 from langgraph_tigris._migrate import items, omissions
 from langgraph_tigris._migrate.bucket_move import BucketMove
-from langgraph_tigris._adapters.bucket_threads import BucketThreads, reader_of
 from langgraph_tigris._migrate.ends import End, opaque, open_end
 from langgraph_tigris._migrate.faults import Skips
 from langgraph_tigris._migrate.legacy import LegacyThreads
 from langgraph_tigris._migrate.thread_move import ThreadMove
-from langgraph_tigris._adapters.threads import Threads
 from langgraph_tigris._reports import MigrateReport
 from langgraph_tigris._threads.legacy import has_legacy_threads
 

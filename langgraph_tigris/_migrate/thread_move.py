@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from langgraph_tigris._errors import ConflictError, DamagedObjectError, EncryptionError
 from langgraph_tigris._adapters.bucket_threads import BucketThreads
 from langgraph_tigris._adapters.entries import Entry
+from langgraph_tigris._adapters.threads import Threads
+from langgraph_tigris._errors import ConflictError, DamagedObjectError, EncryptionError
 from langgraph_tigris._migrate.faults import Side
 from langgraph_tigris._migrate.items import REPLACE
-from langgraph_tigris._adapters.threads import Threads
 from langgraph_tigris._reports import MigrateReport
 
 

@@ -73,7 +73,8 @@ def test_beside_traffic(judged):
             saver.store().put((name,), str(turn % 3), {"turn": turn})
             saver.prune([name], keep_last=9)
             if stop.is_set():
-                return turn + 1
+                break
+        return turn + 1
 
     with ThreadPoolExecutor() as pool:
         running = [pool.submit(keep_talking, name) for name in "ab"]
@@ -97,7 +98,8 @@ def test_it_resumes_after_a_crash_at_any_request():
         world = start.clone()
         with suppress(stop[2]):
             driven(world.open(TigrisSaver, **under(NEW, OLD)), Stepping(world.bucket, stop=stop)).rekey()
-        assert everything(saver := world.open(TigrisSaver, **under(NEW, OLD))) == wanted, stop
+        saver = world.open(TigrisSaver, **under(NEW, OLD))
+        assert everything(saver) == wanted, stop
         saver.rekey()
         assert (everything(new := world.open(TigrisSaver, **under(NEW))), new.verify().ok) == (wanted, True), stop
 

@@ -57,7 +57,9 @@ spans = exporter.get_finished_spans()
 names = {span.context.span_id: span.name for span in spans}
 (resource,) = reader.get_metrics_data().resource_metrics
 print(json.dumps({
-    "spans": [[names[s.parent.span_id], s.name, dict(s.attributes), s.status.status_code.name] for s in spans if s.parent],
+    "spans": [
+        [names[s.parent.span_id], s.name, dict(s.attributes), s.status.status_code.name] for s in spans if s.parent
+    ],
     "sums": {
         metric.name: sum(getattr(point, "value", None) or point.count for point in metric.data.data_points)
         for scope in resource.scope_metrics for metric in scope.metrics if "langgraph_tigris" in scope.scope.name
@@ -69,7 +71,7 @@ print(json.dumps({
 
 def test_spans_and_metrics_with_the_real_sdk(minio):
     faults = ["503"]
-    with Relay(minio.options["endpoint_url"], lambda request: faults and faults.pop()) as relay:
+    with Relay(minio.options["endpoint_url"], lambda request: faults.pop() if faults else None) as relay:
         env = environment(AWS_ENDPOINT_URL=relay.url, OTEL_SDK_DISABLED="false")
         done = subprocess.run([sys.executable, "-c", TRACED, minio.url], capture_output=True, text=True, env=env)
     assert done.returncode == 0, done.stderr
@@ -93,8 +95,7 @@ def test_the_meter_counts_what_the_relay_does(minio, cls):
     faults = []
 
     def spoil(request):
-        if faults and request.command == "PUT":
-            return faults.pop()
+        return faults.pop() if faults and request.command == "PUT" else None
 
     async def main():
         async with minio.open(cls, endpoint_url=relay.url) as saver:
@@ -108,15 +109,17 @@ def test_the_meter_counts_what_the_relay_does(minio, cls):
             with saver.meter() if cls is TigrisSaver else nullcontext() as used:
                 async with saver.meter() as inner:
                     await nested(saver).ainvoke(Command(resume="yes"), on("paused"))
+            seen = relay.seen[seen:]
             await saver.aget_tuple(on("t"))
             return seen, used or inner, inner
 
     with Relay(minio.options["endpoint_url"], spoil) as relay:
         seen, used, inner = asyncio.run(main())
-    kinds = Counter("LIST" if "list-type" in path else method for method, path, _ in relay.seen[seen:-1])
+    kinds = Counter("LIST" if "list-type" in path else method for method, path, _ in seen)
     kinds["DELETE"] = kinds.pop("POST")
-    assert (used.requests_by_kind, used.requests, used.retries, inner) == (kinds, kinds.total(), 1, used)
+    assert (used.requests_by_kind, used.requests, inner) == (kinds, kinds.total(), used)
     assert used.hedges >= 1
+    assert used.retries >= 2
 
 
 def test_a_turn_on_the_meter(memory):
@@ -142,12 +145,17 @@ def test_a_turn_on_the_meter(memory):
 def test_trouble_is_logged_and_all_else_is_quiet(minio, caplog, monkeypatch):
     faults = []
     caplog.set_level(logging.DEBUG, "langgraph_tigris")
-    with Relay(minio.options["endpoint_url"], lambda request: faults and faults.pop()) as relay:
+
+    def spoil(request):
+        fault = faults.pop() if faults else None
+        return time.sleep(0.6) if fault == "slow" else fault
+
+    with Relay(minio.options["endpoint_url"], spoil) as relay:
         saver = minio.saver(endpoint_url=relay.url)
         put(saver, on("t"), {"x": "secret"})
         assert caplog.messages == []
-        monkeypatch.setattr(s3_watch, "_SLOW_SECONDS", 1)
-        faults += ["stall", "503", "reset"]
+        monkeypatch.setattr(s3_watch, "_SLOW_SECONDS", 0.5)
+        faults += ["slow", "503", "reset"]
         minio.saver(endpoint_url=relay.url).get_tuple(on("t"))
         saver.sweep()
     assert [record.levelname for record in caplog.records] == ["WARNING"] * 3 + ["INFO"]

@@ -38,7 +38,7 @@ def old_url(request, make_database, make_backend):
     url = make_backend("memory").url if request.param == "memory" else make_database(request.param)
     with open_persistence(url) as old:
         for name in ("ann", "bob"):
-            talk(old.checkpointer, on(name, user_id=name, run_id=f"{name}-1"), 2)
+            talk(old.checkpointer, on(name, user_id=name), 2)
             old.store.put(("facts", name), "home", {"text": f"{name} lives in Leeds"})
         old.store.put((*ANN, "deep"), "drink", {"text": "tea"})
         nested(old.checkpointer).invoke({"text": "a"}, on("paused"))
@@ -124,7 +124,7 @@ def test_a_stale_copy_is_brought_up_to_date_and_a_late_write_is_named(old_url, m
 
 
 def test_a_pass_with_nothing_new_reads_no_history(old_url, memory):
-    first = migrate(old_url, target := memory.saver())
+    first, target = migrate(old_url, memory.url, thread_ids=["ann", "bob", "paused", "delta"]), memory.saver()
     with counting(target) as tally:
         again = migrate(old_url, target, thread_ids=["ann", "bob", "paused", "delta"])
     assert (again.checkpoints, again.writes, again.copied) == (first.checkpoints, first.writes, 0)
