@@ -14,6 +14,7 @@ nav:
       - production.md
       - upgrading.md
       - migrating.md
+      - databases.md
   - Internals:
       - performance.md
       - reliability.md
