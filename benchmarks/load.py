@@ -1,23 +1,19 @@
 """Many threads at once, and memory. Each measurement has a process of its own."""
 
 import asyncio
-import importlib
 import multiprocessing
 import os
 import random
-import subprocess
-import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from langgraph.checkpoint.base import empty_checkpoint
 
+from benchmarks import release
 from benchmarks.harness import CHAT, OURS, RTT_MS, S3_PEERS, backend, on, open_async_saver, open_saver, prose, user
-from benchmarks.servers import scratch
 
 SPAWN = multiprocessing.get_context("spawn")
-RELEASE = "1c77588"
 THREADS, TURNS = 200, 3
 VALUE_BYTES = 50_000_000
 CACHE_BYTES = 32 << 20
@@ -56,7 +52,7 @@ def _at_once(name, processes=1, source=None):
     with backend(name) as (wire, _), SPAWN.Manager() as manager:
         wire.reset(RTT_MS)
         barrier = manager.Barrier(processes + 1)
-        with ProcessPoolExecutor(processes, SPAWN, _import_from if source else None, (source,)) as pool:
+        with ProcessPoolExecutor(processes, SPAWN, release.import_from if source else None, (source,)) as pool:
             futures = [pool.submit(_converse, name, wire.port, n, THREADS, barrier) for n in range(processes)]
             barrier.wait(300)
             busy = _busy_seconds()
@@ -72,18 +68,9 @@ def _at_once(name, processes=1, source=None):
     }
 
 
-def _import_from(source):
-    sys.path.insert(0, source)
-    assert importlib.import_module("langgraph_tigris").__file__.startswith(source)
-
-
 def concurrency():
     """200 threads at once through our async saver, and through that of the first release."""
-    with scratch() as source:
-        archive = subprocess.check_output(
-            ["git", "archive", RELEASE, "langgraph_tigris"], cwd=Path(__file__).parents[1]
-        )
-        subprocess.run(["tar", "-x", "-C", source], input=archive, check=True)
+    with release.source() as source:
         return {OURS: _at_once(OURS) | _at_once(OURS, 2), "release": _at_once(OURS, source=source)}
 
 

@@ -1,6 +1,6 @@
 """The threads of LangGraph's MongoDB and Redis savers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from langgraph.checkpoint.base import CheckpointTuple, writes_sort_key
@@ -41,10 +41,10 @@ class MongoThreads(Threads):
         writes = [(row["task_id"], row["channel"], loads((row["type"], row["value"]))) for row in ordered]
         return saved._replace(checkpoint=_with_text_versions(saved.checkpoint), pending_writes=writes)
 
-    def _task_paths(self, *checkpoint: str) -> dict[tuple[str, str], str]:
-        where = dict(zip(("thread_id", "checkpoint_ns", "checkpoint_id"), checkpoint, strict=True))
-        found = self.saver.writes_collection.find(where, ["task_id", "channel", "task_path"])
-        return {(row["task_id"], row["channel"]): row.get("task_path", "") for row in found}
+    def _task_paths(self, thread_id: str) -> Iterable[Any]:
+        fields = ["checkpoint_ns", "checkpoint_id", "task_id", "channel", "task_path"]
+        found = self.saver.writes_collection.find({"thread_id": thread_id}, fields)
+        return [[row.get(field, "") for field in fields] for row in found]
 
 
 def _with_text_versions(checkpoint: Any) -> Any:

@@ -1,11 +1,11 @@
 """One checkpoint on its way, and how to tell that it arrived."""
 
-import hashlib
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+import xxhash
 from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
@@ -91,16 +91,27 @@ def ranked_paths(saved: CheckpointTuple) -> dict[tuple[str, str], str]:
 
 def fingerprint(value: Any) -> bytes:
     """Blind to what JSON columns change: the order of keys, tuples for lists, and 1 for 1.0."""
-    if isinstance(value, Mapping | set | frozenset):
-        parts = [b"{", *sorted(map(fingerprint, value.items() if isinstance(value, Mapping) else value))]
-    elif isinstance(value, list | tuple):
-        parts = [b"[", *map(fingerprint, value)]
-    elif isinstance(value, Extension | Foreign):
-        parts = [b"(", value.data]
-    elif isinstance(value, int | float) and not isinstance(value, bool):
+    return xxhash.xxh3_128_digest(_canonical(value))
+
+
+def _canonical(value: Any) -> bytes:
+    """The commonest types come first, since a migration spends much of its time here."""
+    if type(value) is str:
+        kind, data = b"'", value.encode(errors="surrogatepass")
+    elif isinstance(value, (Extension, Foreign)):
+        kind, data = b"(", value.data
+    elif value is None or isinstance(value, bool):
+        kind, data = b"?", repr(value).encode()
+    elif isinstance(value, (list, tuple)):
+        kind, data = b"[", b"".join(map(_canonical, value))
+    elif isinstance(value, (int, float)):
         number = Decimal(repr(value))
-        parts = [b"#", str(int(number) if number.is_finite() and number == int(number) else number).encode()]
+        kind, data = b"#", str(int(number) if number.is_finite() and number == int(number) else number).encode()
+    elif isinstance(value, Mapping):
+        kind, data = b"{", b"".join(sorted(_canonical(key) + _canonical(each) for key, each in value.items()))
+    elif isinstance(value, (set, frozenset)):
+        kind, data = b"<", b"".join(sorted(map(_canonical, value)))
     else:
-        kind, data = _ANY_VALUE.dumps_typed(value)
-        parts = [kind.encode(), data]
-    return hashlib.blake2b(b"".join(parts), digest_size=16).digest()
+        name, data = _ANY_VALUE.dumps_typed(value)
+        kind = name.encode()
+    return b"%b%d:%b" % (kind, len(data), data)

@@ -1,6 +1,7 @@
 """Reading and writing the threads of each kind of saver. Each yields a thread's checkpoints oldest first."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any, cast
 
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
@@ -24,6 +25,9 @@ class Threads:
         yield from dict.fromkeys(saved.config["configurable"]["thread_id"] for saved in self.saver.list(None))
 
     def entries(self, thread_id: str) -> Iterator[Entry]:
+        task_paths: defaultdict[tuple[str, str], dict[tuple[str, str], str]] = defaultdict(dict)
+        for checkpoint_ns, checkpoint_id, task_id, channel, path in self._task_paths(thread_id):
+            task_paths[checkpoint_ns, checkpoint_id][str(task_id), channel] = path
         # Ids first, since a long thread's states do not fit in memory together.
         for checkpoint_ns, checkpoint_id in sorted(self._keys(thread_id)):
             try:
@@ -37,7 +41,10 @@ class Threads:
                 raise ConflictError(f"Thread {thread_id!r} was pruned or deleted as it was read. Run this again.")
             checkpoint = layouts.opened(saved.checkpoint, self.saver.serde)
             saved = saved._replace(checkpoint=checkpoint, metadata=saved.metadata or {})
-            yield Entry(saved, self._task_paths(thread_id, checkpoint_ns, checkpoint_id) or ranked_paths(saved))
+            paths = task_paths.pop((checkpoint_ns, checkpoint_id), {})
+            # A running graph may have added writes since we asked.
+            is_whole = all((task_id, channel) in paths for task_id, channel, _ in saved.pending_writes or ())
+            yield Entry(saved, paths if is_whole else ranked_paths(saved))
 
     def _get(self, thread_id: str, checkpoint_ns: str, checkpoint_id: str) -> CheckpointTuple | None:
         return self.saver.get_tuple(config_of(thread_id, checkpoint_ns, checkpoint_id))
@@ -48,11 +55,13 @@ class Threads:
         )
         return [(config.get("checkpoint_ns", ""), config["checkpoint_id"]) for config in configs]
 
-    def _task_paths(self, *checkpoint: str) -> dict[tuple[str, str], str]:
-        if not isinstance(self.saver, InMemorySaver):
-            return {}
-        stored: Any = self.saver.writes
-        return {(task_id, channel): path for task_id, channel, _, path in stored.get(checkpoint, {}).values()}
+    def _task_paths(self, thread_id: str) -> Iterable[Any]:
+        """Rows of namespace, checkpoint id, task id, channel and path."""
+        if isinstance(self.saver, InMemorySaver):
+            stored: Any = self.saver.writes
+            for key in self._keys(thread_id):
+                for task_id, channel, _, path in list(stored.get((thread_id, *key), {}).values()):
+                    yield *key, task_id, channel, path
 
     def put(self, thread_id: str, entry: Entry, previous: Entry | None) -> None:
         """The writes go first, so that a checkpoint that is there is there whole."""
@@ -105,12 +114,9 @@ class DatabaseThreads(Threads):
         first, second = (sorted(each, key=repr) for each in rows)
         return first, second
 
-    def _task_paths(self, *checkpoint: str) -> dict[tuple[str, str], str]:
+    def _task_paths(self, thread_id: str) -> Iterable[Any]:
         table = "checkpoint_writes" if self.database.kind == "postgres" else "writes"
-        if not getattr(self.saver, "_has_task_path", True):
-            return {}
-        where = "thread_id = ? and checkpoint_ns = ? and checkpoint_id = ?"
-        rows = self.database.rows(
-            f"{self.clause}select task_id, channel, task_path from {table} where {where}", *checkpoint
-        )
-        return {(str(task_id), channel): path for task_id, channel, path in rows}
+        if self.empty or not getattr(self.saver, "_has_task_path", True):
+            return []
+        columns = "checkpoint_ns, cast(checkpoint_id as text), task_id, channel, task_path"
+        return self.database.rows(f"{self.clause}select {columns} from {table} where thread_id = ?", thread_id)
