@@ -14,6 +14,7 @@ from langgraph_tigris._imports.thread_import import ThreadImport, TooLarge
 from langgraph_tigris._io.pager import exists
 from langgraph_tigris._io.requests import Get, Op
 from langgraph_tigris._io.waves import both, one
+from langgraph_tigris._migrate.items import REPLACE
 from langgraph_tigris._migrate.thread_move import ThreadMove
 from langgraph_tigris._reports import MigrateReport
 from langgraph_tigris._threads.listing import list_thread
@@ -21,7 +22,10 @@ from langgraph_tigris._threads.listing import list_thread
 T = TypeVar("T")
 # A larger thread goes checkpoint by checkpoint, and not through memory.
 _MOST_BYTES = 64 << 20
-_LEFT_BEHIND = "The source has been written to since this thread moved over. Stop what writes there."
+_LEFT_BEHIND = (
+    "This thread has moved over through a fallback, and the source is not as it was then. Stop what writes there. "
+    f"Is the source a backup? {REPLACE}"
+)
 
 
 class _InTheSource(Exception):
@@ -34,6 +38,8 @@ class BucketMove:
     def __init__(self, move: ThreadMove) -> None:
         self.move, self.old = move, OldThreads(lambda: move.reader, self._reading)
         self.saver: Any = move.into.saver
+        # The threads that were deleted or erased beside a fallback, and so were not brought.
+        self.left_out: set[str] = set()
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -66,8 +72,12 @@ class BucketMove:
         receipt = receipts.receipt_in(there)
         if outline.newest is None:
             return MigrateReport()
+        if has_fallback and self.move.replace:
+            return None
         if has_fallback and (moved := (yield from one(Get(marker)))):
-            if moved.data not in (thread_import.DELETED, outline.digest.encode()):
+            if not there.listed():
+                self.left_out.add(thread_id)
+            elif moved.data not in (thread_import.DELETED, outline.digest.encode()):
                 return MigrateReport(skipped={thread_id: _LEFT_BEHIND})
             return _report(receipt)
         if has_fallback and not thread_import.is_due(outline, there):
@@ -81,6 +91,8 @@ class BucketMove:
         with suppress(TooLarge):
             most_bytes = float("inf") if has_fallback else _MOST_BYTES
             brought = yield from ThreadImport(ctx, self.old, thread_id, most_bytes).run(outline, there)
+            if brought is None and has_fallback:
+                self.left_out.add(thread_id)
             report, had = _report(brought), receipt.checkpoints if receipt and there.listed() else 0
             return replace(report, copied=max(0, report.checkpoints - had))
         return None
@@ -94,7 +106,7 @@ class BucketMove:
                 stack.enter_context(
                     ThreadLock(self.saver._runner, ctx, thread_id, WAIT_SECONDS, LEASE_SECONDS, tickets)
                 )
-            if self._run(exists(ctx.keys.moved)):
+            if not self.move.replace and self._run(exists(ctx.keys.moved)):
                 return None
             if (report := self.move.run(thread_id)).threads:
                 there = self._run(list_thread(ctx, thread_id))

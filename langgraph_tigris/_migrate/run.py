@@ -146,6 +146,11 @@ class Migration:
             except BaseException:
                 self.stopping.set()
                 raise
+        if isinstance(mover, BucketMove) and mover.left_out:
+            omissions.warn(
+                f"{len(mover.left_out):,} of the threads were removed from the target while it had a fallback, and "
+                "stay gone. Only --replace or replace=True would bring them back."
+            )
 
     def _add(self, part: MigrateReport) -> None:
         for name in _COUNTS:

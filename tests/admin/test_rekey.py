@@ -5,25 +5,18 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
-from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.types import Command
 
-from langgraph_tigris import ConflictError, InvalidArgumentError, KeyRing, TigrisSaver
+from langgraph_tigris import ConflictError, InvalidArgumentError, TigrisSaver
 from langgraph_tigris._io.requests import Put
 from tests.forks.test_overlays import everything, fill
 from tests.proofs.test_crashes import some
 from tests.proofs.test_named_races import before
 from tests.support.backends import DAY, HOUR, versioned
-from tests.support.graphs import counter, nested, on, put, said, script, talk
+from tests.support.graphs import NEW, OLD, counter, nested, on, put, said, script, talk, under
 from tests.support.items import put_old
 from tests.support.shell import Shell
 from tests.support.simulation import Stepping, World, driven, stops
-
-OLD, NEW = "o" * 32, "n" * 32
-
-
-def under(*ring):
-    return {"serde": EncryptedSerializer(KeyRing(*ring))}
 
 
 def test_afterwards_the_old_key_can_go(judged):

@@ -85,7 +85,8 @@ def test_what_was_removed_stays_gone(old_url, memory, copied_first):
         memory.pass_time(8 * DAY)
         memory.saver().sweep()
         memory.store().sweep_ttl()
-        assert migrate(old_url, memory.url).skipped == {}
+        with pytest.warns(UserWarning, match="stay gone"):
+            assert migrate(old_url, memory.url).skipped == {}
         with open_persistence(memory.url, fallback=old_url) as new:
             threads, items = everything(new)
         assert ({name: len(rows) for name, rows in threads.items()}, items) == (
@@ -118,9 +119,27 @@ def test_a_stale_copy_is_brought_up_to_date_and_a_late_write_is_named(old_url, m
         assert (said(new.checkpointer, on("ann")), new.store.get(ANN, "home").value) == (script(3), {"text": "moved"})
         for name, turn in (("ann", 3), ("bob", 2)):
             talk(old.checkpointer, on(name, user_id=name), 1, start=turn)
-        with pytest.warns(UserWarning, match="written to since"):
+        with pytest.warns(UserWarning, match="Stop what writes there"):
             assert list(migrate(old_url, memory.url).skipped) == ["ann"]
         assert (said(memory.saver(), on("bob")), new.checkpointer.verify().problems) == (script(3), [])
+
+
+def test_a_backup_can_be_restored_after_a_fallback(memory, make_backend):
+    old, old_store, backup = InMemorySaver(), InMemoryStore(), make_backend("memory").url
+    old_store.put(ANN, "home", {"text": "Leeds"})
+    for name in ("ann", "bob"):
+        talk(old, on(name), 1)
+        talk(memory.saver(fallback=old), on(name), 1, start=1)
+    assert memory.store(fallback=old_store).get(ANN, "home")
+    migrate(memory.url, backup)
+    talk(saver := memory.saver(), on("ann"), 1, start=2)
+    saver.delete_thread("bob")
+    memory.store().delete(ANN, "home")
+    with pytest.warns(UserWarning, match="replace=True"):
+        assert list(migrate(backup, memory.url).skipped) == ["ann"]
+    assert migrate(backup, memory.url, replace=True).skipped == {}
+    assert [said(memory.saver(), on(name)) for name in ("ann", "bob")] == [script(2)] * 2
+    assert memory.store().get(ANN, "home").value == {"text": "Leeds"}
 
 
 def test_a_pass_with_nothing_new_reads_no_history(old_url, memory):

@@ -11,9 +11,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from langgraph.checkpoint.base import WRITES_IDX_MAP, empty_checkpoint
 from langgraph.checkpoint.serde.types import ERROR, _DeltaSnapshot
 
-from langgraph_tigris import ConflictError, TigrisSaver
+from langgraph_tigris import ConflictError, TigrisSaver, migrate
 from langgraph_tigris._format.limits import GRACE_SECONDS
-from tests.support.graphs import encrypted, on, prose
+from tests.support.graphs import on, prose, under
 from tests.support.simulation import LONG, World
 
 savers = st.integers(0, 2)
@@ -105,7 +105,8 @@ def changed(values, change, seed):
 class Bucket(RuleBasedStateMachine):
     @initialize(secret=st.booleans(), replays=st.booleans())
     def start(self, secret, replays):
-        self.world, self.serde, self.replays = World(), encrypted() if secret else None, replays
+        self.world, self.ring, self.replays, self.moved = World(), ["0" * 32] * secret, replays, set()
+        self.has_plain = not secret
         # By fork name. The rules work on `here`, and None is the bucket itself.
         self.model, self.here, self.count = {None: {}}, None, 0
         # What each overlay and snapshot started from.
@@ -113,10 +114,11 @@ class Bucket(RuleBasedStateMachine):
         self.savers = [self.open(number) for number in range(3)]
         self.savers[0].setup()
 
-    def open(self, number, fork=...):
+    def open(self, number, fork=..., **options):
         """Their clocks differ, and one of them remembers next to nothing."""
-        options = {"skew": (0, 20, -20)[number], "cache_bytes": 20_000 if number == 2 else None}
-        saver, fork = self.world.open(TigrisSaver, serde=self.serde, **options), self.here if fork is ... else fork
+        options |= {"skew": (0, 20, -20)[number], "cache_bytes": 20_000 if number == 2 else None}
+        options |= under(*self.ring) | {"allow_unencrypted": self.has_plain} if self.ring else {}
+        saver, fork = self.world.open(TigrisSaver, **options), self.here if fork is ... else fork
         return saver.open_fork(fork) if fork else saver
 
     def thread(self, thread_id):
@@ -154,6 +156,7 @@ class Bucket(RuleBasedStateMachine):
 
     def put(self, saver, config, checkpoint_id, saved, new):
         checkpoint = empty_checkpoint() | {"id": checkpoint_id, "channel_values": self.values_of(saved)}
+        checkpoint["ts"] = "2020-01-01T00:00:00+00:00"
         checkpoint["channel_versions"], metadata = dict(saved.versions), {"run_id": saved.run_id}
         metadata["parents"] = {"": saved.root_id} if saved.ns else {}
         if self.replays:
@@ -308,6 +311,41 @@ class Bucket(RuleBasedStateMachine):
             thread.held = held
 
     @rule(who=savers)
+    def rekey(self, who):
+        if self.here is None:
+            self.count += 1
+            self.ring.insert(0, f"{self.count:032}")
+            self.savers = [self.open(number) for number in range(3)]
+            if self.cuts or self.snapshots:
+                with pytest.raises(ConflictError, match="Drop them first"):
+                    self.savers[who].rekey()
+                return
+            assert len(self.savers[who].rekey().unreached) == len(self.model) - 1
+            for fork in list(self.model)[1:]:
+                self.open(who, fork).rekey()
+            self.ring, self.has_plain = self.ring[:1], False
+            self.savers = [self.open(number) for number in range(3)]
+
+    @rule(who=savers, thread_id=threads, by_fallback=st.booleans())
+    def move_out_and_in(self, who, thread_id, by_fallback):
+        """A thread that has once come through a fallback is never brought again."""
+        if self.here is None and (thread := self.thread(thread_id)).checkpoints:
+            saver = self.savers[who]
+            migrate(saver, old := World().open(TigrisSaver), thread_ids=[thread_id])
+            saver.delete_thread(thread_id)
+            if thread_id in self.moved:
+                self.model[None][thread_id] = Thread()
+            if by_fallback or thread_id in self.moved:
+                self.open(who, fallback=old).get_tuple(on(thread_id))
+                self.moved.add(thread_id)
+            else:
+                migrate(old, saver)
+            thread.active = self.world.now
+            # They are as idle as their `ts` says.
+            for saved in thread.checkpoints.values():
+                saved.active = 0
+
+    @rule(who=savers)
     def reopen(self, who):
         self.savers[who] = self.open(who)
 
@@ -364,7 +402,10 @@ def test_each_rule_on_a_thread_with_a_subgraph(subgraph):
         lambda: model.put_writes(1, "a", 0, "x", failed=True),
         lambda: model.copy_or_branch(0, "a", "A", back=None),
         lambda: model.copy_or_branch(1, "a", "a/b", back=3),
+        lambda: model.move_out_and_in(0, "a", by_fallback=False),
+        lambda: model.move_out_and_in(1, "a", by_fallback=True),
         lambda: model.fork(0),
+        lambda: model.rekey(1),
         lambda: model.fork(1, "overlay"),
         lambda: model.snapshot(2),
         lambda: model.prune(2, "a", keep=2, grace=0),

@@ -20,6 +20,7 @@ def test_races_on_a_thread(part):
     assert seen.keys() >= {
         "states of subgraphs",
         "objects freed",
+        "objects rekeyed",
         "searches checked",
         "puts that a fence stopped",
         "threads expired",

@@ -1,4 +1,4 @@
-"""A writer, a reader, two pruners, a search, a sweep, a copy and a delete on one thread, request by request.
+"""A writer, a reader, two pruners, a search, a sweep, a copy, a rekey and a delete on one thread, request by request.
 
 What may be gone is judged from what was asked and when, never by repeating the library's reasoning.
 To add an actor, write a coroutine and name it in `Race.run`.
@@ -13,7 +13,7 @@ from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
 from langgraph_tigris import ConflictError, UnavailableError
 from langgraph_tigris._format.limits import GRACE_SECONDS
-from tests.support.graphs import on, prose
+from tests.support.graphs import NEW, OLD, on, prose, under
 from tests.support.simulation import World, sleep
 
 NEVER = float("inf")
@@ -61,23 +61,28 @@ class Race:
         self.replays, self.subgraphs = self.random.random() < 0.5, self.random.random() < 0.5
         self.keep = self.random.randint(1, 2)
         self.written, self.copying, self.pruning = {}, False, False
+        self.rekeys, self.rekeying = self.random.random() < 0.25, False
         self.deletes, self.fences, self.sweeps, self.seen = [], [], [], Counter()
 
     def run(self):
+        self.world.options = under(OLD) if self.rekeys else {}
         self.world.race(self.world.open().setup())
         self.world.race(self.writer(self.random.randint(0, 3)))
+        self.world.options = under(NEW, OLD) if self.rekeys else {}
         self.world.delete_failures = self.random.choice([0, 0.1])
         self.world.duplicates = self.random.choice([0, 0.3])
         actors = [self.writer(3), self.reader(), self.pruner(), self.pruner(), self.sweeper(), self.copier()]
+        actors += [self.rekeyer()] if self.rekeys else []
         self.world.race(*actors, self.searcher(), *[self.deleter() for _ in range(self.random.random() < 0.5)])
         self.world.delete_failures = self.world.duplicates = 0
         self.world.race(self.afterwards())
         return self.seen
 
     async def wait(self):
-        """Hours may pass under any operation but a put or a copy, which the grace period must outlast."""
+        """Hours may pass under any operation but a put, a copy or a rekey, which the grace period must outlast."""
         await sleep(0)
-        busy = self.copying or self.world.stragglers or any(each.ended == NEVER for each in self.written.values())
+        putting = self.world.stragglers or any(each.ended == NEVER for each in self.written.values())
+        busy = putting or self.copying or self.rekeying
         self.world.now += self.random.choice([0, 0, 70] if busy else [0, 70, GRACE_SECONDS + 1, IDLE_SECONDS + 1])
 
     async def writer(self, turns):
@@ -261,6 +266,15 @@ class Race:
                 self.seen["threads expired"] += len((await saver.sweep(IDLE_SECONDS)).threads)
             span[0] = self.world.now
 
+    async def rekeyer(self):
+        await self.wait()
+        self.rekeying = True
+        with suppress(UnavailableError):
+            report = await self.world.open().rekey()
+            assert report.skipped == {}
+            self.seen["objects rekeyed"] += report.objects
+        self.rekeying = False
+
     async def deleter(self):
         await self.wait()
         self.deletes.append(span := [self.world.step, NEVER])
@@ -299,6 +313,10 @@ class Race:
         self.copying = False
 
     async def afterwards(self):
+        if self.rekeys:
+            # A copy that outlasts the rekey has the old bytes.
+            assert not any((await self.world.open().rekey()).unreached)
+            self.world.options = under(NEW)
         saver = self.world.open()
         # As docs/reliability.md states it: a delete can take a put's index entry, which the next sweep puts back.
         if lost := [each.object_key for each in (await saver.verify("t")).problems if each.kind != "orphaned"]:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from langgraph_tigris import UnavailableError
 from langgraph_tigris._buckets.memory import MemoryBucket
 from langgraph_tigris._io import driver
-from langgraph_tigris._io.requests import Delete, Emit, Get, Later, List, Page, Put, Settle, Sleep
+from langgraph_tigris._io.requests import Call, Delete, Emit, Get, Later, List, Page, Put, Settle, Sleep
 from langgraph_tigris._io.sequencer import Sequencer
 from langgraph_tigris._io.waves import outcome_of
 from langgraph_tigris.aio import AsyncTigrisSaver
@@ -135,6 +135,8 @@ class World:
         self.delete_failures = 0
         # The chance that an immutable PUT is sent twice, and the number of second copies still under way.
         self.duplicates, self.stragglers = 0, []
+        # What `open` gives each saver, unless it is told otherwise.
+        self.options = {}
         self.bucket = MemoryBucket()
         self.bucket.world, self.bucket.clock = self, lambda: self.now
 
@@ -145,7 +147,7 @@ class World:
             self.now += 1e-5
             return self.now + skew
 
-        holder = cls(f"memory://world-{id(self)}", **options)
+        holder = cls(f"memory://world-{id(self)}", **self.options | options)
         sequencer = Sequencer(clock, lambda: self.random.getrandbits(32))
         ctx = replace(holder._connection.ctx, clock=clock, sequencer=sequencer)
         holder._connection = replace(holder._connection, ctx=ctx)
@@ -203,6 +205,8 @@ class World:
         if isinstance(request, Sleep):
             self.now += request.seconds
             return None
+        if isinstance(request, Call):
+            return request.function()
         if isinstance(request, List) and self.random.random() < 0.3:
             if not (limit := self.random.randint(0, min(request.limit, 6))):
                 return Page([], request.token or request.after, self.now)
