@@ -13,6 +13,7 @@ from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Op, Put
 from langgraph_tigris._io.waves import delete, each
 from langgraph_tigris._retention.prune import Removal
+from langgraph_tigris._threads import status
 from langgraph_tigris._threads.delete import cut_off
 from langgraph_tigris._threads.lineage import Lineage
 from langgraph_tigris._threads.listing import ThreadListing
@@ -58,6 +59,8 @@ class OldTombstones:
         index = [key for tag in tags for key in (keys.tag(listing.thread, tag), ctx.keys.entry(listing.thread_id, tag))]
         if not self.removal.dry_run:
             yield from each(map(Put, [*(marker.key for marker in markers), *index]))
+            if not lacking and (yield from status.lacking(ctx, listing)):
+                yield from status.enter(ctx, listing)
         if not any(builds_on_deleted(manifest, up_to) for manifest in manifests.values()):
             self.by_thread[start] = tombstones
 

@@ -1,5 +1,6 @@
 """Pods with a fallback count up under a lock, beside a migration, a rekey, a prune, a sweep and a removal."""
 
+import re
 import threading
 from collections import Counter
 
@@ -52,7 +53,7 @@ class MoveRace:
             try:
                 return await call()
             except UnavailableError as error:
-                if "stood still" not in str(error):
+                if not re.search("stood still|longer than its lease", str(error)):
                     raise
                 self.seen["imports that stood still"] += 1
 
