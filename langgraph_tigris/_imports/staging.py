@@ -1,6 +1,5 @@
 """Building a thread's objects in memory. A put waits for the one before, and an upload need not."""
 
-import random
 from collections.abc import Generator, Iterable
 from typing import Any, TypeVar, cast
 
@@ -28,7 +27,7 @@ class Staging:
 
     def __init__(self, ctx: Context, thread_id: str, draft: str) -> None:
         self.thread_id, self.size, self._bucket = thread_id, 0, MemoryBucket()
-        sequencer = Sequencer(ctx.clock, lambda: int(lives.stamped(f"{random.getrandbits(32):08x}", draft), 16))
+        sequencer = Sequencer(ctx.clock, lambda: int(lives.stamped(ctx.sequencer.next()[14:], draft), 16))
         sequencer.observe(draft)
         codec, cache = Codec(ctx.codec.plain), ByteCache(_CACHE_BYTES)
         self.ctx = Context(Keys(""), codec, cache, sequencer, ctx.clock, ctx.index_fields, importing=True)

@@ -3,6 +3,7 @@
 import re
 import threading
 from collections import Counter
+from datetime import UTC, datetime
 
 import pytest
 from langgraph.checkpoint.base import empty_checkpoint
@@ -63,6 +64,7 @@ class MoveRace:
     def next_after(self, latest, side):
         self.count += 1
         checkpoint = empty_checkpoint() | {"id": f"{self.count:04}", "channel_versions": {"log": self.count}}
+        checkpoint["ts"] = datetime.fromtimestamp(self.world.now, UTC).isoformat()
         checkpoint["channel_values"] = {"log": [*self.log_of(latest), f"{side} {self.count}"]}
         # What LangGraph adds to the config while a graph runs.
         running = {"__pregel_runtime": object(), "checkpoint_id": latest and latest.checkpoint["id"]}

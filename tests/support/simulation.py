@@ -116,6 +116,8 @@ def schedules(run, seeds):
     seen = Counter()
     for seed in seeds:
         try:
+            # A waiter for a lock draws its pauses from here.
+            random.seed(seed)
             seen += run(seed)
         except BaseException as error:
             error.add_note(f"seed {seed}")
