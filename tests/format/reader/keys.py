@@ -1,0 +1,62 @@
+"""The "Keys" part of the page."""
+
+import base64
+import hashlib
+import re
+from typing import NamedTuple
+
+SEQ = "[0-9a-f]{22}"
+
+
+class Object(NamedTuple):
+    data: bytes
+    listed_at: float
+
+
+def under(objects, prefix):
+    """The objects whose keys start with `prefix`, by the rest of their keys."""
+    return {key.removeprefix(prefix): stored for key, stored in objects.items() if key.startswith(prefix)}
+
+
+def matching(keys, pattern):
+    """The match of each key that fits `pattern`, in key order. Other keys are ignored."""
+    return [match for key in sorted(keys) if (match := re.fullmatch(pattern, key))]
+
+
+def hash_of(text):
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def name_of(text):
+    escaped = re.sub(rb"[^a-z0-9_-]", lambda match: b"!%02x" % match[0][0], text.encode())
+    return escaped.decode() or "!-"
+
+
+def label_of(text):
+    name = name_of(text)
+    return name if len(name) <= 72 else "!!" + hash_of(text)
+
+
+def from_name(name):
+    if name == "!-":
+        return ""
+    return re.sub(rb"!(..)", lambda match: bytes([int(match[1], 16)]), name.encode()).decode()
+
+
+# Segments that end in "!" go on in the next one.
+THREAD = r"(?:[^/]*!/)*[^/]*[^/!]"
+
+
+def thread_id_of(thread):
+    if not thread.startswith("!!"):
+        return from_name(thread)
+    digits = thread[2:].replace("!/", "").upper()
+    return base64.b32decode(digits + "=" * (-len(digits) % 8)).decode()
+
+
+def checkpoint_id_of(reversed_id):
+    return bytes(255 - byte for byte in bytes.fromhex(reversed_id.removesuffix("z"))).decode()
+
+
+def reverse_seq(seq):
+    return "".join(f"{15 - int(digit, 16):x}" for digit in seq)
