@@ -7,10 +7,10 @@ being easy to compare with the page over being fast.
 from collections import namedtuple
 from math import inf
 
-from .bodies import Bodies
+from .bodies import Bodies, Unreadable
 from .items import read_cache, read_store
-from .keys import Object, hash_of, label_of, matching, under
-from .threads import index_entries, read_threads, recent_entries
+from .keys import Object, hash_of, label_of, matching, to_text, under, value_hash
+from .threads import index_entries, locked_threads, read_threads, recent_entries
 
 ForkRecord = namedtuple("ForkRecord", "kind name seq source")
 SHARED_AREAS = ("threads/", "index/", "recent/", "deleted/", "items/", "upgraded/")
@@ -27,8 +27,7 @@ class Prefix:
 
     def __init__(self, own, bodies, now, inherited=None, cut=None):
         self.own, self.bodies, self.now, self.inherited = own, bodies, now, inherited or {}
-        self.is_snapshot = cut is not None
-        self.objects = self.as_of(cut) if self.is_snapshot else {**own, **self.as_of(inf)}
+        self.objects = {**own, **self.as_of(inf)} if cut is None else self.as_of(cut)
 
     def threads(self):
         return read_threads(self.objects, self.bodies)
@@ -38,6 +37,9 @@ class Prefix:
 
     def recent_entries(self):
         return recent_entries(self.objects)
+
+    def locked_threads(self):
+        return locked_threads(self.objects, self.now)
 
     def store(self):
         return read_store(self.objects, self.bodies, self.now)
@@ -51,7 +53,7 @@ class Prefix:
         records = [ForkRecord(*self.bodies.fields(self.own[key].data, key)) for key in keys]
         pins = {match[1] for match in matching(self.own, r"pins/([0-9a-f]{8})(\.[0-9a-f]{13})?")}
         return {
-            record.name: record
+            to_text(record.name): record
             for record in records
             if record.kind not in ("overlay", "snapshot") or record.seq[-8:] in pins
         }
@@ -68,7 +70,7 @@ class Prefix:
     def as_of(self, cut):
         by_then = {key: stored for key, stored in self.own.items() if round(stored.listed_at * 1e6) <= cut}
         kept = {
-            match[1]: self.own[match[0]]
+            match[1]: Object(self.own[match[0]].data, int(match[2], 16) / 1e6)
             for match in matching(self.own, "kept/(.+)!([0-9a-f]{13})!([0-9a-f]{13})")
             if int(match[2], 16) <= cut <= int(match[3], 16)
         }
@@ -76,4 +78,4 @@ class Prefix:
         return {key: stored for key, stored in (inherited | kept | by_then).items() if key.startswith(SHARED_AREAS)}
 
 
-__all__ = ["hash_of", "label_of", "read"]
+__all__ = ["Unreadable", "hash_of", "label_of", "read", "value_hash"]

@@ -1,11 +1,12 @@
 """Store and cache items: the "Logs and packs" part of the page, and the items of format 1."""
 
+import struct
 from collections import defaultdict, namedtuple
 from itertools import islice
-from math import inf
+from math import dist, hypot, inf, isclose
 
-from .bodies import floats, load_typed
-from .keys import SEQ, matching
+from .bodies import floats, load_typed, require
+from .keys import SEQ, matching, to_text
 
 PUT, DELETE, REFRESH = range(3)
 NO_FLOOR = "0" * 22
@@ -45,7 +46,10 @@ def counted(matches, objects, bodies):
         if match[0] != authority and match["seq"] <= floor:
             continue
         for entry in entries_of(match, objects[match[0]].data, bodies):
-            yield entry if match[0] == authority or entry.seq > floor else entry._replace(kind=REFRESH)
+            if match[0] == authority or entry.seq > floor:
+                yield entry
+            elif entry.kind != DELETE:
+                yield entry._replace(kind=REFRESH)
 
 
 def resolve(history, now):
@@ -55,11 +59,11 @@ def resolve(history, now):
     changes = sorted((entry for entry in history if entry.kind != REFRESH), key=lambda entry: (entry.seq, entry.kind))
     if not changes or (winner := changes.pop()).kind == DELETE or expiry(winner) <= now:
         return None
-    later, created_at = winner, winner.created_at
+    created_at, settled = winner.created_at, winner.settled
     for earlier in reversed(changes):
-        if later.settled or earlier.kind == DELETE or expiry(earlier) <= later.updated_at:
+        if settled or earlier.kind == DELETE or expiry(earlier) <= created_at:
             break
-        later, created_at = earlier, min(created_at, earlier.created_at)
+        created_at, settled = min(created_at, earlier.created_at), earlier.settled
     return winner._replace(created_at=created_at, expires_at=expiry(winner))
 
 
@@ -73,16 +77,32 @@ def entries_of(match, data, bodies):
         position += size
         return data[position - size : position], f"{match['bound_to']}#{part}.{block}"
 
-    labels, blocks, quantized_size, *_ = bodies.fields(*section(0, 0, int(match["head_end"], 16)))
-    namespace = tuple(label.decode() for label in labels)
+    labels, blocks, quantized_size, shared_dims, _, _ = bodies.fields(*section(0, 0, int(match["head_end"], 16)))
+    namespace = tuple(map(to_text, labels))
     rows = [row for number, block in enumerate(blocks) for row in bodies.fields(*section(1, number, block[2]))]
     values = [value for number, block in enumerate(blocks) for value in bodies.fields(*section(2, number, block[3]))]
-    position += quantized_size
+    quantized = section(3, 0, quantized_size)
     sections = [section(4, number, block[4]) for number, block in enumerate(blocks) if block[4]]
-    numbers = iter(floats(b"".join(bodies.content(*vectors) for vectors in sections)))
+    require(position == len(data), f"{match[0]} is not as long as its head says")
+    numbers = floats(b"".join(bodies.content(*vectors) for vectors in sections))
+    if quantized_size:
+        check_quantized(bodies.content(*quantized), numbers, shared_dims)
+    numbers = iter(numbers)
     for (key, *fields, count, dims), value in zip(rows, values, strict=True):
         vectors = [list(islice(numbers, dims)) for _ in range(count)]
-        yield Entry(namespace, key.decode(), *fields, value and load_typed(value), vectors)
+        yield Entry(namespace, to_text(key), *fields, value and load_typed(value), vectors)
+
+
+def check_quantized(data, numbers, dims):
+    """No reader needs part 3, so this only checks that it describes the exact vectors."""
+    count = len(numbers) // dims
+    columns, codes = floats(data[: 12 * count]), struct.unpack(f"{count * dims}b", data[12 * count :])
+    for row in range(count):
+        scale, distance, squared_length = columns[row::count]
+        vector = numbers[row * dims :][:dims]
+        approximation = [scale * code for code in codes[row * dims :][:dims]]
+        require(isclose(dist(vector, approximation), distance, abs_tol=1e-4), "a quantized row has another distance")
+        require(isclose(hypot(*vector) ** 2, squared_length, rel_tol=1e-4), "a quantized row has another length")
 
 
 def single_items(objects, area, bodies):
@@ -93,6 +113,6 @@ def single_items(objects, area, bodies):
         for stamp in matching(objects, rf"stamps/(.+)\.{seq}\.([0-9a-f]+)"):
             if area == "store" and stamp[1] == match[1]:
                 expiries.append(int(stamp[2], 16) / 1000 or inf)
-        namespace = tuple(label.decode() for label in labels)
+        namespace = tuple(map(to_text, labels))
         times = created_at, updated_at, ttl, max(expiries)
-        yield Entry(namespace, key.decode(), seq, PUT, *times, False, load_typed(value), list(map(floats, vectors)))
+        yield Entry(namespace, to_text(key), seq, PUT, *times, False, load_typed(value), list(map(floats, vectors)))

@@ -6,6 +6,8 @@ import re
 from typing import NamedTuple
 
 SEQ = "[0-9a-f]{22}"
+# A segment that ends in "!" goes on in the next one.
+THREAD = "(?:[^/]*!/)*[^/]*[^/!]"
 
 
 class Object(NamedTuple):
@@ -23,12 +25,20 @@ def matching(keys, pattern):
     return [match for key in sorted(keys) if (match := re.fullmatch(pattern, key))]
 
 
+def to_text(data):
+    return data.decode("utf-8", "surrogatepass")
+
+
+def to_bytes(text):
+    return text.encode("utf-8", "surrogatepass")
+
+
 def hash_of(text):
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+    return hashlib.sha256(to_bytes(text)).hexdigest()[:32]
 
 
 def name_of(text):
-    escaped = re.sub(rb"[^a-z0-9_-]", lambda match: b"!%02x" % match[0][0], text.encode())
+    escaped = re.sub(rb"[^a-z0-9_-]", lambda match: b"!%02x" % match[0][0], to_bytes(text))
     return escaped.decode() or "!-"
 
 
@@ -40,22 +50,23 @@ def label_of(text):
 def from_name(name):
     if name == "!-":
         return ""
-    return re.sub(rb"!(..)", lambda match: bytes([int(match[1], 16)]), name.encode()).decode()
-
-
-# Segments that end in "!" go on in the next one.
-THREAD = r"(?:[^/]*!/)*[^/]*[^/!]"
+    return to_text(re.sub(rb"!(..)", lambda match: bytes([int(match[1], 16)]), name.encode()))
 
 
 def thread_id_of(thread):
     if not thread.startswith("!!"):
         return from_name(thread)
     digits = thread[2:].replace("!/", "").upper()
-    return base64.b32decode(digits + "=" * (-len(digits) % 8)).decode()
+    return to_text(base64.b32decode(digits + "=" * (-len(digits) % 8)))
 
 
 def checkpoint_id_of(reversed_id):
-    return bytes(255 - byte for byte in bytes.fromhex(reversed_id.removesuffix("z"))).decode()
+    return to_text(bytes(255 - byte for byte in bytes.fromhex(reversed_id.removesuffix("z"))))
+
+
+def value_hash(field, value):
+    """The `{value}` of a list under recent/."""
+    return hash_of(label_of(field))[:4] + hash_of(value)[:24]
 
 
 def reverse_seq(seq):

@@ -1,7 +1,9 @@
 """Threads: the "Values" and "What is visible" parts of the page, and the keys that lead to a thread."""
 
 from collections import defaultdict, namedtuple
+from math import inf
 
+import ormsgpack
 import xxhash
 
 from .bodies import Unreadable, apply_delta, decompress, load_typed, require
@@ -13,6 +15,7 @@ Manifest = namedtuple(
     "delta_channels anchors log",
 )
 Value = namedtuple("Value", "version type data digest updates chain")
+Ancestor = namedtuple("Ancestor", "checkpoint_id seq parent_id replayed writes")
 # An object in a namespace. `checkpoint_id` is None for a marker that is about more than one checkpoint.
 Member = namedtuple("Member", "key ns checkpoint_id kind seq")
 
@@ -20,9 +23,7 @@ MEMBER = rf"(root|sub\.[^/]+)/(?:!(draft|fence|hidden)|([0-9a-f]*z)\.\d-(retired
 
 
 class Missing(Unreadable):
-    def __init__(self, seq):
-        super().__init__(f"the object with the seq {seq} is missing")
-        self.seq = seq
+    pass
 
 
 def read_threads(objects, bodies):
@@ -39,45 +40,56 @@ def read_threads(objects, bodies):
 class Thread:
     def __init__(self, thread_id, objects, tombstone, bodies):
         self.thread_id, self.objects, self.tombstone, self.bodies = thread_id, objects, tombstone, bodies
-        self.members = counted(
-            [
-                Member(match[0], match[1], match[3] and checkpoint_id_of(match[3]), match[2] or match[4], match[5])
-                for match in matching(objects, MEMBER)
-            ]
-        )
+        self.members = [
+            Member(match[0], match[1], match[3] and checkpoint_id_of(match[3]), match[2] or match[4], match[5])
+            for match in matching(objects, MEMBER)
+        ]
+        self.fence = max((member.seq for member in self.members if member.kind == "fence"), default=None)
+        self.drafts = [member.seq for member in self.members if member.kind == "draft"]
+        self.counted = [member for member in self.members if self.counts(member.seq, member.kind)]
 
-    @property
-    def held(self):
-        return bool(matching(self.objects, rf"held\.{SEQ}"))
+    def counts(self, seq, kind=None):
+        if self.fence and seq[-5:] == self.fence[-5:]:
+            return True
+        if any(seq[-5:] == draft[-5:] for draft in self.drafts):
+            return False
+        return not self.fence or (kind != "manifest" and seq > self.fence)
 
-    @property
-    def imported_at(self):
-        markers = matching(self.objects, rf"imported\.{SEQ}\.([0-9a-f]+)")
-        return int(markers[-1][1], 16) / 1e6 if markers else None
+    def is_held(self):
+        return any(self.counts(match[1]) for match in matching(self.objects, rf"held\.({SEQ})"))
+
+    def last_written(self):
+        markers = matching(self.objects, rf"imported\.({SEQ})\.([0-9a-f]+)")
+        up_to, imported_at = max(((match[1], int(match[2], 16) / 1e6) for match in markers), default=("", 0))
+        written = [(member.key, member.seq) for member in self.counted if member.kind in ("writes", "manifest")]
+        written += [
+            (match[0], match[1]) for match in matching(self.objects, f"values/({SEQ})") if self.counts(match[1])
+        ]
+        return max(min(self.objects[key].listed_at, imported_at if seq <= up_to else inf) for key, seq in written)
 
     def checkpoints(self):
-        """Each checkpoint that can be read by id."""
-        newest = {(member.ns, member.checkpoint_id): member for member in self.members if member.kind == "manifest"}
+        """Each checkpoint that can be read by id. In each namespace, the newest comes first."""
+        newest = {(member.ns, member.checkpoint_id): member for member in self.counted if member.kind == "manifest"}
         for member in newest.values():
-            if self.covered(member, "retired", "hidden"):
+            if any(marker.seq >= member.seq for marker in self.beside(member, "retired", "hidden")):
                 continue
             manifest = self.manifest(member)
             try:
                 yield self.checkpoint(member, manifest)
-            except Missing as missing:
-                links = [link[1] for value in manifest.values.values() for link in Value(*value).chain]
+            except Missing:
+                values = [*manifest.values.values(), *filter(None, [manifest.log])]
+                links = [seq for value in values for _, seq, _, _ in Value(*value).chain]
                 anchors = [seq for _, seq in manifest.anchors.values() if seq]
-                if self.tombstone < min(missing.seq, *links, *anchors):
+                if self.tombstone < min(links + anchors):
                     raise
 
-    def covered(self, member, *kinds):
-        return any(
-            marker.kind in kinds
-            and marker.ns == member.ns
-            and marker.checkpoint_id in (None, member.checkpoint_id)
-            and marker.seq >= member.seq
-            for marker in self.members
-        )
+    def beside(self, member, *kinds):
+        """The objects of these kinds that belong to the same checkpoint, or to all of its namespace."""
+        return [
+            other
+            for other in self.counted
+            if other.kind in kinds and other.ns == member.ns and other.checkpoint_id in (None, member.checkpoint_id)
+        ]
 
     def manifest(self, member):
         return Manifest(*self.bodies.fields(self.objects[member.key].data, member.key))
@@ -90,17 +102,20 @@ class Thread:
         metadata = load_typed(manifest.metadata)
         if manifest.names_thread:
             metadata["thread_id"] = self.thread_id
+        log = ormsgpack.unpackb(self.serialized(member.ns, None, Value(*manifest.log))) if manifest.log else []
         return {
             "checkpoint_ns": manifest.checkpoint_ns,
             "checkpoint_id": manifest.checkpoint_id,
             "parent_id": manifest.parent_id,
-            "listed": not self.covered(member, "unlisted"),
+            "listed": all(marker.seq < member.seq for marker in self.beside(member, "unlisted")),
             "checkpoint": {**load_typed(manifest.checkpoint), "channel_values": values},
             "metadata": metadata,
             "pending_writes": self.pending_writes(member),
+            "replay_log": [Ancestor(*line) for line in log],
         }
 
     def serialized(self, ns, channel, value):
+        """The channel None stands for the replay log."""
         if not value.chain:
             return value.data
         first, *deltas = (self.piece(ns, channel, checkpoint_id, seq) for checkpoint_id, seq, _, _ in value.chain)
@@ -115,36 +130,21 @@ class Thread:
             return self.bodies.content(self.objects[key].data, key)
         for member in self.members:
             if member[1:] == (ns, checkpoint_id, "manifest", seq):
-                return Value(*self.manifest(member).values[channel]).data
-        raise Missing(seq)
+                holder = self.manifest(member)
+                return Value(*(holder.log if channel is None else holder.values[channel])).data
+        raise Missing(f"thread {self.thread_id!r} lacks the object with the seq {seq}")
 
     def pending_writes(self, manifest):
+        retired_up_to = max((marker.seq for marker in self.beside(manifest, "retired")), default="")
         merged = {}
-        for member in self.members:
-            if member[1:4] != (manifest.ns, manifest.checkpoint_id, "writes"):
+        for member in self.beside(manifest, "writes"):
+            if member.seq <= retired_up_to:
                 continue
-            if self.covered(member, "retired", "hidden"):
-                continue
-            task_id, _, writes = self.bodies.fields(self.objects[member.key].data, member.key)
+            task_id, task_path, writes = self.bodies.fields(self.objects[member.key].data, member.key)
             for idx, channel, *typed in writes:
                 if idx < 0 or (task_id, idx) not in merged:
-                    merged[task_id, idx] = (task_id, channel, load_typed(typed))
-        return list(merged.values())
-
-
-def counted(members):
-    """What the thread's fence and drafts leave of its objects."""
-    fence = max((member.seq for member in members if member.kind == "fence"), default=None)
-    drafts = {member.seq[-5:] for member in members if member.kind == "draft"}
-
-    def counts(member):
-        if fence and member.seq[-5:] == fence[-5:]:
-            return True
-        if fence and (member.kind == "manifest" or member.seq <= fence):
-            return False
-        return member.seq[-5:] not in drafts
-
-    return list(filter(counts, members))
+                    merged[task_id, idx] = (task_path, task_id, idx, channel, typed)
+        return [(task_id, channel, load_typed(typed)) for _, task_id, _, channel, typed in sorted(merged.values())]
 
 
 def index_entries(objects):
@@ -157,3 +157,12 @@ def recent_entries(objects):
     """Each as (status, value, thread id, seq)."""
     pattern = rf"recent/([a-z]+)/([^/]+)/({SEQ})\.({THREAD})"
     return [(match[1], match[2], thread_id_of(match[4]), reverse_seq(match[3])) for match in matching(objects, pattern)]
+
+
+def locked_threads(objects, now):
+    tickets = matching(objects, rf"locks/({THREAD})/{SEQ}\.([0-9a-f]+)")
+    return {
+        thread_id_of(ticket[1])
+        for ticket in tickets
+        if now <= objects[ticket[0]].listed_at + int(ticket[2], 16) / 1000 + 1
+    }
