@@ -50,7 +50,11 @@ def search(saver, **options):
 
 
 def test_version_1_carries_on(opened):
-    plain, secret = opened
+    carry_on(*opened)
+
+
+def carry_on(plain, secret):
+    """Goes on with what `fill` wrote."""
     for saver, thread_id, turns in [
         (plain, "chat", 5),
         (plain, "pruned", 3),
