@@ -9,12 +9,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import compress
 
-from langgraph_tigris._checkpoints import tombstones
 from langgraph_tigris._errors import (
     UNREADABLE,
     ConfigurationError,
     ConflictError,
     InvalidArgumentError,
+    UnavailableError,
     UnsupportedError,
 )
 from langgraph_tigris._forks.forks import Forks
@@ -47,6 +47,8 @@ class Rekeying:
     def __post_init__(self) -> None:
         self.ctx: Context = self.forks.records.ctx.cold(0)
         self._skips, self._announced = Skips(self.report.skipped), -float("inf")
+        # Each call has its own, since one that ends must not speak for another.
+        self._marker = f"{self.ctx.keys.prefix}{overlay_keys.REKEYING}.{self.ctx.sequencer.next()}"
         if not self.ctx.codec.ciphers:
             raise InvalidArgumentError("rekey needs the keys: serde=EncryptedSerializer(KeyRing(new, old)).")
         if overlay_keys.source_of(self.ctx.keys.prefix):
@@ -70,7 +72,7 @@ class Rekeying:
             since = started - 1
         else:
             self.report.unreached.append("What a pod still writes without the new key. Deploy it, and run this again.")
-        yield from delete([level + overlay_keys.REKEYING])
+        yield from delete([self._marker])
         yield from self._note_unreached()
         log_skipped(self.report.skipped)
         self._skips.finish()
@@ -82,18 +84,18 @@ class Rekeying:
 
     def _keep_overlays_away(self) -> Op[None]:
         """A rewrite moves an object's time past any cut. We say so and then look for pins, and they do the reverse."""
-        level = self.ctx.keys.prefix
-        if self.ctx.clock() - self._announced < limits.DEADLINE_SECONDS / 4:
+        if (started := self.ctx.clock()) - self._announced < limits.DEADLINE_SECONDS / 4:
             return
-        self._announced = self.ctx.clock()
-        yield [Put(level + overlay_keys.REKEYING, b"\n")]
-        if (yield from list_pins(level)):
-            yield from delete([level + overlay_keys.REKEYING])
+        yield [Put(self._marker, b"\n")]
+        if (yield from list_pins(self.ctx.keys.prefix)):
+            self._announced = -float("inf")
+            yield from delete([self._marker])
             scans = yield from gather(records.scan() for records in (self.forks.overlays, self.forks.snapshots.records))
             raise ConflictError(
                 f"The overlays and snapshots {[name for named, _ in scans for name in named]} rest on the objects as "
                 "they are, and need the old key. Drop them first. A sweep drops any that has no name."
             )
+        self._announced = started
 
     def _advance(self, objects: int) -> None:
         self.report.objects += objects
@@ -105,22 +107,42 @@ class Rekeying:
         while batch := (yield from scan.batch()):
             yield from self._keep_overlays_away()
             due = (each for each in batch if any(meta.size and meta.modified >= since for meta in each.objects))
-            yield from gather((self._skips.attempt(each.thread_id, self._thread(each, since)) for each in due), 8)
+            yield from gather(
+                (self._skips.attempt(each.thread_id, self._thread(each.thread_id, since)) for each in due), 8
+            )
 
-    def _thread(self, listing: ThreadListing, since: float) -> Op[None]:
-        ctx, thread_id, done = self.ctx, listing.thread_id, set[str]()
-        while True:
-            listed_at, listing = ctx.clock(), (yield from self._without_garbage(thread_id))
-            parts = (part.meta for checkpoint in listing.checkpoints() for part in checkpoint.parts)
-            due = [meta for meta in (*parts, *listing.values) if meta.size and meta.modified >= since]
+    def _thread(self, thread_id: str, since: float) -> Op[None]:
+        ctx, done, stalls = self.ctx, set[str](), 0
+        while stalls < _PASSES:
+            listed_at, earlier = ctx.clock(), (yield from self._tombstones(thread_id))
+            listing = yield from self._without_garbage(thread_id)
+            due = [meta for meta in self._staying(listing, earlier) if meta.size and meta.modified >= since]
             for batch in in_sizes([meta for meta in due if meta.key not in done]):
-                if ctx.clock() - listed_at > limits.DEADLINE_SECONDS / 2 and done:
+                if not (yield from self._rewrite(listing, batch, listed_at, earlier)):
+                    stalls += 1
                     break
-                yield from self._rewrite(listing, batch)
                 done.update(meta.key for meta in batch)
+                stalls = 0
             else:
                 return
-            yield from self._keep_overlays_away()
+        raise UnavailableError(f"Reading thread {thread_id!r} keeps taking over {limits.DEADLINE_SECONDS} seconds.")
+
+    def _tombstones(self, thread_id: str) -> Op[set[str]]:
+        return {keys.seq_of(meta.key) or "" for meta in (yield from Pager(self.ctx.keys.tombstones(thread_id)).rest())}
+
+    def _staying(self, listing: ThreadListing, earlier: set[str]) -> list[ObjectMeta]:
+        """The objects, less those that a delete with one of these tombstones may still take. It has hidden them.
+
+        A tombstone alone proves nothing: it also covers a new thread of that id that a slower clock has written.
+        """
+        parts = (part.meta for checkpoint in listing.checkpoints() for part in checkpoint.parts)
+        objects = [*parts, *listing.values]
+        hidden = [part.seq for namespace in listing.namespaces.values() for part in namespace.hidden]
+        up_to = min(max(earlier, default=""), max(hidden, default="") if listing.listed() else keys.END)
+        staying = [meta for meta in objects if (keys.seq_of(meta.key) or keys.END) > up_to]
+        if len(staying) < len(objects):
+            self.report.skipped[listing.thread_id] = "It is being deleted, or copied anew. Sweep, and run this again."
+        return staying
 
     def _without_garbage(self, thread_id: str) -> Op[ThreadListing]:
         removal, listing = (
@@ -132,8 +154,16 @@ class Rekeying:
         removal.skips.finish()
         return (yield from list_thread(self.ctx, thread_id)) if cleared or removal.report.objects else listing
 
-    def _rewrite(self, listing: ThreadListing, batch: list[ObjectMeta]) -> Op[None]:
+    def _rewrite(
+        self, listing: ThreadListing, batch: list[ObjectMeta], listed_at: float, earlier: set[str]
+    ) -> Op[bool]:
+        """False if the listing has grown too old to rely on. `earlier` has the tombstones from before it."""
         ctx, puts = self.ctx, []
+
+        def is_stale() -> bool:
+            # After a stall, a sweep may have freed what we hold, or a snapshot may rest on it.
+            return ctx.clock() - listed_at > limits.DEADLINE_SECONDS
+
         for meta, body in zip(batch, (yield from each(Get(meta.key, size=meta.size) for meta in batch)), strict=True):
             try:
                 content, is_current = ctx.codec.open(listing.thread, meta.key, body.data) if body else (b"", True)
@@ -142,16 +172,28 @@ class Rekeying:
                 continue
             puts += [] if is_current else [Put(meta.key, ctx.codec.seal(listing.thread, meta.key, bytes(content)))]
         if not puts:
-            return
+            return True
+        yield from self._keep_overlays_away()
+        if is_stale():
+            return False
         # Or the thread's idle time would start again.
         marks = yield from export.date(listing, listing.last_activity)
-        yield from each(puts)
-        self._advance(len(puts))
-        # A delete leaves its tombstone before it takes anything.
-        up_to = yield from tombstones.deleted_up_to(ctx, listing.thread_id)
+        try:
+            if is_fresh := not is_stale():
+                yield from each(puts)
+                self._advance(len(puts))
+        except Exception:
+            yield from self._undo(listing, puts, marks, earlier)
+            raise
+        yield from self._undo(listing, puts, marks, earlier)
+        return is_fresh
+
+    def _undo(self, listing: ThreadListing, puts: list[Put], marks: list[str], earlier: set[str]) -> Op[None]:
+        """Remove again what a delete has taken since we listed. It leaves its tombstone before it takes anything."""
+        up_to = max((yield from self._tombstones(listing.thread_id)) - earlier, default="")
         if undone := [put.key for put in puts if (keys.seq_of(put.key) or keys.END) <= up_to]:
             yield from delete([*undone, *marks])
-            yield from purge_keys(listing.thread, undone)
+            yield from purge_keys(listing.thread, [*undone, *marks])
 
     def _store(self) -> Op[None]:
         scan = ItemScan(self.ctx, self.ctx.keys.prefix + pack_keys.ITEMS)

@@ -31,10 +31,14 @@ def put_writes(ctx: Context, config: Any, writes: Sequence[tuple[str, Any]], tas
     # Taken now and not when a worker thread gets to it, so that calls keep their order.
     seq = lives.stamped(ctx.sequencer.next(), seen.fence if seen else "")
 
-    def store() -> Op[None]:
+    def store(seq: str) -> Op[None]:
         if not writes:
             return
         yield from ctx.moving(namespace.thread_id)
+        if ctx.fallback and not seen:
+            # The thread may have moved over just now, with later seqs than ours, and behind a fence that ends ours.
+            ctx.sequencer.observe((yield from list_top(namespace)).lives.fence or "0")
+            seq = ctx.sequencer.next()
         dumped, total = [], 0
         for idx, (channel, value) in enumerate(writes):
             kind, data = ctx.codec.dumps(value, f"The write to {channel!r}")
@@ -53,7 +57,7 @@ def put_writes(ctx: Context, config: Any, writes: Sequence[tuple[str, Any]], tas
         if entering:
             yield from entering.finish()
 
-    return store()
+    return store(seq)
 
 
 def _enter(

@@ -55,9 +55,8 @@ def _pin(level: str, key: str, token: str, at: Pin | None) -> Op[Pin]:
     if (yield from one(Put(key))) is not None:
         raise UnsupportedError(IGNORES_CONDITIONS)
     objects = yield from (pager := Pager(level + PINS)).rest()
-    if any(
-        meta.key == level + REKEYING and pager.now - meta.modified < 2 * limits.DEADLINE_SECONDS for meta in objects
-    ):
+    rekeys = (meta for meta in objects if meta.key.startswith(level + REKEYING))
+    if any(pager.now - meta.modified < 2 * limits.DEADLINE_SECONDS for meta in rekeys):
         raise ConflictError("rekey is at work here, or was a few minutes ago. Let it finish first.")
     pins = pins_among(level, objects)
     # The snapshot's pin must outlast the landing of ours, or something may have been freed in between.
@@ -97,15 +96,16 @@ def _free(level: str, dry_run: bool) -> Op[int]:
 
 
 def sweep(ctx: Context, grace: float, dry_run: bool) -> Op[int]:
-    """Finish the drops that were cut short, and drop the pins that no record names."""
+    """Finish the drops that were cut short, and drop the pins that no record names and the markers of dead rekeys."""
     level = ctx.keys.prefix
     overlaid = yield from folders(level + OVERLAID)
-    now, pins = (yield from one(List(level + PINS, limit=1))).now, (yield from list_pins(level))
+    (rekeys, _, now), pins = (yield from one(List(level + REKEYING))), (yield from list_pins(level))
     read = yield from gather(ForkRecords(ctx, "", area).read_all() for area in (OVERLAYS, SNAPSHOTS) if pins)
     named = {pin_of(record).token for records, _ in read for record in records}
     # A record that does not open may name any of them.
     unnamed = [pin for pin in pins if pin.token not in named and not any(unreadable for _, unreadable in read)]
     spent = [pins.pop(pin).key for pin in unnamed if grace <= 0 or now - pins[pin].modified >= grace]
+    spent += [meta.key for meta in rekeys if now - meta.modified >= limits.GRACE_SECONDS]
     yield from delete([] if dry_run else spent)
     count, tokens = len(spent), {pin.token for pin in pins}
     for prefix in overlaid:

@@ -156,12 +156,13 @@ class _Promotion:
 
 def _is_touched(listing: ThreadListing, seq: str, since: float) -> bool:
     parts = [part for namespace in listing.namespaces.values() for part in namespace.parts + namespace.hidden]
-    return listing.lives.fence > seq or any(part.seq > seq or part.meta.modified > since for part in parts)
+    return listing.lives.fence > seq or any(part.seq > seq or listing.written_at(part.meta) > since for part in parts)
 
 
 def _has_old(listing: ThreadListing, seq: str, since: float) -> bool:
+    """A rekey gives a thread's objects one time, so then only the seq can tell. In doubt, a promotion is refused."""
     listed = (checkpoint.manifest for checkpoint in listing.checkpoints() if checkpoint.manifests)
-    return any(part.seq <= seq and part.meta.modified <= since for part in listed)
+    return any(part.seq <= seq and (part.meta.modified <= since or listing.imports) for part in listed)
 
 
 def _made_by(own: Record | None, other: Record | None, seq: str) -> bool:

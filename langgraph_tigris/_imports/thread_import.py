@@ -4,12 +4,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import NamedTuple
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from langgraph_tigris._checkpoints import lives
 from langgraph_tigris._errors import ConflictError, TigrisError
 from langgraph_tigris._format import names
+from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._imports import receipts
 from langgraph_tigris._imports.exclusive import blocking, exclusively
 from langgraph_tigris._imports.old_threads import OldThreads
@@ -34,6 +36,20 @@ class TooLarge(Exception):
     """The thread does not fit in the memory that the caller allows."""
 
 
+class Diverged(ConflictError):
+    """The bucket has turns that the old side lacks."""
+
+
+class _Removed(NamedTuple):
+    """What the markers under moved/index/ say: the fields that they go by, and the digests of the deleted runs."""
+
+    fields: frozenset[str]
+    runs: frozenset[str]
+
+    def runs_of(self, thread: ThreadListing) -> list[Tag]:
+        return [tag for tag in thread.tags if tag.field == RUN_ID and tag.digest in self.runs]
+
+
 @dataclass
 class ThreadImport:
     """Call it only under the lock of `exclusively`."""
@@ -45,22 +61,30 @@ class ThreadImport:
 
     def run(self, outline: Outline, there: ThreadListing) -> Op[Receipt | None]:
         """None if there was nothing to bring, or if it belongs to a user who has been erased."""
-        ctx, index = self.ctx, self.ctx.keys.moved + "index/"
-        fields = (names.parse_label(folder[len(index) : -1]) for folder in (yield from folders(index)))
+        removed = yield from self._removed()
         # An erasure may have gone by a field that this process does not index.
-        ctx = replace(ctx, index_fields=tuple(dict.fromkeys([*ctx.index_fields, *filter(None, fields)])))
-        staging = Staging(ctx, self.thread_id, seq := ctx.sequencer.next())
-        staged = yield from self._stage(staging)
-        if not staged.listed():
+        fields = filter(None, map(names.parse_label, sorted(removed.fields)))
+        ctx = replace(self.ctx, index_fields=tuple(dict.fromkeys([*self.ctx.index_fields, *fields])))
+        staging = Staging(ctx, self.thread_id, seq := fences.fresh_seq(ctx, there))
+        staged = yield from self._stage(staging, removed)
+        if not staged.listed() or (yield from self._is_erased(staged, removed)):
             return None
+        if there.latest and _may_have_gone_on(there) and ("", there.latest.checkpoint_id) not in staging.digests:
+            raise Diverged(f"Thread {self.thread_id!r} has diverged, with turns in the target that the source lacks.")
         draft = Draft(staging.place, staged, ctx, seq)
         try:
             yield from draft.write(is_held=bool(staged.holds or there.holds))
-            # An erasure leaves its marker and then looks in the index. We do the reverse, so one sees the other.
-            now, is_erased = yield from both(draft.check(), self._is_erased(staged))
-            if is_erased:
-                yield from draft.abandon()
-                return None
+            # A removal leaves its marker and then looks in the index. We do the reverse, so one sees the other.
+            now, lately = yield from both(draft.check(), self._removed())
+            if (
+                lately.fields != removed.fields
+                or lately.runs_of(staged) != removed.runs_of(staged)
+                or (yield from self._is_erased(staged, lately))
+            ):
+                yield from draft.erase()
+                return (yield from self.run(outline, there))
+            if not now.contents <= there.contents:
+                raise ConflictError(f"Thread {self.thread_id!r} was written to as it was being imported.")
             ours = [meta for meta in now.objects if lives.is_stamped(meta.key, seq)]
             target = receipts.outline_of(ThreadListing(ctx, self.thread_id, ours, now.now))
             receipt = Receipt(outline.digest, target.digest, len(staging.digests), staging.writes)
@@ -81,7 +105,7 @@ class ThreadImport:
             yield from delete([draft.marker])
         return receipt
 
-    def _stage(self, staging: Staging) -> Op[ThreadListing]:
+    def _stage(self, staging: Staging, removed: _Removed) -> Op[ThreadListing]:
         ctx, thread_id, entries = staging.ctx, self.thread_id, self.old.entries(self.thread_id)
         while (yield from blocking(lambda: staging.add(islice(entries, _STEP)))):
             if staging.size > self.most_bytes:
@@ -91,23 +115,28 @@ class ThreadImport:
             staging.run(export.put_extras(ctx, thread_id, extras))
         if staging.saved_at is not None:
             staging.run(export.backdate(ctx, thread_id, staging.saved_at))
-        runs = yield from Pager(f"{self.ctx.keys.moved}index/{RUN_ID}/").rest()
-        deleted = {meta.key.rpartition("/")[2] for meta in runs}
-        if tags := [
-            tag
-            for tag in staging.run(list_thread(ctx, thread_id)).tags
-            if tag.field == RUN_ID and tag.digest in deleted
-        ]:
+        if removed.runs and (tags := removed.runs_of(staging.run(list_thread(ctx, thread_id)))):
             staging.run(Removal(ctx, grace=0).delete_tagged(tags))
         return staging.run(list_thread(ctx, thread_id))
 
-    def _is_erased(self, staged: ThreadListing) -> Op[bool]:
-        markers = {self.ctx.keys.moved_value(tag) for tag in staged.tags if tag.field != RUN_ID}
+    def _removed(self) -> Op[_Removed]:
+        index = self.ctx.keys.moved + "index/"
+        fields = frozenset(folder[len(index) : -1] for folder in (yield from folders(index)))
+        runs = (yield from Pager(f"{index}{RUN_ID}/").rest()) if RUN_ID in fields else []
+        return _Removed(fields, frozenset(meta.key.rpartition("/")[2] for meta in runs))
+
+    def _is_erased(self, staged: ThreadListing, removed: _Removed) -> Op[bool]:
+        markers = {self.ctx.keys.moved_value(tag) for tag in staged.tags if tag.field in removed.fields - {RUN_ID}}
         return any((yield from each(map(Head, sorted(markers)))))
 
 
+def _may_have_gone_on(there: ThreadListing) -> bool:
+    """Whether the thread has been written to since an import. If not, what the old side lacks was removed there."""
+    return all(meta.modified < there.last_activity for meta in there.receipts)
+
+
 def is_due(outline: Outline, there: ThreadListing) -> bool:
-    """Whether the old side has something that the bucket lacks, and the bucket nothing of its own."""
+    """Whether the old side has something that the bucket lacks, and the bucket nothing newer."""
     receipt, newest = receipts.receipt_in(there), receipts.outline_of(there).newest
     if outline.newest is None or (receipt and receipt.source == outline.digest):
         return False
@@ -139,13 +168,19 @@ class ThreadFallback:
     def _move(self, ctx: Context, thread_id: str, outline: Outline) -> Op[None]:
         marker, carrying = ctx.keys.moved_thread(thread_id), ctx.with_serde(self.serde(ctx.codec.serde))
         has_moved, there = yield from both(one(Head(marker)), list_thread(ctx, thread_id))
-        if not has_moved:
-            if is_due(outline, there):
+        if has_moved:
+            return
+        # With the digest of what came over, a later migration can tell if the old side has more.
+        digest = outline.digest
+        if is_due(outline, there):
+            try:
                 yield from ThreadImport(carrying, self.old, thread_id).run(outline, there)
-            elif there.lives.drafts:
-                yield from tidy(ctx, thread_id)
-            # With the digest, a later migration can tell if the old side has been written to since.
-            yield [Put(marker, outline.digest.encode(), immutable=True)]
+            except Diverged:
+                digest = ""
+        else:
+            digest = receipt.source if (receipt := receipts.receipt_in(there)) else digest
+            yield from tidy(ctx, thread_id) if there.lives.drafts else ()
+        yield [Put(marker, digest.encode(), immutable=True)]
 
     def close(self, ctx: Context, thread_id: str) -> Op[None]:
         marker = ctx.keys.moved_thread(thread_id)

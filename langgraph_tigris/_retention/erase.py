@@ -23,9 +23,9 @@ from langgraph_tigris._retention import kept
 from langgraph_tigris._retention.scan import Scan
 from langgraph_tigris._store import erase as store_erase
 from langgraph_tigris._store import layers
-from langgraph_tigris._threads import fences, index, legacy, locks
+from langgraph_tigris._threads import index, legacy, locks
 from langgraph_tigris._threads.delete import delete_thread
-from langgraph_tigris._threads.listing import ThreadListing, list_thread
+from langgraph_tigris._threads.listing import list_thread
 
 _ROUNDS = 5
 
@@ -131,11 +131,11 @@ class Erasure:
 
     def _thread(self, thread_id: str, tag: Tag, wanted_below: bool) -> Op[None]:
         """If an overlay's source keeps the thread, its objects must be hidden here. Otherwise no layer is wanted."""
-        listing = yield from list_thread(self.ctx, thread_id)
         if self.dry_run:
+            listing = yield from list_thread(self.ctx, thread_id)
             self.report.objects += len(listing.objects)
             return
-        deleting = self._delete_thread(listing, tag)
+        deleting = self._delete_thread(thread_id, tag)
         yield from deleting if wanted_below else raw(deleting)
 
     def _old_versions(self, thread_id: str, tag: Tag) -> Op[None]:
@@ -150,8 +150,8 @@ class Erasure:
         self.report.versions += purged
         yield from purge((yield from self._versions(own)))
 
-    def _delete_thread(self, listing: ThreadListing, tag: Tag) -> Op[None]:
-        ctx, thread_id, thread = self.ctx, listing.thread_id, listing.thread
+    def _delete_thread(self, thread_id: str, tag: Tag) -> Op[None]:
+        ctx, thread = self.ctx, self.ctx.keys.thread(thread_id)
         # If we crash once the thread is deleted, its old versions remain, and the next erase must find it again.
         # So we add an index entry without a tag, which delete_thread leaves alone, and delete it last.
         entries = ctx.keys.entry(thread_id, tag._replace(seq=""))
@@ -161,8 +161,9 @@ class Erasure:
             others = activity.entries_of(ctx.keys, thread_id, (meta.key for meta in versions))
             yield from gather((self.under(key, count=False) for key in sorted(others)), 64)
 
-        yield from fences.put_up(ctx, listing)
-        yield from self._purge(thread, lambda: delete_thread(ctx, thread_id), entries_of)
+        # One fence serves every round. Each further one would leave an old version of the one before.
+        fencing = iter([True])
+        yield from self._purge(thread, lambda: delete_thread(ctx, thread_id, next(fencing, False)), entries_of)
         yield from delete((yield from locks.abandoned(ctx.keys.tickets(thread_id))))
         yield from purge((yield from self._versions(ctx.keys.tickets(thread_id))))
         yield from self.under(entries, count=False)

@@ -32,11 +32,15 @@ def delete_thread(ctx: Context, thread_id: str, fence: bool = False) -> Op[int]:
     yield [Settle()]
     if ctx.fallback:
         yield from ctx.fallback.close(ctx, thread_id)
-    if fence:
-        yield from fences.put_up(ctx, (yield from list_thread(ctx, thread_id)))
+    ours = (yield from fences.put_up(ctx, (yield from list_thread(ctx, thread_id)))) if fence else ""
     for _ in range(_ROUNDS):
         listing = yield from list_thread(ctx, thread_id)
         ctx.cache.drop_under(listing.thread)
+        if ours and listing.lives.fence > ours:
+            # A restore's fence has outranked ours, so a run may have read the thread since. Only once, or two deletes
+            # could go on outranking each other.
+            yield from fences.put_up(ctx, listing)
+            ours = ""
         if not listing.objects:
             return count
         markers = yield from hide(listing)

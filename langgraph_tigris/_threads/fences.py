@@ -18,12 +18,28 @@ from langgraph_tigris._io.waves import delete
 from langgraph_tigris._threads.listing import ThreadListing, list_thread
 
 
-def put_up(ctx: Context, listing: ThreadListing, draft: str = "") -> Op[None]:
-    """From this PUT on, the thread reads as absent, or as what was written under that draft."""
+def fresh_seq(ctx: Context, listing: ThreadListing) -> str:
+    """For a fence or a draft. An object that had its last digits by chance would pass for one of its own."""
+    seqs = [*(seq_of(ctx, listing, meta.key) for meta in listing.objects), listing.lives.fence, *listing.lives.drafts]
+    while True:
+        seq = ctx.sequencer.next()
+        if not any(lives.is_stamped(other, seq) for other in seqs):
+            return seq
+
+
+def seq_of(ctx: Context, listing: ThreadListing, key: str) -> str:
+    imported = keys.parse_imported(key[len(listing.thread) :])
+    return imported[0] if imported else activity.seq_of(ctx.keys, key) or ""
+
+
+def put_up(ctx: Context, listing: ThreadListing, draft: str = "") -> Op[str]:
+    """From this PUT on, the thread reads as absent, or as what was written under that draft. Gives the fence's seq."""
     seqs = (activity.seq_of(ctx.keys, meta.key) or "0" for meta in listing.objects)
     ctx.sequencer.observe(max("0", listing.lives.fence, *seqs))
-    yield [Put(keys.fence(listing.thread, lives.stamped(ctx.sequencer.next(), draft)))]
+    seq = lives.stamped(ctx.sequencer.next(), draft) if draft else fresh_seq(ctx, listing)
+    yield [Put(keys.fence(listing.thread, seq))]
     yield from delete(listing.lives.markers)
+    return seq
 
 
 def lift(listing: ThreadListing) -> Op[None]:
@@ -47,7 +63,7 @@ def ended(ctx: Context, listing: ThreadListing, abandoned: Collection[str] = ())
         in_use.update(each.key(listing.thread) for each in listing.activity)
 
     def has_ended(key: str) -> bool:
-        seq = activity.seq_of(ctx.keys, key) or ""
+        seq = seq_of(ctx, listing, key)
         if key in in_use or keys.is_temporary(key) or (fence and lives.is_stamped(seq, fence)):
             return False
         draft = next((draft for draft in listing.lives.drafts if lives.is_stamped(seq, draft)), None)

@@ -26,4 +26,5 @@ def hold(ctx: Context, thread_id: str) -> Op[None]:
 
 
 def release(ctx: Context, thread_id: str) -> Op[None]:
+    yield from ctx.moving(thread_id, for_good=False)
     yield from delete_under(ctx.keys.thread(thread_id) + keys.HELD)

@@ -48,6 +48,7 @@ class ThreadListing:
         self.objects = [meta for meta in objects if not keys.is_fence(meta.key)]
         if self.lives.fence or self.lives.drafts:
             self.tags = {tag: meta for tag, meta in self.tags.items() if self.lives.counts(tag.seq)}
+            self.imports = {mark: meta for mark, meta in self.imports.items() if self.lives.counts(mark[0])}
             self.values, self.holds, self.receipts = (
                 [meta for meta in metas if self.lives.counts(meta.key[-22:])]
                 for metas in (self.values, self.holds, self.receipts)
@@ -79,12 +80,12 @@ class ThreadListing:
     @property
     def last_activity(self) -> float:
         written = [part.meta for checkpoint in self.checkpoints() for part in checkpoint.writes + checkpoint.manifests]
+        return max(map(self.written_at, written + self.values), default=0.0)
+
+    def written_at(self, meta: ObjectMeta) -> float:
+        """A migration and a rekey leave a marker that says when the objects that they store count as written."""
         seq, saved_at = max(self.imports, default=("", 0.0))
-        times = (
-            min(m.modified, saved_at) if (keys.seq_of(m.key) or keys.END) <= seq else m.modified
-            for m in written + self.values
-        )
-        return max(times, default=0.0)
+        return min(meta.modified, saved_at) if (keys.seq_of(meta.key) or keys.END) <= seq else meta.modified
 
     @property
     def contents(self) -> frozenset[tuple[object, ...]]:

@@ -14,7 +14,8 @@ from langgraph_tigris._format import activity, keys
 from langgraph_tigris._format.records import Manifest, Value
 from langgraph_tigris._io.context import Context, Place
 from langgraph_tigris._io.requests import Get, Op, Put
-from langgraph_tigris._io.waves import both, delete, each, in_sizes
+from langgraph_tigris._io.versions import purge_keys
+from langgraph_tigris._io.waves import both, delete, each, gather, in_sizes
 from langgraph_tigris._threads import copy, fences, status
 from langgraph_tigris._threads.delete import delete_thread
 from langgraph_tigris._threads.listing import ThreadListing, list_thread
@@ -25,7 +26,7 @@ def replace(source: Place, wanted: ThreadListing, ctx: Context, there: ThreadLis
     if not wanted.listed():
         yield from delete_thread(ctx, there.thread_id, fence=True)
         return
-    draft = Draft(source, wanted, ctx)
+    draft = Draft(source, wanted, ctx, fences.fresh_seq(ctx, there))
     try:
         yield from draft.write(is_held=bool(wanted.holds or there.holds))
         now = yield from draft.check()
@@ -50,8 +51,8 @@ def tidy(ctx: Context, thread_id: str) -> Op[None]:
 
 
 class Draft:
-    def __init__(self, source: Place, wanted: ThreadListing, ctx: Context, seq: str = "") -> None:
-        self.source, self.wanted, self.ctx, self.seq = source, wanted, ctx, seq or ctx.sequencer.next()
+    def __init__(self, source: Place, wanted: ThreadListing, ctx: Context, seq: str) -> None:
+        self.source, self.wanted, self.ctx, self.seq = source, wanted, ctx, seq
         self.thread = ctx.keys.thread(wanted.thread_id)
         self.marker = keys.draft(self.thread, self.seq)
         self._written: list[str] = []
@@ -96,6 +97,13 @@ class Draft:
         yield from delete(activity.entries_of(self.ctx.keys, self.wanted.thread_id, self._written))
         yield from delete(self._written)
         yield from delete([self.marker])
+
+    def erase(self) -> Op[None]:
+        """As `abandon`, with the old versions. The erasure that wants them gone may have passed already."""
+        yield from self.abandon()
+        yield from purge_keys(self.thread, [*self._written, self.marker])
+        entries = activity.entries_of(self.ctx.keys, self.wanted.thread_id, self._written)
+        yield from gather((purge_keys(key, [key]) for key in entries), 64)
 
     def _stamped(self, text: str) -> str:
         """For a seq, or what ends in one."""
