@@ -1,6 +1,8 @@
 """From the `fallback=` of a saver or a store to what moves its data over."""
 
 import copy
+import os
+import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -13,6 +15,7 @@ from langgraph.store.base import BaseStore
 from langgraph_tigris._adapters.choice import reader_of
 from langgraph_tigris._adapters.layouts import carrying
 from langgraph_tigris._api import databases
+from langgraph_tigris._api.connection import Connection
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._imports.item_import import ItemFallback
 from langgraph_tigris._imports.old_threads import OldThreads
@@ -32,7 +35,7 @@ def _unpacked(given: Any, kind: type) -> tuple[Any, Callable[[], AbstractContext
     )
     if not isinstance(old, kind):
         raise InvalidArgumentError(
-            f"fallback takes an opened {kind.__name__}. Only open_persistence takes a URL there."
+            f"fallback takes an opened {kind.__name__}. Only open_persistence takes a URL there, as does open_graph."
         )
     return old, guard
 
@@ -48,3 +51,15 @@ def for_threads(given: Any, serde: SerializerProtocol) -> ThreadFallback:
 
 def for_items(given: Any) -> ItemFallback:
     return ItemFallback(*_unpacked(given, BaseStore))
+
+
+def taken_from(options: Any, conn_string: object) -> Any:
+    """The `fallback` among a constructor's options. `open_persistence` always passes one, if only None."""
+    is_unread = "fallback" not in options and not isinstance(conn_string, Connection)
+    if is_unread and os.environ.get(variable := "LANGGRAPH_TIGRIS_FALLBACK_URL", "").strip():
+        warnings.warn(
+            f"{variable} is set, but constructors and from_conn_string do not read it. Use open_persistence(), or pass "
+            "fallback=. Until then, what has yet to move over looks empty.",
+            stacklevel=1,
+        )
+    return options.pop("fallback", None)

@@ -72,7 +72,7 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
     def __init__(self, conn_string: ConnString | Connection, **options: Unpack[SaverOptions]) -> None:
         fields = many("index_fields", options.pop("index_fields", ()))
         self.ttl_config = thread_ttl(options.pop("ttl", None))
-        old = options.pop("fallback", None)
+        old = fallbacks.taken_from(options, conn_string)
         connection = connect(conn_string, options)
         fields = many("index_fields", [*connection.ctx.index_fields, *fields])
         ctx = replace(connection.ctx, index_fields=tuple(fields))
@@ -114,7 +114,7 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
-        """Newest first. Without a thread in the config, one thread after another."""
+        """Newest first. Without a thread in the config or a user_id in the filter, one thread after another."""
         return self._runner.stream(History(self._ctx, config, filter, before, limit).run(), "list")
 
     def alist(
@@ -391,7 +391,7 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         purge_versions: bool = False,
         spare_interrupted: bool = False,
     ) -> Op[SweepReport]:
-        """Expire the threads idle for `older_than` (a timedelta or seconds), and free what has waited.
+        """Expire the threads idle for `older_than` (a timedelta or seconds), and collect the garbage that is due.
 
         An expired thread reads as absent at once, and a sweep `grace_seconds` later deletes its objects.
         Lower that only when no graph is running. `purge_versions` also removes the old versions of every deleted
@@ -469,7 +469,7 @@ class TigrisSaver(BaseSaver):
     def store(
         self, *, index: IndexConfig | None = None, ttl: TTLConfig | None = None, fallback: BaseStore | None = None
     ) -> TigrisStore:
-        """The store under the same prefix, on the same client and serializer."""
+        """The store under the same prefix, on the same client and serializer. It needs a fallback of its own."""
         return TigrisStore(self._connection.shared(ctx=self._ctx), index=index, ttl=ttl, fallback=fallback)
 
 
@@ -504,5 +504,5 @@ class AsyncTigrisSaver(BaseSaver):
     def store(
         self, *, index: IndexConfig | None = None, ttl: TTLConfig | None = None, fallback: BaseStore | None = None
     ) -> AsyncTigrisStore:
-        """The store under the same prefix, on the same client and serializer."""
+        """The store under the same prefix, on the same client and serializer. It needs a fallback of its own."""
         return AsyncTigrisStore(self._connection.shared(ctx=self._ctx), index=index, ttl=ttl, fallback=fallback)

@@ -39,7 +39,7 @@ class Store(Connected, BaseStore):
         self.index_config = options.pop("index", None)
         self.ttl_config = store_ttl(options.pop("ttl", None))
         self._index = Index(self.index_config) if self.index_config else None
-        old = options.pop("fallback", None)
+        old = fallbacks.taken_from(options, conn_string)
         self._connection = connect(conn_string, options)
         self._fallback = None if old is None else fallbacks.for_items(old)
 

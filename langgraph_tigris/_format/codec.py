@@ -66,7 +66,7 @@ class Codec:
         version, name_length = view[_CHECKED : _CHECKED + 2]
         if version != VERSION:
             raise FormatVersionError(
-                f"Object {key!r} has format version {version}, and this release reads version {VERSION}. "
+                f"Object {key!r} has a later format (envelope version {version}) than this release reads. "
                 "Upgrade langgraph-tigris."
             )
         name, payload = view[_CHECKED + 2 :][:name_length], view[_CHECKED + 2 + name_length :]

@@ -11,6 +11,8 @@ SHARED = ("threads/", "index/", "recent/", "deleted/", pack_keys.ITEMS, "upgrade
 PINS = "pins/"
 # `rekey` keeps this object fresh while it runs. It is no pin, but whoever makes one lists it.
 REKEYING = PINS + "!rekeying"
+# A later format puts an object that starts so if this release could not safely delete its objects.
+LATER_FORMAT = PINS + "!format"
 KEPT = "kept/"
 # An empty object there says that the overlay has deleted its source's object of that key.
 GONE = "gone/"

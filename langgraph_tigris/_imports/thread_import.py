@@ -20,6 +20,7 @@ from langgraph_tigris._imports.staging import Staging
 from langgraph_tigris._io.context import RUN_ID, Context
 from langgraph_tigris._io.pager import Pager, folders
 from langgraph_tigris._io.requests import Head, Op, Put
+from langgraph_tigris._io.sequencer import Sequencer
 from langgraph_tigris._io.waves import both, delete, each, one
 from langgraph_tigris._retention.prune import Removal
 from langgraph_tigris._threads import export, fences
@@ -99,7 +100,9 @@ class ThreadImport:
                 yield from draft.abandon()
             raise
         if there.objects or now.lives.fence:
-            yield from fences.put_up(ctx, now, seq)
+            # Say that we stall with this PUT under way, and another importer takes over. Ours must lose to its fence,
+            # however late it lands. So the seq comes from no clock, and is just above what that importer will list.
+            ctx.sequencer.observe((yield from fences.put_up(replace(ctx, sequencer=Sequencer(lambda: 0)), now, seq)))
             yield from tidy(ctx, self.thread_id)
         else:
             yield from delete([draft.marker])

@@ -14,7 +14,6 @@ from langgraph_tigris._imports.thread_import import ThreadImport, TooLarge
 from langgraph_tigris._io.pager import exists
 from langgraph_tigris._io.requests import Get, Op
 from langgraph_tigris._io.waves import both, one
-from langgraph_tigris._migrate.items import REPLACE
 from langgraph_tigris._migrate.thread_move import ThreadMove
 from langgraph_tigris._reports import MigrateReport
 from langgraph_tigris._threads.listing import list_thread
@@ -23,8 +22,8 @@ T = TypeVar("T")
 # A larger thread goes checkpoint by checkpoint, and not through memory.
 _MOST_BYTES = 64 << 20
 _LEFT_BEHIND = (
-    "This thread has moved over through a fallback, and the source is not as it was then. Stop what writes there. "
-    f"Is the source a backup? {REPLACE}"
+    "The source has been written to since this thread moved over. Stop what writes there. "
+    "Only if the source is a backup that you mean to restore, pass --replace or replace=True."
 )
 
 
@@ -108,7 +107,13 @@ class BucketMove:
                 )
             if not self.move.replace and self._run(exists(ctx.keys.moved)):
                 return None
-            if (report := self.move.run(thread_id)).threads:
+            report = self.move.run(thread_id)
+            # An erasure that began meanwhile may have looked before the thread was in the index.
+            is_new = report.copied == report.checkpoints > 0 and not self.move.replace
+            if is_new and self._run(exists(ctx.keys.moved + "index/")):
+                self.move.into.delete(thread_id)
+                return None
+            if report.threads:
                 there = self._run(list_thread(ctx, thread_id))
                 self._run(receipts.leave(ctx, there, outline.digest, report.checkpoints, report.writes))
             return report

@@ -83,7 +83,7 @@ class _Layer:
         if view := self._view(level):
             yield from view.hide_the_sources(doomed)
         if view or (known := self._pins.get(level)) is None:
-            known = self._pins[level] = list((yield from pins.list_pins(level)))
+            known = self._pins[level] = yield from pins.pins_before_deleting(level)
         if known:
             yield from pins.set_aside(level, known, doomed)
 

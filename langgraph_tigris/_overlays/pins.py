@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import groupby
 from os.path import commonprefix
 
+from langgraph_tigris._errors import FormatVersionError
 from langgraph_tigris._format import overlay_keys
 from langgraph_tigris._format.overlay_keys import Kept, Pin, micros
 from langgraph_tigris._io.pager import Pager
@@ -14,6 +15,17 @@ from langgraph_tigris._io.waves import each, gather, one
 
 def list_pins(level: str, token: str = "") -> Op[dict[Pin, ObjectMeta]]:
     return pins_among(level, (yield from Pager(level + overlay_keys.PINS + token, limit=128).rest()))
+
+
+def pins_before_deleting(level: str) -> Op[list[Pin]]:
+    objects = yield from Pager(level + overlay_keys.PINS, limit=128).rest()
+    for meta in objects:
+        if meta.key.startswith(level + overlay_keys.LATER_FORMAT):
+            raise FormatVersionError(
+                f"Object {meta.key!r} says that a later release writes here, so this one deletes nothing. "
+                "Upgrade langgraph-tigris."
+            )
+    return list(pins_among(level, objects))
 
 
 def pins_among(level: str, objects: list[ObjectMeta]) -> dict[Pin, ObjectMeta]:

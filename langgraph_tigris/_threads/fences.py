@@ -21,6 +21,7 @@ from langgraph_tigris._threads.listing import ThreadListing, list_thread
 def fresh_seq(ctx: Context, listing: ThreadListing) -> str:
     """For a fence or a draft. An object that had its last digits by chance would pass for one of its own."""
     seqs = [*(seq_of(ctx, listing, meta.key) for meta in listing.objects), listing.lives.fence, *listing.lives.drafts]
+    ctx.sequencer.observe(max(seqs) or "0")
     while True:
         seq = ctx.sequencer.next()
         if not any(lives.is_stamped(other, seq) for other in seqs):

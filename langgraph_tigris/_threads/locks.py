@@ -83,7 +83,7 @@ class Contender:
                 if pause != _PAUSES[0]:
                     break
                 raise UnavailableError(
-                    f"Taking the lock on thread {self.thread_id!r} took longer than its lease. Raise lease_seconds."
+                    f"Taking a lock took longer than its lease of {self.seconds:g} seconds. Try again."
                 )
             # Our ticket's time stands for now. The listing's own time could be later than what it shows.
             lapsed = [ticket for ticket in tickets if ticket.has_lapsed(ours.renewed)]

@@ -1,12 +1,15 @@
 import os
 import re
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from langgraph_tigris import FormatVersionError
 from langgraph_tigris._format import deltas, keys, limits, names
 from langgraph_tigris._format.keys import Keys, Tag
-from tests.support.graphs import prose
+from langgraph_tigris._io.requests import Put
+from tests.support.graphs import on, prose, said, script, talk
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 text = st.text(st.characters() | st.sampled_from("aA!/.\ud800"), max_size=80)
@@ -64,3 +67,16 @@ def test_a_delta_is_the_size_of_the_change_even_in_a_huge_value():
         delta = deltas.diff(base, value)
         assert len(delta) < 1000
         assert deltas.patch(base, delta, len(value)) == value
+
+
+def test_nothing_is_deleted_where_a_later_format_forbids_it(memory):
+    talk(saver := memory.saver(), on("t"), 1)
+    memory.connection.driver.bucket.perform(Put(f"{saver._ctx.keys.prefix}pins/!format-3"))
+    talk(saver, on("t"), 1, start=1)
+    for number in range(20):
+        saver.store().put(("ann",), str(number), {})
+    assert (said(saver, on("t")), len(saver.store().search(("ann",), limit=100))) == (script(2), 20)
+    held = set(memory.keys())
+    with pytest.raises(FormatVersionError, match="deletes nothing"):
+        saver.delete_thread("t")
+    assert held <= set(memory.keys())

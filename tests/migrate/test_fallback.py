@@ -6,6 +6,7 @@ import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
@@ -16,6 +17,7 @@ from langgraph_tigris import (
     ConfigurationError,
     InvalidArgumentError,
     TigrisSaver,
+    TigrisStore,
     UnavailableError,
     UnsupportedError,
     aio,
@@ -23,7 +25,10 @@ from langgraph_tigris import (
     open_persistence,
 )
 from langgraph_tigris._format.limits import GRACE_SECONDS
+from langgraph_tigris._io.requests import Put
+from langgraph_tigris._migrate import bucket_move
 from tests.proofs.test_crashes import some
+from tests.proofs.test_named_races import before
 from tests.support.backends import DAY, HOUR, counting
 from tests.support.graphs import chat, counter, dump, encrypted, nested, on, said, script, talk
 from tests.support.models import Words
@@ -53,7 +58,7 @@ def everything(persistence):
 
 def test_what_is_touched_moves_whole_and_once(old_url, memory):
     with open_persistence(old_url) as old, open_persistence(memory.url, fallback=old_url, index=Words().index) as new:
-        before, saver = everything(old), new.checkpointer
+        at_first, saver = everything(old), new.checkpointer
         talk(saver, on("ann", user_id="ann"), 1, start=2)
         assert nested(saver).invoke(Command(resume="yes"), on("paused"))["answer"] == "yes"
         assert counter(saver).invoke({"log": []}, on("delta"))["log"] == [0, 1]
@@ -68,7 +73,7 @@ def test_what_is_touched_moves_whole_and_once(old_url, memory):
         report = migrate(old_url, memory.url)
         assert (report.threads, report.items, report.copied, report.skipped) == (4, 3, 6 + 1, {})
         assert (said(memory.saver(), on("bob")), said(saver, on("ann"))) == (script(2), script(4))
-        assert (everything(old), everything(new)[1], saver.verify().problems) == (before, before[1], [])
+        assert (everything(old), everything(new)[1], saver.verify().problems) == (at_first, at_first[1], [])
 
 
 @pytest.mark.parametrize("copied_first", [False, True])
@@ -140,6 +145,24 @@ def test_a_backup_can_be_restored_after_a_fallback(memory, make_backend):
     assert migrate(backup, memory.url, replace=True).skipped == {}
     assert [said(memory.saver(), on(name)) for name in ("ann", "bob")] == [script(2)] * 2
     assert memory.store().get(ANN, "home").value == {"text": "Leeds"}
+
+
+def test_an_erasure_as_a_large_thread_starts_to_move(monkeypatch):
+    old, world = InMemorySaver(), World()
+    talk(old, on("t", user_id="ann"), 1)
+    monkeypatch.setattr(bucket_move, "_MOST_BYTES", 0)
+    erase = partial(world.open(TigrisSaver, fallback=old).erase, "ann")
+    before(monkeypatch, world, lambda request: isinstance(request, Put) and "threads/t/" in request.key, erase)
+    with pytest.warns(UserWarning, match="stay gone"):
+        migrate(old, world.open(TigrisSaver))
+    assert dump(world.open(TigrisSaver), "t") == []
+
+
+def test_a_constructor_says_that_it_does_not_read_the_setting(memory, monkeypatch):
+    monkeypatch.setenv("LANGGRAPH_TIGRIS_FALLBACK_URL", "postgresql://host/db")
+    for construct in (TigrisSaver, TigrisStore):
+        with pytest.warns(UserWarning, match="FALLBACK_URL is set"):
+            construct(memory.url)
 
 
 def test_a_pass_with_nothing_new_reads_no_history(old_url, memory):

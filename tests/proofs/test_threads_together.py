@@ -12,7 +12,7 @@ from langgraph_tigris._io.requests import Get, List, Put
 from langgraph_tigris._io.waves import outcome_of
 from tests.admin.test_rekey import NEW, OLD, under
 from tests.proofs.test_named_races import before, puts_a_manifest
-from tests.support.graphs import dump, on, put, values
+from tests.support.graphs import dump, on, put, said, script, talk, values
 from tests.support.simulation import Killed, Stepping, World, driven
 
 T, ANNS = on("t"), on("t", user_id="ann")
@@ -306,3 +306,19 @@ def test_a_fence_or_a_draft_takes_digits_that_no_object_of_the_thread_has(monkey
     with pytest.raises(Killed):
         unlucky.promote("exp") if is_draft else unlucky.delete_thread("t", fence=True)
     assert (saver.get_tuple(T) is not None) == is_draft
+
+
+def test_the_late_fence_of_an_import_that_stalled_loses_to_the_next_importers(monkeypatch):
+    old, world = InMemorySaver(), World()
+    talk(old, on("t"), 1)
+    migrate(old, world.open(TigrisSaver))
+    talk(old, on("t"), 1, start=1)
+
+    def take_over():
+        world.now += 62
+        talk(world.open(TigrisSaver, fallback=old, skew=-100), on("t"), 1, start=2)
+
+    before(monkeypatch, world, lambda request: isinstance(request, Put) and "!fence" in request.key, take_over)
+    with pytest.raises(UnavailableError, match="stood still"):
+        world.open(TigrisSaver, fallback=old, skew=100).get_tuple(on("t"))
+    assert said(world.open(TigrisSaver), on("t")) == script(3)

@@ -55,8 +55,8 @@ class Backend:
             saver._connection = replace(saver._connection, driver=driver)
         return saver
 
-    def store(self, index=None, ttl=None, **options):
-        return self.saver(**options).store(index=index, ttl=ttl)
+    def store(self, index=None, ttl=None, fallback=None, **options):
+        return self.saver(**options).store(index=index, ttl=ttl, fallback=fallback)
 
     def client(self, **options):
         return boto3.Session().client("s3", **self.options | options)
