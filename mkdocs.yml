@@ -3,7 +3,7 @@ site_name: langgraph-tigris
 site_url: !ENV [DOCS_SITE_URL, ""]
 exclude_docs: /mkdocs/
 hooks: [docs/mkdocs/pages.py]
-watch: [README.md, examples, langgraph_tigris]
+watch: [README.md, CHANGELOG.md, examples, langgraph_tigris]
 
 # This only sets the order. The hook adds every other page of docs/ to the guide, then the examples and the API.
 nav:
@@ -12,9 +12,11 @@ nav:
       - cookbook.md
       - reference.md
       - production.md
-      - upgrading.md
+      - observability.md
       - migrating.md
       - databases.md
+      - upgrading.md
+      - changelog.md
   - Internals:
       - performance.md
       - reliability.md

@@ -1,4 +1,4 @@
-"""The MkDocs hook. It adds the README, the API and each linked source file as pages, and completes the nav.
+"""The MkDocs hook. It adds the README, the changelog, the API and each linked source file, and completes the nav.
 
 The Markdown is written for a git host, so links that cross the edge of docs/ are redirected here.
 """
@@ -12,6 +12,8 @@ from mkdocs.structure.files import File
 
 ROOT = Path(__file__).parents[2]
 PACKAGE = "langgraph_tigris"
+# The pages that live at the root of the repository, and their names on the site.
+ROOT_PAGES = {"README.md": "index.md", "CHANGELOG.md": "changelog.md"}
 # Code comes first, so that what looks like a link inside it is passed over.
 LINK = re.compile(r"(?s:(?P<ticks>`+).*?(?P=ticks))|\]\((?P<path>[^)#:\s]+)(?=[)#\s])")
 
@@ -20,7 +22,8 @@ def on_files(files, config):
     def add(uri, text):
         files.append(File.generated(config, uri, content=text))
 
-    add("index.md", (ROOT / "README.md").read_text(encoding="utf-8"))
+    for path, uri in ROOT_PAGES.items():
+        add(uri, (ROOT / path).read_text(encoding="utf-8"))
     written = [file.src_uri for file in files.documentation_pages()]
 
     sources = {path.relative_to(ROOT).as_posix() for path in ROOT.glob("examples/*.py")}
@@ -58,14 +61,14 @@ def on_page_markdown(markdown, page, **_):
 
 def target(uri, link):
     """The path in the repository that a link on this page names."""
-    folder = "" if uri == "index.md" else posixpath.dirname(f"docs/{uri}")
+    folder = "" if uri in ROOT_PAGES.values() else posixpath.dirname(f"docs/{uri}")
     return posixpath.normpath(posixpath.join(folder, link))
 
 
 def site_uri(path):
     """Where the site has a file of the repository. MkDocs reports a link to one that does not exist."""
-    if path == "README.md":
-        return "index.md"
+    if path in ROOT_PAGES:
+        return ROOT_PAGES[path]
     if is_outside(path) and is_text(path):
         # MkDocs leaves out names that start with a dot.
         return "source/" + re.sub(r"(^|/)\.", r"\1", path) + ".md"
@@ -73,7 +76,7 @@ def site_uri(path):
 
 
 def is_outside(path):
-    return path != "README.md" and not path.startswith(("docs/", "../", "/")) and (ROOT / path).is_file()
+    return path not in ROOT_PAGES and not path.startswith(("docs/", "../", "/")) and (ROOT / path).is_file()
 
 
 def is_text(path):
