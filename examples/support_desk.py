@@ -108,14 +108,16 @@ def row(summary: ThreadSummary) -> dict[str, Any]:
 
 
 @app.get("/customers/{customer}/tickets")
-async def sidebar(customer: str, before: str | None = None) -> list[dict[str, Any]]:
-    page = await app.state.threads.search_threads({"user_id": customer}, before=before, values=["title"])
+async def sidebar(customer: str, before: str | None = None, limit: int = 20) -> list[dict[str, Any]]:
+    page = await app.state.threads.search_threads({"user_id": customer}, limit=limit, before=before, values=["title"])
     return [row(summary) for summary in page]
 
 
 @app.get("/inbox")
-async def inbox(before: str | None = None) -> list[dict[str, Any]]:
-    page = await app.state.threads.search_threads(status="interrupted", before=before, values=["title", "customer"])
+async def inbox(before: str | None = None, limit: int = 20) -> list[dict[str, Any]]:
+    page = await app.state.threads.search_threads(
+        status="interrupted", limit=limit, before=before, values=["title", "customer"]
+    )
     return [row(summary) for summary in page]
 
 

@@ -1,7 +1,6 @@
 """The manual's code runs as written, prints what its comments say, and its links lead somewhere."""
 
 import json
-import os
 import re
 import subprocess
 import sys
@@ -9,56 +8,103 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from langgraph.checkpoint.postgres import PostgresSaver
 
+from langgraph_tigris import open_persistence
+from tests.fixtures import make_frozen as frozen
+from tests.manual.programs import run
 from tests.support.backends import Backend
-from tests.support.command import environment
+from tests.support.graphs import on, said, script, talk
 from tests.support.planting import plant_legacy
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+README, MIGRATING, UPGRADING = ROOT / "README.md", ROOT / "docs/migrating.md", ROOT / "docs/upgrading.md"
+PAGES = [README, ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.M | re.S)
 DATABASE = "postgresql://user:password@host/db"
 
 
+def blocks(page, language):
+    return [textwrap.dedent(code) for _, its, code in BLOCK.findall(page.read_text()) if its == language]
+
+
+def our_lines(code):
+    return re.findall(r"^(?:export|langgraph-tigris) .*", code, re.M)
+
+
 def program(page):
     """The Python blocks, and the lines of the shell blocks that use our command, in their order."""
-    lines = []
+    parts = []
     for _, language, code in BLOCK.findall(page.read_text()):
         code = textwrap.dedent(code)
         if language == "python":
-            lines.append(code)
-        elif language == "sh" and (ours := re.findall(r"^(?:export|langgraph-tigris) .*", code, re.M)):
-            command = ["sh", "-ec", "\n".join(ours)]
-            lines.append(f"__import__('subprocess').run({command!r}, check=True, stdout=2)")
-    return "\n".join(lines)
+            parts.append(code)
+        elif language == "sh" and (lines := our_lines(code)):
+            parts.append(f"__import__('tests.manual.programs').manual.programs.shell({lines!r})")
+    return "\n".join(parts)
 
 
-def run(code, folder, **settings):
-    env = environment(PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", **settings)
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=folder, env=env)
-    assert done.returncode == 0, done.stderr
-    return done.stdout.splitlines()
+def check(page, backend, folder, database=None):
+    code = program(page).replace("my-bucket", backend.url)
+    code = code.replace(DATABASE, database) if database else code
+    assert "@host" not in code, "The tests must stay on loopback."
+    env = {"AWS_ENDPOINT_URL": backend.options["endpoint_url"], "OTEL_SDK_DISABLED": "false"}
+    assert run(code, folder=folder, env=env) == re.findall(r"# → (.*)", code)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES[1:] if program(page)], ids=lambda page: page.name)
+@pytest.fixture
+def emulated(tigris_emulator, tigris_bucket):
+    return Backend("emulator", tigris_bucket, **tigris_emulator.options)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if page not in (README, MIGRATING, UPGRADING) and program(page)],
+    ids=lambda p: p.name,
+)
 @pytest.mark.slow
-def test_a_page_runs(page, tmp_path, tigris_emulator, tigris_bucket, make_database):
-    code = program(page).replace("my-bucket", tigris_bucket)
-    if DATABASE in code:
-        code = code.replace(DATABASE, url := make_database("postgres"))
-        with PostgresSaver.from_conn_string(url) as saver:
-            saver.setup()
-        plant_legacy(Backend("emulator", tigris_bucket, **tigris_emulator.options))
-    printed = run(code, tmp_path, AWS_ENDPOINT_URL=tigris_emulator.options["endpoint_url"])
-    assert printed == re.findall(r"# → (.*)", code)
+def test_a_page_runs(page, emulated, tmp_path):
+    check(page, emulated, tmp_path)
+
+
+@pytest.mark.slow
+def test_migrating_moves_a_database_in(emulated, tmp_path, make_database):
+    with open_persistence(database := make_database("postgres")) as old:
+        talk(old.checkpointer, on("order-7", user_id="ann"), 1)
+        talk(old.checkpointer, on("untouched"), 1)
+        old.store.put(("memories", "ann"), "home", {"text": "Lives in Leeds"})
+    plant_legacy(emulated)
+    check(MIGRATING, emulated, tmp_path, database)
+    assert [said(emulated.saver(), on(name)) for name in ("order-7", "untouched")] == [script(1)] * 2
+
+
+def test_upgrading_keeps_what_version_1_stored(minio, tmp_path):
+    v1 = ROOT / "tests/fixtures/v1"
+    # The markers of `setup` would say that the prefix is upgraded already.
+    minio.delete(*minio.keys())
+    for path in filter(Path.is_file, (bucket := v1 / "bucket/plain").rglob("*")):
+        minio.write(minio.prefix + path.relative_to(bucket).as_posix(), path.read_bytes())
+    check(UPGRADING, minio, tmp_path)
+    savers = [minio.saver(), minio.saver().open_fork("exp")]
+    rows = [row for saver in savers for row in frozen.rows(saver)]
+    assert rows == (v1 / "checkpoints.jsonl").read_text().splitlines()[: len(rows)]
+    assert [[item.key for item in saver.store().search(("users",))] for saver in savers] == [["b", "a/1"], ["a/1"]]
+    assert [saver.upgrade().items for saver in savers] == [0, 0]
+    assert {row.thread_id for row in savers[0].search_threads(status="interrupted")} == {"paused", "branched"}
 
 
 @pytest.mark.slow
 def test_the_readme_survives_a_restart(tmp_path):
-    code = next(code for _, language, code in BLOCK.findall(PAGES[0].read_text()) if language == "python")
-    assert run(code, tmp_path) == ["I have 1 messages so far."]
-    assert run(program(PAGES[0]), tmp_path) == ["I have 3 messages so far."]
+    (code,) = blocks(README, "python")
+    assert [run(code, folder=tmp_path, env={}) for _ in range(2)] == [[f"I have {n} messages so far."] for n in (1, 3)]
+    # This one command goes through the installed script, as a user's does.
+    ((name, *args),) = (line.split() for block in blocks(README, "sh") for line in our_lines(block))
+    shown = subprocess.check_output([Path(sys.executable).with_name(name), *args], text=True, cwd=tmp_path)
+    checkpoint_id = re.compile(r"[0-9a-f-]{36}")
+    assert checkpoint_id.sub("", shown).split() == checkpoint_id.sub("", blocks(README, "text")[0]).split()
+
+
+def test_the_readme_links_every_page():
+    assert [page for page in PAGES[1:] if f"]({page.relative_to(ROOT)})" not in README.read_text()] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

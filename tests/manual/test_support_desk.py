@@ -1,36 +1,39 @@
 """Two real processes of examples/support_desk.py on one bucket, and a customer who clicks everything twice."""
 
-import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from pathlib import Path
 
 import httpx
 import pytest
+import uvicorn
 
 from benchmarks import servers
+from tests.manual.programs import forked
 from tests.support.command import environment
+from tests.support.simulation import LONG
 
-CLICKS = 100
+CLICKS = 100 if LONG else 6
+
+
+def serve(app, port):
+    uvicorn.run(app, port=port, log_level="error")
 
 
 @pytest.fixture
 def desks(minio, tmp_path):
+    from examples import support_desk
+
     with ExitStack() as stack:
         started = []
         for port in (servers.free_port(), servers.free_port()):
-            command = [sys.executable, "-m", "uvicorn", "support_desk:app", "--port", str(port), "--log-level", "error"]
-            command += ["--app-dir", str(Path(__file__).parents[2] / "examples")]
-            process = subprocess.Popen(command, env=environment(minio, LANGGRAPH_TIGRIS_URL=minio.url), cwd=tmp_path)
-            stack.callback(process.wait)
-            stack.callback(process.kill)
+            env = environment(minio, LANGGRAPH_TIGRIS_URL=minio.url)
+            process = stack.enter_context(forked(serve, support_desk.app, port, folder=tmp_path, env=env))
             client = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False)
             started.append((process, stack.enter_context(client)))
         for process, client in started:
             while not is_up(client):
-                assert process.poll() is None
+                assert process.is_alive()
                 time.sleep(0.1)
         yield [client for _, client in started]
 
@@ -42,7 +45,9 @@ def is_up(client):
 
 def every_page(desk, path):
     rows = []
-    while page := desk.get(path, params={"before": rows[-1]["cursor"]} if rows else {}).json():
+    # Small pages, so that the short form has several too.
+    params = {"limit": CLICKS // 3}
+    while page := desk.get(path, params=params | ({"before": rows[-1]["cursor"]} if rows else {})).json():
         rows += page
     return rows
 
