@@ -86,7 +86,8 @@ def test_upgrading_keeps_what_version_1_stored(minio, tmp_path):
     check(UPGRADING, minio, tmp_path)
     savers = [minio.saver(), minio.saver().open_fork("exp")]
     rows = [row for saver in savers for row in frozen.rows(saver)]
-    assert rows == (v1 / "checkpoints.jsonl").read_text().splitlines()[: len(rows)]
+    # The last six are those of the encrypted prefix.
+    assert rows == (v1 / "checkpoints.jsonl").read_text().splitlines()[:-6]
     assert [[item.key for item in saver.store().search(("users",))] for saver in savers] == [["b", "a/1"], ["a/1"]]
     assert [saver.upgrade().items for saver in savers] == [0, 0]
     assert {row.thread_id for row in savers[0].search_threads(status="interrupted")} == {"paused", "branched"}
