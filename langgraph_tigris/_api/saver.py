@@ -422,7 +422,8 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
     def _rekey(self, *, progress: Callable[[RekeyReport], None] | None = None) -> Op[RekeyReport]:
         """Rewrite what is unencrypted or under an older key, so that the old key can go. Read `unreached`.
 
-        Give every pod the new key first. It is safe beside traffic, and to stop and call again.
+        Give every pod the new key first. It is safe beside traffic, and to stop and call again. It refuses while
+        an overlay or a snapshot exists. Run no prune or sweep with a shortened grace period beside it.
         """
         return Rekeying(self._forking(), progress).run(with_threads=True)
 

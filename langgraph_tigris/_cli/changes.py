@@ -57,7 +57,7 @@ def promote(
     Example: langgraph-tigris promote exp --thread chat-7
     """
     chosen = threads or None, [common.labels(each) for each in namespaces] if namespaces else None
-    with common.opened(url) as persistence:
+    with common.opened(url, writes=True) as persistence:
         report = common.planned(
             lambda dry_run: persistence._runner.run(persistence._promote_what_fits(fork, *chosen, dry_run)),
             lambda report, done: list(_lines(report, "Promoted" if done else "This promotes")),
@@ -82,7 +82,7 @@ def restore(
     Example: langgraph-tigris restore nightly --thread chat-7
     """
     chosen = threads or None, [common.labels(each) for each in namespaces] if namespaces else None
-    with common.opened(url) as persistence:
+    with common.opened(url, writes=True) as persistence:
         report = common.planned(
             lambda dry_run: persistence.restore(snapshot, *chosen, dry_run),
             lambda report, done: list(_lines(report, "Restored" if done else "This restores")),

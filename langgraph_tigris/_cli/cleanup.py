@@ -20,13 +20,6 @@ class _Swept(SweepReport):
     items: int = 0
 
 
-def _fallback() -> Any:
-    """What these commands remove must not come back from there."""
-    from langgraph_tigris._api import settings
-
-    return settings.load().reveal("fallback_url")
-
-
 def _named(thread_ids: list[str]) -> list[str]:
     more = [f"  and {len(thread_ids) - _NAMED:,} more"] * (len(thread_ids) > _NAMED)
     return [f"  thread {thread_id}" for thread_id in thread_ids[:_NAMED]] + more
@@ -66,7 +59,7 @@ def prune(
         raise InvalidArgumentError("Name some threads, or pass --all.")
     options: Any = {"keep_last": keep, "grace_seconds": common.duration(grace).total_seconds()}
     options["strategy"] = "delete" if delete else "keep_latest"
-    with common.opened(url, fallback=_fallback()) as persistence:
+    with common.opened(url, writes=True) as persistence:
         saver = common.bucket_saver(persistence)
         thread_ids = threads or [thread.thread_id for thread in saver.threads()]
         for thread_id in threads or ():
@@ -104,7 +97,7 @@ def sweep(
     from langgraph_tigris._io.skips import Skips
 
     idle, seconds = None if older_than is None else common.duration(older_than), common.duration(grace).total_seconds()
-    with common.opened(url, fallback=_fallback()) as persistence:
+    with common.opened(url, writes=True) as persistence:
         saver = common.bucket_saver(persistence)
         configured = settings.load()
         options: Any = {"grace_seconds": seconds, "purge_versions": purge_versions}
@@ -164,7 +157,7 @@ def erase(
     """
     namespaces = [common.labels(each) for each in namespace] if namespace else None
     options: Any = {"field": field, "scan": scan, "clear_cache": clear_cache}
-    with common.opened(url, deletes=not dry_run, fallback=_fallback()) as persistence:
+    with common.opened(url, deletes=not dry_run, writes=True) as persistence:
 
         def run(dry_run: bool) -> EraseReport:
             return persistence.erase(user, namespaces, dry_run=dry_run, **options)

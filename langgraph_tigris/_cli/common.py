@@ -73,10 +73,14 @@ def config(thread_id: str, checkpoint_id: str | None = None, checkpoint_ns: str 
 
 
 @contextmanager
-def opened(url: str | None, *, embed: bool = False, deletes: bool = False, **options: Any) -> "Iterator[Persistence]":
+def opened(
+    url: str | None, *, embed: bool = False, deletes: bool = False, writes: bool = False, **options: Any
+) -> "Iterator[Persistence]":
+    """A command that `writes` minds the fallback, as the application does. Or what it removed could come back."""
+    from langgraph_tigris._api import settings
     from langgraph_tigris._api.inspecting import inspecting
 
-    given: Any = options
+    given: Any = options | ({"fallback": settings.load().reveal("fallback_url")} if writes else {})
     with inspecting(url, options=given, embed=embed, deletes=deletes) as persistence:
         yield persistence
 

@@ -37,7 +37,7 @@ def fork(
         raise InvalidArgumentError("--dry-run and --yes go with --drop.")
     if (mode != "auto" or snapshot is not None) and (drop or name is None):
         raise InvalidArgumentError("--mode and --snapshot are for making a fork. Give its name, and no --drop.")
-    with common.opened(url) as persistence:
+    with common.opened(url, writes=True) as persistence:
         if name is None:
             return _list_forks(common.bucket_saver(persistence), as_json)
         if drop:
@@ -93,7 +93,7 @@ def snapshot(
     """
     if (drop and name is None) or ((dry_run or yes) and not drop):
         raise InvalidArgumentError("--drop needs a snapshot's name, and --dry-run and --yes go with --drop.")
-    with common.opened(url) as persistence:
+    with common.opened(url, writes=True) as persistence:
         saver = common.bucket_saver(persistence)
         holder = persistence if _store_url(persistence) else saver
         if name is not None and drop:
@@ -125,7 +125,7 @@ def branch(
     """
     if checkpoint is not None and not checkpoint.strip():
         raise InvalidArgumentError("--checkpoint is empty. Leave it out to branch from the latest.")
-    with common.opened(url) as persistence:
+    with common.opened(url, writes=True) as persistence:
         common.bucket_saver(persistence).branch(common.config(thread, checkpoint), new)
     common.finish(as_json, {"thread_id": new}, f"Branched {thread!r} as {new!r}.")
 
@@ -139,7 +139,7 @@ def copy(thread: Thread, new: NewThread, url: Url = None, as_json: Json = False)
 
     if thread == new:
         raise InvalidArgumentError("A copy needs a thread id of its own.")
-    with common.opened(url) as persistence:
+    with common.opened(url, writes=True) as persistence:
         saver = common.bucket_saver(persistence)
         values.find(saver, common.config(thread))
         saver.copy_thread(thread, new)
