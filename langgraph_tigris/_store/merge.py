@@ -14,13 +14,14 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from langgraph_tigris._errors import UNREADABLE, ConfigurationError, MissingObjectError, TigrisError
+from langgraph_tigris._errors import UNREADABLE, ConfigurationError, DamagedObjectError, MissingObjectError, TigrisError
 from langgraph_tigris._format import names, packs
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._format.pack_keys import PackName
 from langgraph_tigris._format.packs import DELETE, PUT, REFRESH, Entry, Record
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op, Put
+from langgraph_tigris._io.versions import purge_keys
 from langgraph_tigris._io.waves import both, delete, gather, one
 from langgraph_tigris._store import versions
 from langgraph_tigris._store.listing import WIDTH, ItemListing, authority_of, list_folder
@@ -136,6 +137,9 @@ def merge(
         # put that we missed can be below it.
         floor = max([floor, *(pack.name.seq for pack in read if pack.age >= GRACE_SECONDS)])
     kept = [record for records in by_key.values() for record in _keep(records, floor)]
+    # Say that a pod with a newer encryption key has refreshed an item. To us, who cannot open that, it looks expired.
+    if not all(isinstance(error, DamagedObjectError) for error in unread.values()):
+        expire_at = 0
     expired = [at for at, (entry, *_) in enumerate(kept) if entry.kind == PUT and entry.expires_at <= expire_at]
     for at in expired:
         kept[at] = Record(Entry(kept[at].entry.key, kept[at].entry.seq, DELETE))
@@ -178,6 +182,9 @@ def mind_erasures(pack: Pack, known_floor: str) -> Op[None]:
         yield from remove([ours])
     elif authority.size <= MOST_BYTES:
         yield from merge(listing, [ours, authority], upgraded=False)
+    # An erasure takes old versions too.
+    if not authority.size:
+        yield from purge_keys(pack.folder, [pack.key])
 
 
 def remove(objects: Sequence[Pack]) -> Op[None]:
