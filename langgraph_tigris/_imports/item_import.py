@@ -1,11 +1,12 @@
 """Bringing one namespace's items into a bucket."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from langgraph.store import base
 from langgraph.store.base import GetOp, ListNamespacesOp, PutOp, SearchOp
@@ -13,21 +14,47 @@ from langgraph.store.base import GetOp, ListNamespacesOp, PutOp, SearchOp
 from langgraph_tigris._adapters import items as old_items
 from langgraph_tigris._adapters.entries import fingerprint, seconds
 from langgraph_tigris._adapters.items import Memory, Unread
-from langgraph_tigris._format import names, pack_keys
-from langgraph_tigris._format.pack_keys import PackName
-from langgraph_tigris._format.packs import PUT, Entry, Record
+from langgraph_tigris._format import names
+from langgraph_tigris._format.packs import NEVER, PUT, Entry, Record
 from langgraph_tigris._imports.exclusive import blocking, exclusively
 from langgraph_tigris._io.context import Context
-from langgraph_tigris._io.requests import Head, Op, Put
-from langgraph_tigris._io.versions import purge_keys
+from langgraph_tigris._io.requests import Get, Head, Op, Put
 from langgraph_tigris._io.waves import batches, each, gather, one
 from langgraph_tigris._store import batch as store_batch
-from langgraph_tigris._store import log, merge
+from langgraph_tigris._store import heralded
+from langgraph_tigris._store.listing import WIDTH
+from langgraph_tigris._store.search import fields_of
 from langgraph_tigris._store.vectors import Index
 
 T = TypeVar("T")
 Namespace = tuple[str, ...]
 _EMBEDDED_AT_ONCE = 64
+# Redis tells only how many whole seconds an item has left.
+_SAME_EXPIRY_SECONDS = 2
+
+
+class Held(NamedTuple):
+    """What the target has under a key."""
+
+    item: base.Item
+    # None unless it is a bucket.
+    expires_at: float | None = None
+
+
+def held(ctx: Context, memories: list[Memory]) -> Op[list[Held | None]]:
+    keys: dict[Namespace, dict[int, str]] = defaultdict(dict)
+    found: list[Held | None] = [None] * len(memories)
+    for at, (item, *_) in enumerate(memories):
+        store_batch.check(GetOp(item.namespace, item.key))
+        keys[tuple(item.namespace)][at] = str(item.key)
+
+    def look(namespace: Namespace) -> Op[None]:
+        for at, version in (yield from store_batch.look_up(ctx, namespace, keys[namespace]))[1].items():
+            item = base.Item(**fields_of(ctx, namespace, version.entry, version.value))
+            found[at] = Held(item, version.entry.expires_at)
+
+    yield from gather(map(look, keys), WIDTH)
+    return found
 
 
 def records_of(ctx: Context, index: Index | None, batch: list[Memory]) -> Op[list[Record]]:
@@ -43,15 +70,22 @@ def records_of(ctx: Context, index: Index | None, batch: list[Memory]) -> Op[lis
     return records
 
 
-def has_arrived(memory: Memory, there: base.Item | None) -> bool:
-    expired = memory.expires_at <= time.time()
-    return expired or (there is not None and fingerprint(there.value) == fingerprint(memory.item.value))
+def has_arrived(memory: Memory, there: Held | None) -> bool:
+    if memory.expires_at <= time.time():
+        return True
+    if there is None or fingerprint(there.item.value) != fingerprint(memory.item.value):
+        return False
+    if there.expires_at is None or is_newer(there, memory):
+        return True
+    # Since an earlier pass, the source may have refreshed it, or put the same value with another TTL.
+    ends_early = there.expires_at + _SAME_EXPIRY_SECONDS < memory.expires_at
+    return not (ends_early or there.expires_at == NEVER != memory.expires_at)
 
 
-def is_newer(there: base.Item | None, memory: Memory) -> bool:
+def is_newer(there: Held | None, memory: Memory) -> bool:
     # SQLite keeps whole seconds, so its item may be up to one second newer than it says.
     updated_at = seconds(memory.item.updated_at)
-    return there is not None and seconds(there.updated_at) > updated_at + (updated_at % 1 == 0)
+    return there is not None and seconds(there.item.updated_at) > updated_at + (updated_at % 1 == 0)
 
 
 def is_closed(ctx: Context, namespace: Namespace, only_erased: bool = False) -> Op[bool]:
@@ -66,26 +100,24 @@ def bring(ctx: Context, index: Index | None, namespace: Namespace, memories: lis
     """Gives how many were new. Call it only under the lock of `exclusively`."""
     records = []
     for batch in batches(memories, 1000):
-        held: list[Any] = yield from store_batch.batch(
-            ctx, None, [GetOp(namespace, each.item.key, False) for each in batch]
-        )
-        lacking = [
-            it for it, there in zip(batch, held, strict=True) if not (has_arrived(it, there) or is_newer(there, it))
-        ]
+        pairs = zip(batch, (yield from held(ctx, batch)), strict=True)
+        lacking = [it for it, there in pairs if not (has_arrived(it, there) or is_newer(there, it))]
         for few in batches(lacking, _EMBEDDED_AT_ONCE):
             records += yield from records_of(ctx, index, few)
-    # Not an ordinary write, which would go again above any later one. Ours must lose to those, however late it lands.
-    folder, logs = pack_keys.folder(ctx.keys.prefix, namespace), []
-    for chunk in log.chunks([log.stamped(ctx, record) for record in records]) if records else ():
-        stored, put = merge.draft(ctx, folder, PackName(chunk[-1].entry.seq), namespace, chunk)
-        yield from one(put)
-        logs.append(stored)
-    # An erasure leaves its marker and then lists. We do the reverse, so one sees the other.
-    if logs and (yield from is_closed(ctx, namespace, only_erased=True)):
-        yield from merge.remove(logs)
-        yield from purge_keys(folder, [stored.key for stored in logs])
-        return 0
-    return len(records)
+    # An erasure takes no lock, nor does a pod that finds the old namespace empty. Each leaves its marker, then lists.
+    return len(records) * (yield from heralded.write(ctx, {namespace: records}, is_closed(ctx, namespace)))
+
+
+def written_since(ctx: Context, namespace: Namespace, memories: list[Memory]) -> Op[list[Memory]]:
+    """Those that the old side got after the namespace had moved. Both times are the old side's own."""
+    marker = yield from one(Get(ctx.keys.moved_namespace(namespace)))
+    if marker is None or (yield from is_closed(ctx, namespace, only_erased=True)):
+        return []
+    return [memory for memory in memories if _time_of(memory) > marker.data]
+
+
+def _time_of(memory: Memory) -> bytes:
+    return b"%015x" % max(round(seconds(memory.item.updated_at) * 1e6), 0)
 
 
 @dataclass
@@ -118,7 +150,7 @@ class ItemFallback:
         def move(memories: list[Memory]) -> Op[None]:
             if not (yield from is_closed(ctx, namespace)):
                 yield from bring(ctx, index, namespace, memories)
-                yield [Put(marker)]
+                yield [Put(marker, max(map(_time_of, memories)), immutable=True)]
 
         if not ctx.cache.get(marker) and not (yield from is_closed(ctx, namespace)):
             if memories := (yield from self._ask(_read_whole, namespace)):

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import groupby
 from typing import Any
@@ -12,19 +13,23 @@ from langgraph_tigris._adapters.items import Memory, read
 from langgraph_tigris._api.stores import Store
 from langgraph_tigris._errors import ConflictError, DamagedObjectError, EncryptionError, UnsupportedError
 from langgraph_tigris._imports import item_import
-from langgraph_tigris._imports.exclusive import exclusively
-from langgraph_tigris._imports.item_import import has_arrived, is_newer
-from langgraph_tigris._io.pager import exists
+from langgraph_tigris._imports.exclusive import exclusively, tickets_for
+from langgraph_tigris._imports.item_import import Held, Namespace, has_arrived, is_newer
+from langgraph_tigris._io.pager import Pager, exists
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.waves import batches
 from langgraph_tigris._migrate import omissions
 from langgraph_tigris._migrate.ends import End
 from langgraph_tigris._migrate.faults import TELLING, Skips, is_fatal
 from langgraph_tigris._reports import MigrateReport
-from langgraph_tigris._store import batch as store_batch
+from langgraph_tigris._store import heralded
 
 _BATCH = 64
 REPLACE = "To roll it back, pass --replace or replace=True."
+_HAS_MOVED = (
+    "Store item {name!r} was left out, since a fallback has the say over its namespace{why}. Put it into the target "
+    "yourself. To restore a backup once no pod has a fallback, first delete the target's folder moved/."
+)
 
 
 class ItemMove:
@@ -33,6 +38,7 @@ class ItemMove:
         self.store: Any = copy.copy(target.store) if isinstance(target.store, Store) else target.store
         if isinstance(self.store, Store):
             self.store._fallback = None
+        self._is_overtaken = False
         self.embeds = bool(
             self.store._index if isinstance(self.store, Store) else getattr(self.store, "index_config", 0)
         )
@@ -46,7 +52,13 @@ class ItemMove:
                 continue
             before = len(self.skips.report.skipped_items)
             lacking = self._step(self._lacking, batch)
-            copied = self._step(self._verify, self._step(self._write, lacking))
+            self._is_overtaken = False
+            written = self._step(self._write, lacking)
+            if self._is_overtaken:
+                skipped = self.skips.report.skipped_items
+                yield from self._beside_a_fallback([each for each in batch if each.name not in skipped])
+                continue
+            copied = self._step(self._verify, written)
             verified = len(batch) - (len(self.skips.report.skipped_items) - before)
             yield MigrateReport(items=verified, copied=len(copied), replaced=sum(each.replaces for each in copied))
             moved = moved or bool(copied)
@@ -62,10 +74,15 @@ class ItemMove:
             try:
                 with self.target.side.blamed():
                     copied = self.store._run(_bring(self.store, namespace, memories))
-                yield MigrateReport(items=len(memories), copied=copied)
+                    left = self.store._run(_left_behind(self.store, namespace, memories, self.replace))
             except Exception as error:
                 for memory in memories:
                     self.skips.item(memory.name, error)
+                continue
+            why = "" if self.replace else ", and the source has been written to since that moved over"
+            for memory in left:
+                self.skips.item(memory.name, ConflictError(_HAS_MOVED.format(name=memory.name, why=why)))
+            yield MigrateReport(items=len(memories) - len(left), copied=copied)
 
     def _readable(self) -> Iterator[Memory]:
         for each in self.source.side.each(read(self.source.store)):
@@ -96,8 +113,11 @@ class ItemMove:
                 raise
             return passed
 
-    def _held(self, batch: list[Memory]) -> list[Any]:
-        return list(self.store.batch([GetOp(each.item.namespace, each.item.key, False) for each in batch]))
+    def _held(self, batch: list[Memory]) -> list[Held | None]:
+        if isinstance(self.store, Store):
+            return self.store._run(item_import.held(self.store._ctx, batch), "batch")
+        items = self.store.batch([GetOp(each.item.namespace, each.item.key, False) for each in batch])
+        return [item and Held(item) for item in items]
 
     def _lacking(self, batch: list[Memory]) -> list[Memory]:
         try:
@@ -123,7 +143,7 @@ class ItemMove:
         if not isinstance(self.store, Store):
             _put_elsewhere(self.store, batch)
             return batch
-        self.store._run(_put(self.store, batch))
+        self._is_overtaken |= not self.store._run(_put(self.store, batch))
         return batch
 
     def _verify(self, batch: list[Memory]) -> list[Memory]:
@@ -133,11 +153,26 @@ class ItemMove:
         return batch
 
 
-def _put(store: Store, batch: list[Memory]) -> Op[None]:
-    records = yield from item_import.records_of(store._ctx, store._index, batch)
-    yield from store_batch.write(
-        store._ctx, [(tuple(it.item.namespace), record) for it, record in zip(batch, records, strict=True)]
-    )
+def _put(store: Store, batch: list[Memory]) -> Op[bool]:
+    """False if a pod with a fallback has started meanwhile, or an erasure has run."""
+    ctx, records = store._ctx, defaultdict(list)
+    for memory, record in zip(batch, (yield from item_import.records_of(ctx, store._index, batch)), strict=True):
+        records[tuple(memory.item.namespace)].append(record)
+
+    def has_a_fallback() -> Op[bool]:
+        # In this order, since such a pod leaves its marker before it gives up its ticket.
+        theirs = tuple(tickets_for(ctx, ctx.keys.moved_namespace(namespace)) for namespace in records)
+        tickets = yield from Pager(ctx.keys.moving).rest()
+        return any(meta.key.startswith(theirs) for meta in tickets) or (yield from exists(ctx.keys.moved))
+
+    return (yield from heralded.write(ctx, records, has_a_fallback()))
+
+
+def _left_behind(store: Store, namespace: Namespace, memories: list[Memory], replace: bool) -> Op[list[Memory]]:
+    """Those that the caller expects in the target, and that a fallback keeps out."""
+    due = memories if replace else (yield from item_import.written_since(store._ctx, namespace, memories))
+    pairs = zip(due, (yield from item_import.held(store._ctx, due)), strict=True)
+    return [it for it, there in pairs if not (has_arrived(it, there) or (is_newer(there, it) and not replace))]
 
 
 def _bring(store: Store, namespace: tuple[str, ...], memories: list[Memory]) -> Op[int]:

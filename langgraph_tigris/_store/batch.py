@@ -68,19 +68,26 @@ def check(op: base.Op) -> None:
             raise InvalidArgumentError(f"A store value must be a dict, not {type(op.value).__name__}.")
 
 
-def _get(ctx: Context, namespace: Namespace, ops: dict[int, GetOp], results: list[base.Result]) -> Op[None]:
-    keys = {at: names.to_bytes(str(op.key)) for at, op in ops.items()}
+def look_up(ctx: Context, namespace: Namespace, keys: Mapping[int, str]) -> Op[tuple[ItemListing, dict[int, Version]]]:
+    """The items that these keys hold, with their values at hand."""
+    wanted = {at: names.to_bytes(key) for at, key in keys.items()}
 
     def read(listing: ItemListing) -> Op[tuple[ItemListing, dict[int, Version]]]:
-        yield from gather((pack.fetch_keys(keys.values()) for pack in listing.packs), WIDTH)
-        live = {at: version for at, key in keys.items() if (version := listing.live(key, ctx.clock()))}
+        yield from gather((pack.fetch_keys(wanted.values()) for pack in listing.packs), WIDTH)
+        live = {at: version for at, key in wanted.items() if (version := listing.live(key, ctx.clock()))}
         yield from fetch_values(live.values())
         return listing, live
 
-    listing, live = yield from layers.steadily((yield from layers.list_keys(ctx, namespace, [*keys.values()])), read)
+    return (yield from layers.steadily((yield from layers.list_keys(ctx, namespace, [*wanted.values()])), read))
+
+
+def _get(ctx: Context, namespace: Namespace, ops: dict[int, GetOp], results: list[base.Result]) -> Op[None]:
+    listing, live = yield from look_up(ctx, namespace, {at: str(op.key) for at, op in ops.items()})
     for at, version in live.items():
         results[at] = base.Item(**fields_of(ctx, namespace, version.entry, version.value))
-    yield from log.refresh(ctx, listing, [*{keys[at]: live[at] for at in live if ops[at].refresh_ttl}.values()])
+    yield from log.refresh(
+        ctx, listing, [*{it.entry.key: it for at, it in live.items() if ops[at].refresh_ttl}.values()]
+    )
 
 
 def _prepare(ctx: Context, index: Index | None, puts: list[PutOp]) -> Op[list[Record]]:
