@@ -21,6 +21,7 @@ from langgraph_tigris._forks.comparing import Choice, outermost
 from langgraph_tigris._forks.copies import Progress
 from langgraph_tigris._forks.forks import Mode
 from langgraph_tigris._io.context import USER_ID
+from langgraph_tigris._io.pager import exists
 from langgraph_tigris._io.requests import Call, Op, Put
 from langgraph_tigris._io.waves import each, one
 from langgraph_tigris._reports import Changes, EraseReport, Snapshot
@@ -50,6 +51,16 @@ class Bundle:
             raise _needs_a_bucket(store, "fork")
         return [saver] if store.url == saver.url else [saver, type(saver)(store._connection.shared())]
 
+    def _whole_savers(self) -> list[BaseSaver]:
+        """Say that a snapshot lacks a namespace that moves over later. A restore would delete it, and for good."""
+        savers = self._savers()
+        if isinstance(self.store, Store) and self.store._fallback:
+            raise UnsupportedError(
+                "A fork or a snapshot would lack the items that have yet to move over. Finish the migration, and then "
+                "leave fallback out."
+            )
+        return savers
+
     @property
     def _runner(self) -> Runner:
         return self._saver._runner
@@ -68,7 +79,7 @@ class Bundle:
         progress: Progress | None = None,
     ) -> Op[Self]:
         """A bundle on an isolated fork of the threads, the store and the cache. See TigrisSaver.fork."""
-        first, *others = self._savers()
+        first, *others = self._whole_savers()
         made = [(yield from first._fork(name, mode=mode, snapshot=snapshot, progress=progress))]
         try:
             for saver in others:
@@ -97,7 +108,7 @@ class Bundle:
 
     def _snapshot(self, name: str) -> Op[Snapshot]:
         """A snapshot of the threads and of the store. See TigrisSaver.snapshot."""
-        first, *others = self._savers()
+        first, *others = self._whole_savers()
         snapshot = yield from first._snapshot(name)
         for saver in others:
             # One of Tigris's own covers every prefix of its bucket.
@@ -135,7 +146,7 @@ class Bundle:
 
     def _in_each_place(self, work: Callable[..., Op[Changes]], thread_ids: Ids, namespaces: Namespaces) -> Op[Changes]:
         """With the store in another place, the threads are dealt with in one and the namespaces in the other."""
-        choice, (first, *others) = Choice.of(thread_ids, namespaces), self._savers()
+        choice, (first, *others) = Choice.of(thread_ids, namespaces), self._whole_savers()
         own = replace(choice, namespaces=[]) if others else choice
         report = yield from work(first._forking(), first._place, choice=own)
         for saver in others:
@@ -175,9 +186,11 @@ class Bundle:
     ) -> Op[None]:
         assert isinstance(self.store, Store)
         savers, memories = self._savers(), Erasure(self.store._ctx, dry_run, report)
+        layout = memories.ctx.keys
+        # Other pods may have a fallback that this process was not given.
+        if chosen and not dry_run and (self.store._fallback or (yield from _at(savers[-1], exists(layout.moved)))):
+            yield from _at(savers[-1], each(Put(layout.moved_namespace(it, and_below=True)) for it in chosen))
         if self.store._fallback:
-            markers = [] if dry_run else [memories.ctx.keys.moved_namespace(it, and_below=True) for it in chosen]
-            yield from _at(savers[-1], each(map(Put, markers)))
             report.unreached.append("The store that is the fallback, which is only read. Erase there too.")
         yield from _at(savers[-1], memories.items(chosen, note_unsearched=unsearched))
         if len(savers) > 1:
