@@ -1,14 +1,15 @@
 """The items in which one namespace differs between two places that share a past."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from langgraph_tigris._errors import MissingObjectError
+from langgraph_tigris._errors import ConflictError, MissingObjectError
 from langgraph_tigris._format.pack_keys import PackName
 from langgraph_tigris._format.packs import DELETE, NEVER, Entry, Part, Record
 from langgraph_tigris._io.context import Context, Place
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.waves import both, gather
-from langgraph_tigris._store import batch, layers
+from langgraph_tigris._store import batch, heralded, layers
 from langgraph_tigris._store.listing import WIDTH, ItemListing, Version
 from langgraph_tigris._store.search import fetch_values
 
@@ -86,7 +87,31 @@ def _content(record: Record | None) -> object:
     return record and (record.value, record.vectors, record.entry.ttl)
 
 
-def take_over(ctx: Context, namespace: tuple[str, ...], items: dict[bytes, Record | None]) -> Op[None]:
+def never_had(side: Side, seqs: Mapping[bytes, str]) -> Op[set[bytes]]:
+    """The keys at which the side shows no trace of the put with that seq: no entry from then on, and no floor."""
+    listing, newest = yield from side.place.do(_newest_now(side, seqs))
+    return {key for key, seq in seqs.items() if max(newest[key], listing.floor) < seq}
+
+
+def _was_erased(side: Side, seqs: Mapping[bytes, str]) -> Op[bool]:
+    listing, newest = yield from side.place.do(_newest_now(side, seqs))
+    has_risen = listing.floor != side.listing.floor
+    return any(not newest[key] or (has_risen and newest[key] != seq) for key, seq in seqs.items())
+
+
+def _newest_now(side: Side, seqs: Mapping[bytes, str]) -> Op[tuple[ItemListing, dict[bytes, str]]]:
+    def read(listing: ItemListing) -> Op[tuple[ItemListing, dict[bytes, str]]]:
+        yield from gather((pack.fetch_keys(seqs) for pack in listing.packs), WIDTH)
+        return listing, {key: _seq(listing.newest(key)) or "" for key in seqs}
+
+    if not seqs:
+        return side.listing, {}
+    return (yield from layers.steadily((yield from layers.list_again(side.listing)), read))
+
+
+def take_over(
+    ctx: Context, namespace: tuple[str, ...], items: dict[bytes, Record | None], source: Side | None = None
+) -> Op[None]:
     """In one log, so that the namespace changes over at once. An item keeps its times, and its TTL starts again."""
     now, records = ctx.clock(), []
     for key, record in items.items():
@@ -95,4 +120,9 @@ def take_over(ctx: Context, namespace: tuple[str, ...], items: dict[bytes, Recor
         else:
             expires_at = NEVER if record.entry.ttl is None else now + record.entry.ttl
             records.append(record._replace(entry=record.entry._replace(expires_at=expires_at, settled=True)))
-    yield from batch.write(ctx, [(namespace, record) for record in records])
+    if source is None:
+        return (yield from batch.write(ctx, [(namespace, record) for record in records]))
+    # Say that we read the items, and then they were erased. An erasure empties the forks and snapshots first.
+    seqs = {key: record.entry.seq for key, record in items.items() if record}
+    if not (yield from heralded.write(ctx, {namespace: records}, _was_erased(source, seqs))):
+        raise ConflictError("Its items were erased or deleted as they were being taken over. Run it again.")
