@@ -1,4 +1,4 @@
-"""Writers, readers, two mergers, a sweep, an erase and an upgrade on one namespace, interleaved request by request.
+"""Writers, readers, two mergers, a sweep, an erase, an upgrade and a rekey on one namespace, request by request.
 
 Clocks are skewed, pages are short, PUTs land twice, and hours pass under any request. No schedule is excused.
 """
@@ -8,9 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import pytest
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.store.base import PutOp
 
-from langgraph_tigris import ConflictError, UnavailableError
+from langgraph_tigris import ConflictError, KeyRing, UnavailableError
 from langgraph_tigris._format import pack_keys
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._retention.erase import Erasure
@@ -26,6 +27,24 @@ NAMESPACE, KEYS = ("n",), "abc"
 TTL_MINUTES, MOST_SKEW = 200, 2 * GRACE_SECONDS
 
 
+class Named:
+    """A cipher that only signs its name, since a real one would take most of the time."""
+
+    def __init__(self, name):
+        self.name = name
+
+    def encrypt(self, plaintext):
+        return self.name, plaintext
+
+    def decrypt(self, name, ciphertext):
+        if name != self.name:
+            raise ValueError
+        return ciphertext
+
+
+OLD, NEW = Named("old"), Named("new")
+
+
 @dataclass
 class Write:
     """A put, or with no value a delete. Its start and end are steps, and one that raised never ends."""
@@ -38,15 +57,18 @@ class Write:
 
 
 class Race:
-    def __init__(self, seed):
+    def __init__(self, seed, rekeys=False):
         self.world, self.seen = World(seed), Counter()
         self.random = self.world.random
         self.writes = [Write(key, None, -2, -2) for key in KEYS]
         self.erased_before = -NEVER
+        # The encryption keys that a pod may get.
+        self.rings, self.is_rekeyed = [(OLD,)] if rekeys else [], False
 
-    def open(self):
+    def open(self, *ring):
         skew = self.random.choice([0, 5, -5, 100, -100, MOST_SKEW, -MOST_SKEW])
-        return self.world.open(AsyncTigrisStore, skew=skew, cache_bytes=self.random.choice([0, 1 << 20]))
+        keys = {"serde": EncryptedSerializer(KeyRing(*ring or self.random.choice(self.rings)))} if self.rings else {}
+        return self.world.open(AsyncTigrisStore, skew=skew, cache_bytes=self.random.choice([0, 1 << 20]), **keys)
 
     def run(self):
         world, upgrades = self.world, self.random.random() < 0.3
@@ -60,10 +82,20 @@ class Race:
         world.duplicates, world.delete_failures = self.random.choice([0, 0.3]), self.random.choice([0, 0, 0.1])
         actors = [self.writer(3), self.writer(3), self.reader(), self.reader(), self.merger(), self.merger()]
         actors += [self.sweeper(), self.hours(), *([self.upgrader()] if upgrades else [])]
+        if self.rings:
+            # In some, pods that still write with the old key are among the others.
+            self.rings = [(NEW, OLD), *[(OLD, NEW)] * (self.random.random() < 0.3)]
+            actors.append(self.rekeyer())
         world.race(*actors, *([self.eraser()] if self.random.random() < 0.4 else []))
         if not world.delete_failures:
             self.check_bytes(packs_only=True)
         world.duplicates = world.delete_failures = 0
+        if self.rings:
+            if not (self.is_rekeyed and len(self.rings) == 1):
+                world.race(self.rekeyer())
+            self.rings = [(NEW,)]
+            # Opens every object, even those under a floor.
+            stored_values(self.open())
         world.race(self.afterwards())
         self.check_bytes(packs_only=False)
         return self.seen
@@ -144,6 +176,12 @@ class Race:
         with suppress(UnavailableError):
             self.seen["items upgraded"] += (await self.open().upgrade()).items
 
+    async def rekeyer(self):
+        with suppress(UnavailableError):
+            report = await self.open(NEW, OLD).rekey()
+            self.is_rekeyed = not (report.skipped or report.unreached)
+            self.seen["objects rekeyed"] += report.objects
+
     async def eraser(self):
         await sleep(0)
         store, mine = self.open(), [Write(key, None, self.world.step) for key in KEYS]
@@ -179,3 +217,8 @@ def _writers_merge_often(monkeypatch):
 def test_races_on_a_namespace(part):
     seen = schedules(lambda seed: Race(seed).run(), range(part, SCHEDULES, 2))
     assert seen.keys() >= {"items read", "floors", "items expired", "items upgraded", "erasures"}
+
+
+def test_races_beside_a_rekey():
+    seen = schedules(lambda seed: Race(seed, rekeys=True).run(), range(SCHEDULES // 3))
+    assert seen.keys() >= {"items read", "floors", "items expired", "erasures", "objects rekeyed"}
