@@ -14,9 +14,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from langgraph_tigris._errors import UNREADABLE, ConfigurationError, DamagedObjectError, MissingObjectError, TigrisError
-from langgraph_tigris._format import names, packs
-from langgraph_tigris._format.limits import GRACE_SECONDS
+from langgraph_tigris._errors import UNREADABLE, ConfigurationError, MissingObjectError, TigrisError
+from langgraph_tigris._format import keys, names, packs
+from langgraph_tigris._format.limits import DEADLINE_SECONDS, GRACE_SECONDS
 from langgraph_tigris._format.pack_keys import PackName
 from langgraph_tigris._format.packs import DELETE, PUT, REFRESH, Entry, Record
 from langgraph_tigris._io.context import Context
@@ -137,10 +137,8 @@ def merge(
         # put that we missed can be below it.
         floor = max([floor, *(pack.name.seq for pack in read if pack.age >= GRACE_SECONDS)])
     kept = [record for records in by_key.values() for record in _keep(records, floor)]
-    # Say that a pod with a newer encryption key has refreshed an item. To us, who cannot open that, it looks expired.
-    if not all(isinstance(error, DamagedObjectError) for error in unread.values()):
-        expire_at = 0
-    expired = [at for at, (entry, *_) in enumerate(kept) if entry.kind == PUT and entry.expires_at <= expire_at]
+    closed = sorted(pack.name for pack in inputs if pack.key in unread)
+    expired = [at for at, (entry, *_) in enumerate(kept) if entry.kind == PUT and _ends(entry, closed) <= expire_at]
     for at in expired:
         kept[at] = Record(Entry(kept[at].entry.key, kept[at].entry.seq, DELETE))
     if len(read) == 1 and not (expired or salvage) and unread:
@@ -154,6 +152,16 @@ def merge(
     yield from one(put)
     yield from both(remove([*read, *listing.covered]), mind_erasures(pack, listing.floor))
     return Merged(len(expired), unread)
+
+
+def _ends(entry: Entry, unread: Sequence[PackName]) -> float:
+    """The latest that it can expire. Say that a pod with a newer encryption key has refreshed it, unseen by us."""
+    ends = entry.expires_at
+    for name in unread:
+        # Only a live item is refreshed, but a pack may stand for a whole series of refreshes.
+        if name.generation or keys.seconds(name.seq) <= ends + DEADLINE_SECONDS:
+            ends = max(ends, keys.seconds(name.seq) + (entry.ttl or 0))
+    return ends
 
 
 def _keep(records: list[Record], floor: str) -> list[Record]:
