@@ -137,6 +137,11 @@ class _Promotion:
             namespace, differing = yield from compare.difference(source, fork)
             theirs = {key: pair for key, pair in differing.items() if _made_by(pair[1], pair[0], origin.seq)}
             we_changed = any(_made_by(ours, other, origin.seq) for ours, other in differing.values())
+            # A put that was under way as the fork was made, or from a slow clock, looks like one that it deleted.
+            lacking = {key: ours.entry.seq for key, (ours, other) in theirs.items() if ours and not other}
+            for key in (yield from compare.never_had(fork, lacking)):
+                del theirs[key]
+                we_changed = True
         else:
             cut = compare.Side(origin, base or there, now)
             namespace, theirs = yield from compare.difference(cut, fork)
@@ -149,7 +154,9 @@ class _Promotion:
             self.report.refused[".".join(namespace)] = _CHANGED
             return
         if not (self.looks_only or self.dry_run):
-            yield from compare.take_over(self.ctx, namespace, {key: record for key, (_, record) in theirs.items()})
+            yield from compare.take_over(
+                self.ctx, namespace, {key: record for key, (_, record) in theirs.items()}, fork
+            )
         for key, pair in theirs.items():
             note(self.report.items, (namespace, names.to_text(key)), *pair)
 

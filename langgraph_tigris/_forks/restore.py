@@ -75,6 +75,7 @@ class _Restore:
         )
         namespace, items = yield from compare.difference(*sides)
         if not self.dry_run:
-            yield from compare.take_over(self.ctx, namespace, {key: record for key, (_, record) in items.items()})
+            records = {key: record for key, (_, record) in items.items()}
+            yield from compare.take_over(self.ctx, namespace, records, sides[1])
         for key, pair in items.items():
             note(self.report.items, (namespace, names.to_text(key)), *pair)

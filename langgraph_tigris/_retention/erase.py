@@ -185,6 +185,9 @@ class Erasure:
         ctx, counts = self.ctx, []
         for fork in (yield from self._forks()):
             counts.append((yield from fork._namespace(namespace, source_goes=True)))
+        # The snapshots go first too, or a restore could read one after we had passed here.
+        if not self.dry_run:
+            yield from self.under(ctx.keys.prefix + KEPT + pack_keys.under("", namespace)[0])
         listings, _ = yield from layers.list_under(ctx, namespace)
         counts.append((yield from store_erase.count_items(listings)))
         # The old items go before the floor is set. `upgrade` tells by that whether an item was erased under it.

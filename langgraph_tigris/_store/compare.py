@@ -9,7 +9,7 @@ from langgraph_tigris._format.packs import DELETE, NEVER, Entry, Part, Record
 from langgraph_tigris._io.context import Context, Place
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.waves import both, gather
-from langgraph_tigris._store import batch, heralded, layers
+from langgraph_tigris._store import heralded, layers
 from langgraph_tigris._store.listing import WIDTH, ItemListing, Version
 from langgraph_tigris._store.search import fetch_values
 
@@ -109,9 +109,7 @@ def _newest_now(side: Side, seqs: Mapping[bytes, str]) -> Op[tuple[ItemListing, 
     return (yield from layers.steadily((yield from layers.list_again(side.listing)), read))
 
 
-def take_over(
-    ctx: Context, namespace: tuple[str, ...], items: dict[bytes, Record | None], source: Side | None = None
-) -> Op[None]:
+def take_over(ctx: Context, namespace: tuple[str, ...], items: dict[bytes, Record | None], source: Side) -> Op[None]:
     """In one log, so that the namespace changes over at once. An item keeps its times, and its TTL starts again."""
     now, records = ctx.clock(), []
     for key, record in items.items():
@@ -120,8 +118,6 @@ def take_over(
         else:
             expires_at = NEVER if record.entry.ttl is None else now + record.entry.ttl
             records.append(record._replace(entry=record.entry._replace(expires_at=expires_at, settled=True)))
-    if source is None:
-        return (yield from batch.write(ctx, [(namespace, record) for record in records]))
     # Say that we read the items, and then they were erased. An erasure empties the forks and snapshots first.
     seqs = {key: record.entry.seq for key, record in items.items() if record}
     if not (yield from heralded.write(ctx, {namespace: records}, _was_erased(source, seqs))):

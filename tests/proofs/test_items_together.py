@@ -225,7 +225,6 @@ def about_to_take_over(world, how):
     return lambda: getattr(pod(world, skew=5), how)("other")
 
 
-@pytest.mark.xfail(strict=True, reason="They do not say where the items come from.")
 @pytest.mark.parametrize("stalls_at", [writes_an_item, puts_a_log])
 @pytest.mark.parametrize("how", ["restore", "promote"])
 def test_a_restore_or_a_promotion_brings_back_nothing_that_was_erased_meanwhile(monkeypatch, how, stalls_at):
@@ -235,7 +234,6 @@ def test_a_restore_or_a_promotion_brings_back_nothing_that_was_erased_meanwhile(
     assert (stored_values(pod(world).store), list(report.skipped)) == ([], ["facts.ann"])
 
 
-@pytest.mark.xfail(strict=True, reason="An erasure empties the snapshots last.")
 def test_a_restore_in_the_last_moment_of_an_erasure_brings_nothing_back(monkeypatch):
     restore = about_to_take_over(world := World(), "restore")
     since = before(monkeypatch, world, lambda it: isinstance(it, Delete) and it.keys[0].startswith("kept/"), restore)
@@ -243,7 +241,6 @@ def test_a_restore_in_the_last_moment_of_an_erasure_brings_nothing_back(monkeypa
     assert (bool(since), stored_values(pod(world).store)) == (True, [])
 
 
-@pytest.mark.xfail(strict=True, reason="It goes by the item's seq alone.")
 def test_promoting_a_copy_does_not_delete_what_the_copy_never_had():
     bundle = pod(world := World())
     bundle.store.put(ANN, "a", {"v": 1})
