@@ -14,6 +14,7 @@ from langgraph_tigris._imports.thread_import import ThreadImport, TooLarge
 from langgraph_tigris._io.pager import exists
 from langgraph_tigris._io.requests import Get, Op
 from langgraph_tigris._io.waves import both, one
+from langgraph_tigris._migrate.items import TO_RESTORE
 from langgraph_tigris._migrate.thread_move import ThreadMove
 from langgraph_tigris._reports import MigrateReport
 from langgraph_tigris._threads.listing import list_thread
@@ -21,10 +22,7 @@ from langgraph_tigris._threads.listing import list_thread
 T = TypeVar("T")
 # A larger thread goes checkpoint by checkpoint, and not through memory.
 _MOST_BYTES = 64 << 20
-_LEFT_BEHIND = (
-    "The source has been written to since this thread moved over. Stop what writes there. "
-    "Only if the source is a backup that you mean to restore, pass --replace or replace=True."
-)
+_LEFT_BEHIND = f"The source has been written to since this thread moved over. Stop what writes there. {TO_RESTORE}"
 
 
 class _InTheSource(Exception):
@@ -71,8 +69,6 @@ class BucketMove:
         receipt = receipts.receipt_in(there)
         if outline.newest is None:
             return MigrateReport()
-        if has_fallback and self.move.replace:
-            return None
         if has_fallback and (moved := (yield from one(Get(marker)))):
             if not there.listed():
                 self.left_out.add(thread_id)
@@ -105,11 +101,11 @@ class BucketMove:
                 stack.enter_context(
                     ThreadLock(self.saver._runner, ctx, thread_id, WAIT_SECONDS, LEASE_SECONDS, tickets)
                 )
-            if not self.move.replace and self._run(exists(ctx.keys.moved)):
+            if self._run(exists(ctx.keys.moved)):
                 return None
             report = self.move.run(thread_id)
             # An erasure that began meanwhile may have looked before the thread was in the index.
-            is_new = report.copied == report.checkpoints > 0 and not self.move.replace
+            is_new = report.copied == report.checkpoints > 0
             if is_new and self._run(exists(ctx.keys.moved + "index/")):
                 self.move.into.delete(thread_id)
                 return None

@@ -26,10 +26,8 @@ from langgraph_tigris._store import heralded
 
 _BATCH = 64
 REPLACE = "To roll it back, pass --replace or replace=True."
-_HAS_MOVED = (
-    "Store item {name!r} was left out, since a fallback has the say over its namespace{why}. Put it into the target "
-    "yourself. To restore a backup once no pod has a fallback, first delete the target's folder moved/."
-)
+TO_RESTORE = "To restore a backup once no pod has a fallback, first delete the target's folder moved/."
+_HAS_MOVED = "Store item {!r} was written in the source after its namespace moved over. Copy it yourself."
 
 
 class ItemMove:
@@ -74,14 +72,13 @@ class ItemMove:
             try:
                 with self.target.side.blamed():
                     copied = self.store._run(_bring(self.store, namespace, memories))
-                    left = self.store._run(_left_behind(self.store, namespace, memories, self.replace))
+                    left = self.store._run(_left_behind(self.store, namespace, memories))
             except Exception as error:
                 for memory in memories:
                     self.skips.item(memory.name, error)
                 continue
-            why = "" if self.replace else ", and the source has been written to since that moved over"
             for memory in left:
-                self.skips.item(memory.name, ConflictError(_HAS_MOVED.format(name=memory.name, why=why)))
+                self.skips.item(memory.name, ConflictError(f"{_HAS_MOVED.format(memory.name)} {TO_RESTORE}"))
             yield MigrateReport(items=len(memories) - len(left), copied=copied)
 
     def _readable(self) -> Iterator[Memory]:
@@ -168,11 +165,11 @@ def _put(store: Store, batch: list[Memory]) -> Op[bool]:
     return (yield from heralded.write(ctx, records, has_a_fallback()))
 
 
-def _left_behind(store: Store, namespace: Namespace, memories: list[Memory], replace: bool) -> Op[list[Memory]]:
+def _left_behind(store: Store, namespace: Namespace, memories: list[Memory]) -> Op[list[Memory]]:
     """Those that the caller expects in the target, and that a fallback keeps out."""
-    due = memories if replace else (yield from item_import.written_since(store._ctx, namespace, memories))
+    due = yield from item_import.written_since(store._ctx, namespace, memories)
     pairs = zip(due, (yield from item_import.held(store._ctx, due)), strict=True)
-    return [it for it, there in pairs if not (has_arrived(it, there) or (is_newer(there, it) and not replace))]
+    return [it for it, there in pairs if not (has_arrived(it, there) or is_newer(there, it))]
 
 
 def _bring(store: Store, namespace: tuple[str, ...], memories: list[Memory]) -> Op[int]:

@@ -16,8 +16,9 @@ from langgraph_tigris._adapters.threads import Threads
 from langgraph_tigris._api.connection import ConnString
 from langgraph_tigris._api.opening import PersistenceOptions
 from langgraph_tigris._api.persistence import Bundle
-from langgraph_tigris._errors import InvalidArgumentError
+from langgraph_tigris._errors import ConflictError, InvalidArgumentError
 from langgraph_tigris._io.context import many
+from langgraph_tigris._io.pager import exists
 from langgraph_tigris._migrate import items, omissions
 from langgraph_tigris._migrate.bucket_move import BucketMove
 from langgraph_tigris._migrate.ends import End, opaque, open_end
@@ -78,6 +79,8 @@ class Migration:
         self.stopping = threading.Event()
 
     def run(self, chosen: list[str] | None, workers: int) -> MigrateReport:
+        if self.replace:
+            self._refuse_to_undo_a_cutover()
         for reader in self._readers():
             self._threads(reader, self.source.side.each(reader.thread_ids() if chosen is None else chosen), workers)
         if self.source.store and chosen is None and not self.in_place:
@@ -95,6 +98,16 @@ class Migration:
         elif found_nothing:
             omissions.warn("The source has no threads or items, so nothing was migrated. Check its URL and prefix.")
         return report
+
+    def _refuse_to_undo_a_cutover(self) -> None:
+        holders: list[Any] = [each for each in (self.target.saver, self.target.store) if hasattr(each, "_runner")]
+        with self.target.side.blamed():
+            has_markers = any(each._run(exists(each._ctx.keys.moved)) for each in holders)
+        if has_markers:
+            raise ConflictError(
+                "The target has had a fallback, and replace would undo what was written and erased there since. "
+                + items.TO_RESTORE
+            )
 
     def _readers(self) -> list[Threads]:
         readers = [] if self.in_place else [self.own]
@@ -149,7 +162,7 @@ class Migration:
         if isinstance(mover, BucketMove) and mover.left_out:
             omissions.warn(
                 f"{len(mover.left_out):,} of the threads were removed from the target while it had a fallback, and "
-                "stay gone. Only --replace or replace=True would bring them back."
+                f"stay gone. {items.TO_RESTORE}"
             )
 
     def _add(self, part: MigrateReport) -> None:

@@ -15,6 +15,7 @@ from langgraph.types import Command
 
 from langgraph_tigris import (
     ConfigurationError,
+    ConflictError,
     InvalidArgumentError,
     TigrisSaver,
     TigrisStore,
@@ -140,8 +141,11 @@ def test_a_backup_can_be_restored_after_a_fallback(memory, make_backend):
     talk(saver := memory.saver(), on("ann"), 1, start=2)
     saver.delete_thread("bob")
     memory.store().delete(ANN, "home")
-    with pytest.warns(UserWarning, match="replace=True"):
+    with pytest.warns(UserWarning, match="folder moved/"):
         assert list(migrate(backup, memory.url).skipped) == ["ann"]
+    with pytest.raises(ConflictError, match="folder moved/"):
+        migrate(backup, memory.url, replace=True)
+    memory.delete(*memory.keys("moved/"))
     assert migrate(backup, memory.url, replace=True).skipped == {}
     assert [said(memory.saver(), on(name)) for name in ("ann", "bob")] == [script(2)] * 2
     assert memory.store().get(ANN, "home").value == {"text": "Leeds"}

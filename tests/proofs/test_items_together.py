@@ -177,7 +177,7 @@ def test_a_restore_says_what_the_markers_of_a_fallback_keep_out():
     pod(world, old_side(a="old", b="old").store).store.get(ANN, "a")
     migrate(pod(world), backup)
     change_both(pod(world).store)
-    with pytest.raises(ConflictError, match=r"2 item.*moved/"):
+    with pytest.raises(ConflictError, match="moved/"):
         migrate(backup, pod(world), replace=True)
     assert held(world) == {"a": "new"}
 
