@@ -242,7 +242,7 @@ def test_the_setting_async_and_the_command(old_url, memory, monkeypatch, capsys)
     monkeypatch.setenv("LANGGRAPH_TIGRIS_FALLBACK_URL", old_url)
     sh = Shell(memory, monkeypatch, capsys)
     assert "fallback" in sh("erase", "bob", "--namespace", "facts.bob", "-y", code=6).out
-    assert all("yet to move over" in sh(command, "exp", code=2).err for command in ("fork", "snapshot"))
+    assert all("yet to move over" in sh(command, "exp", code=1).err for command in ("fork", "snapshot"))
 
     async def main():
         async with aio.open_persistence(memory.url) as new:

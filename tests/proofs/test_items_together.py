@@ -165,7 +165,7 @@ def test_a_put_on_the_old_side_after_its_namespace_moved_is_named(had):
     if had:
         assert migrate(old, pod(world)).items == 2
     old.store.put(ANN, "late", {"v": 1})
-    with pytest.raises(ConflictError, match="written to since"):
+    with pytest.raises(ConflictError, match="after its namespace moved"):
         migrate(old, pod(world), progress=reports.append)
     assert (list(reports[-1].skipped_items), held(world)) == (["facts.ann/late"], {"a": "new"})
     pod(world, old.store).store.put(ANN, "late", {"v": 1})
