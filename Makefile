@@ -37,7 +37,7 @@ test-databases: $(READY) .tools/databases/bin/mongod
 
 # The proofs of docs/reliability.md at full length.
 test-long: $(READY)
-	TEST_LONG=1 $(BIN)/pytest -n 2 -rP --timeout 3600 tests/proofs tests/buckets/test_network.py tests/manual/test_support_desk.py
+	TEST_LONG=1 $(BIN)/pytest -n 2 --dist worksteal -rfP --timeout 3600 tests/proofs tests/buckets/test_network.py tests/manual/test_support_desk.py
 
 fuzz: $(READY)
 	$(UV) pip install --quiet --python .venv atheris

@@ -19,30 +19,11 @@ from langgraph_tigris._store import layers, merge
 from langgraph_tigris._store.listing import list_folder
 from langgraph_tigris.aio import AsyncTigrisStore
 from tests.support.items import put_old, stored_values
-from tests.support.simulation import LONG, World, schedules, sleep
+from tests.support.simulation import NEW, OLD, World, parts, schedules, sleep
 
-SCHEDULES = 10_000 if LONG else 150
 NEVER = float("inf")
 NAMESPACE, KEYS = ("n",), "abc"
 TTL_MINUTES, MOST_SKEW = 200, 2 * GRACE_SECONDS
-
-
-class Named:
-    """A cipher that only signs its name, since a real one would take most of the time."""
-
-    def __init__(self, name):
-        self.name = name
-
-    def encrypt(self, plaintext):
-        return self.name, plaintext
-
-    def decrypt(self, name, ciphertext):
-        if name != self.name:
-            raise ValueError
-        return ciphertext
-
-
-OLD, NEW = Named("old"), Named("new")
 
 
 @dataclass
@@ -213,12 +194,13 @@ def _writers_merge_often(monkeypatch):
     monkeypatch.setattr(merge, "_GROWTH", 2)
 
 
-@pytest.mark.parametrize("part", range(2))
-def test_races_on_a_namespace(part):
-    seen = schedules(lambda seed: Race(seed).run(), range(part, SCHEDULES, 2))
+@pytest.mark.parametrize("seeds", parts(80, 30_000), ids=str)
+def test_races_on_a_namespace(seeds):
+    seen = schedules(lambda seed: Race(seed).run(), seeds)
     assert seen.keys() >= {"items read", "floors", "items expired", "items upgraded", "erasures"}
 
 
-def test_races_beside_a_rekey():
-    seen = schedules(lambda seed: Race(seed, rekeys=True).run(), range(SCHEDULES // 3))
+@pytest.mark.parametrize("seeds", parts(30, 5000), ids=str)
+def test_races_beside_a_rekey(seeds):
+    seen = schedules(lambda seed: Race(seed, rekeys=True).run(), seeds)
     assert seen.keys() >= {"items read", "floors", "items expired", "erasures", "objects rekeyed"}

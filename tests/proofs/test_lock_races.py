@@ -3,13 +3,14 @@
 from collections import Counter
 from contextlib import suppress
 
+import pytest
 from langgraph.checkpoint.base import empty_checkpoint
 
 from langgraph_tigris import ConflictError, ThreadBusyError, UnavailableError
 from langgraph_tigris._io.waves import delete
 from langgraph_tigris._threads import locks
 from tests.support.graphs import on
-from tests.support.simulation import LONG, World, schedules, sleep
+from tests.support.simulation import World, parts, schedules, sleep
 
 LEASE = 30
 
@@ -71,8 +72,9 @@ class LockRace:
         assert sum(not lease.lapsed for lease in self.leases) <= 1, "two holders"
 
 
-def test_races_for_a_lock():
-    seen = schedules(lambda seed: LockRace(seed).run(), range(10_000 if LONG else 200))
+@pytest.mark.parametrize("seeds", parts(200, 25_000), ids=str)
+def test_races_for_a_lock(seeds):
+    seen = schedules(lambda seed: LockRace(seed).run(), seeds)
     assert min(seen["counts"], seen["holders that lost the lock"]) > 20
 
 

@@ -17,11 +17,10 @@ from langgraph_tigris._migrate.bucket_move import BucketMove
 from langgraph_tigris._migrate.faults import Side
 from langgraph_tigris._migrate.thread_move import ThreadMove
 from langgraph_tigris._threads import locks
-from tests.support.graphs import NEW, OLD, on, under
-from tests.support.simulation import LONG, World, schedules
+from tests.support.graphs import on, under
+from tests.support.simulation import NEW, OLD, World, parts, schedules
 
 NEVER = float("inf")
-SCHEDULES = 10_000 if LONG else 40
 
 
 class MoveRace:
@@ -133,7 +132,7 @@ class MoveRace:
         assert (await self.open().verify()).ok
 
 
-@pytest.mark.parametrize("part", range(2))
-def test_races_on_a_thread_that_moves_in(part):
-    seen = schedules(lambda seed: MoveRace(seed).run(), range(part, SCHEDULES, 2))
+@pytest.mark.parametrize("seeds", parts(30, 5000), ids=str)
+def test_races_on_a_thread_that_moves_in(seeds):
+    seen = schedules(lambda seed: MoveRace(seed).run(), seeds)
     assert seen.keys() >= {"states checked", "states checked after a removal", "objects rekeyed"}

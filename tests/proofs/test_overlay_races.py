@@ -3,13 +3,14 @@
 from collections import Counter
 from contextlib import suppress
 
+import pytest
 from langgraph.checkpoint.base import empty_checkpoint
 
 from langgraph_tigris import ConflictError
 from langgraph_tigris._checkpoints import pieces
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from tests.support.graphs import on, prose
-from tests.support.simulation import LONG, World, schedules, sleep
+from tests.support.simulation import World, parts, schedules, sleep
 
 NS = ("n",)
 
@@ -175,11 +176,13 @@ class RestoreRace(OverlayRace):
         assert (await self.source.saver.verify()).ok
 
 
-def test_races_on_an_overlay(monkeypatch):
+@pytest.mark.parametrize("seeds", parts(20, 5000), ids=str)
+def test_races_on_an_overlay(monkeypatch, seeds):
     monkeypatch.setattr(pieces, "_INLINE_BYTES", 600)
-    assert schedules(lambda seed: OverlayRace(seed).run(), range(5000 if LONG else 30))["writes in a fork"]
+    assert schedules(lambda seed: OverlayRace(seed).run(), seeds)["writes in a fork"]
 
 
-def test_races_on_a_restore(monkeypatch):
+@pytest.mark.parametrize("seeds", parts(20, 5000), ids=str)
+def test_races_on_a_restore(monkeypatch, seeds):
     monkeypatch.setattr(pieces, "_INLINE_BYTES", 600)
-    assert schedules(lambda seed: RestoreRace(seed).run(), range(5000 if LONG else 30))["threads that changed over"]
+    assert schedules(lambda seed: RestoreRace(seed).run(), seeds)["threads that changed over"]

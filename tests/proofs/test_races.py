@@ -4,9 +4,7 @@ import pytest
 
 from langgraph_tigris._checkpoints import pieces
 from tests.proofs.thread_race import Race
-from tests.support.simulation import LONG, schedules
-
-SCHEDULES = 10_000 if LONG else 120
+from tests.support.simulation import parts, schedules
 
 
 @pytest.fixture(autouse=True)
@@ -14,9 +12,9 @@ def _small_values_count_as_large(monkeypatch):
     monkeypatch.setattr(pieces, "_INLINE_BYTES", 600)
 
 
-@pytest.mark.parametrize("part", range(2))
-def test_races_on_a_thread(part):
-    seen = schedules(lambda seed: Race(seed).run(), range(part, SCHEDULES, 2))
+@pytest.mark.parametrize("seeds", parts(100, 25_000), ids=str)
+def test_races_on_a_thread(seeds):
+    seen = schedules(lambda seed: Race(seed).run(), seeds)
     assert seen.keys() >= {
         "states of subgraphs",
         "objects freed",

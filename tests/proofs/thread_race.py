@@ -13,8 +13,8 @@ from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
 from langgraph_tigris import ConflictError, UnavailableError
 from langgraph_tigris._format.limits import GRACE_SECONDS
-from tests.support.graphs import NEW, OLD, on, prose, under
-from tests.support.simulation import World, sleep
+from tests.support.graphs import on, prose, under
+from tests.support.simulation import NEW, OLD, World, sleep
 
 NEVER = float("inf")
 IDLE_SECONDS = 2 * GRACE_SECONDS

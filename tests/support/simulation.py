@@ -27,6 +27,24 @@ class Killed(BaseException):
     """The process is gone, so no handler of the operation runs."""
 
 
+class Named:
+    """A cipher that only signs its name, since a real one would take most of the time."""
+
+    def __init__(self, name):
+        self.name = name
+
+    def encrypt(self, plaintext):
+        return self.name, plaintext
+
+    def decrypt(self, name, ciphertext):
+        if name != self.name:
+            raise ValueError
+        return ciphertext
+
+
+OLD, NEW = Named("old"), Named("new")
+
+
 class Event(NamedTuple):
     """A request that `World.race` performed. The actor is the name of the coroutine that sent it."""
 
@@ -111,18 +129,25 @@ async def sleep(seconds):
     await _scheduled([Sleep(seconds)])
 
 
+def parts(short, long):
+    """The seeds of a proof, in parts that workers can share."""
+    return [range(start, start + 1000) for start in range(0, long, 1000)] if LONG else [range(short)]
+
+
 def schedules(run, seeds):
-    """Run each seed, and add up what the runs counted."""
-    seen = Counter()
+    """Run each seed, and add up what the runs counted. One that fails does not keep the others from running."""
+    seen, errors = Counter(), {}
     for seed in seeds:
+        # A waiter for a lock draws its pauses from here.
+        random.seed(seed)
         try:
-            # A waiter for a lock draws its pauses from here.
-            random.seed(seed)
             seen += run(seed)
-        except BaseException as error:
-            error.add_note(f"seed {seed}")
-            raise
+        except Exception as error:
+            errors[seed] = error
     print(dict(seen))
+    for error in errors.values():
+        error.add_note(f"seeds {list(errors)}")
+        raise error
     return seen
 
 
