@@ -6,7 +6,7 @@ UV := .tools/uv/bin/uv
 READY := .venv/.ready
 PYTEST := $(BIN)/pytest -n 2 --dist worksteal
 
-.PHONY: demo test test-all test-databases test-long fuzz format lint type pins bench docs docs-pins dist
+.PHONY: demo test test-all test-databases test-servers test-live test-long fuzz format lint type pins bench docs docs-pins dist
 
 $(UV):
 	$(PYTHON) -m venv .tools/uv
@@ -34,6 +34,25 @@ test-all: test
 # The MongoDB and Redis URLs, against real servers.
 test-databases: $(READY) .tools/databases/bin/mongod
 	PATH="$(CURDIR)/.tools/databases/bin:$$PATH" $(BIN)/pytest tests/databases
+
+.tools/seaweedfs/.ready .tools/garage/.ready: .tools/%/.ready:
+	micromamba create -y -q -p $(CURDIR)/.tools/$* -c conda-forge $*
+	touch $@
+
+# The tests that use MinIO, on other servers. Some fail on each: docs/reliability.md says which, and why.
+SERVERS ?= seaweedfs garage
+test-servers: $(READY) $(SERVERS:%=.tools/%/.ready)
+	status=0; for server in $(SERVERS); do \
+		PATH="$(CURDIR)/.tools/$$server/bin:$$PATH" TEST_SERVER=$$server $(BIN)/pytest -m server $(TEST) || status=1; \
+	done; exit $$status
+
+# Whether Tigris does what the library assumes. It makes and deletes objects, snapshots and buckets in your account.
+test-live:
+	@test -n "$$TIGRIS_TEST_BUCKET" -a -n "$$AWS_ACCESS_KEY_ID" -a -n "$$AWS_SECRET_ACCESS_KEY" || { \
+		echo "Set TIGRIS_TEST_BUCKET to a spare Single-region or Multi-region Tigris bucket with snapshots on,"; \
+		echo "and AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY to a key that may create buckets."; exit 2; } >&2
+	$(MAKE) $(READY)
+	$(BIN)/pytest -v -m live $(TEST)
 
 # The proofs of docs/reliability.md at full length.
 test-long: $(READY)

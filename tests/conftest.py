@@ -1,4 +1,5 @@
 import gc
+import inspect
 import os
 import uuid
 
@@ -7,6 +8,7 @@ import pytest
 
 from benchmarks import servers
 from langgraph_tigris._api.settings import Settings
+from langgraph_tigris._io.versions import delete_for_good
 from tests.support import other_servers
 from tests.support.backends import Backend
 
@@ -25,13 +27,28 @@ SERVERS = {"moto", "minio", "live", "postgres"}
 SEARCHES = ("crashes.py", "model.py", "races.py")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "server: uses MinIO, or what TEST_SERVER puts in its place")
+    config.addinivalue_line("markers", "live: uses the Tigris bucket that TIGRIS_TEST_BUCKET names")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         params = item.callspec.params.values() if hasattr(item, "callspec") else ()
         names = {*item.fixturenames, *(param for param in params if isinstance(param, str))}
+        if names & {"minio", "minio_endpoint"} or asks_for_minio(item):
+            item.add_marker(pytest.mark.server)
+        if "live" in names:
+            item.add_marker(pytest.mark.live)
         if names & SERVERS or (item.path.name.endswith(SEARCHES) and item.path.name != "test_named_races.py"):
             item.add_marker(pytest.mark.slow)
+
+
+def asks_for_minio(item):
+    """In its body, as `make_backend("minio")`. check_marked has made such a test mark itself."""
+    by_hand = "make_backend" in item.fixturenames and item.get_closest_marker("slow") and not hasattr(item, "callspec")
+    return by_hand and '"minio"' in inspect.getsource(item.function)
 
 
 def check_marked(request, kind):
@@ -129,7 +146,27 @@ def make_backend(request, tmp_path):
 
     yield make
     for backend in live:
-        backend.delete(*backend.keys())
+        clean_up(backend)
+
+
+def clean_up(backend):
+    """Takes from a user's bucket the test's forks, the snapshots that are named after its prefix, and its objects."""
+    saver = backend.saver()
+    try:
+        drop_forks(saver)
+        for snapshot in saver.snapshots():
+            if backend.prefix in (snapshot.name or ""):
+                # Dropping is a DeleteBucket. Should the server miss its header, it will refuse a bucket that is in use.
+                backend.write(backend.prefix + "in-use", b"")
+                saver.drop_snapshot(snapshot)
+    finally:
+        backend.run(delete_for_good(backend.prefix))
+
+
+def drop_forks(saver):
+    for name in saver.forks():
+        drop_forks(saver.open_fork(name))
+        saver.drop_fork(name)
 
 
 @pytest.fixture(params=["memory", "folder", "emulator", "moto", "minio", *LIVE])
