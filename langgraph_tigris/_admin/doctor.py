@@ -21,6 +21,7 @@ from langgraph_tigris._threads.listing import ThreadScan
 Status = Literal["ok", "warn", "fail", "unknown"]
 _SAMPLES = 5
 _SLOW_MS = 100
+_LONG_KEY_BYTES = 1000
 _AREAS = (
     "threads/",
     "index/",
@@ -88,6 +89,8 @@ class Doctor:
         readable = yield from self._try("GET and HEAD", _holds_probe(key))
         yield from self._try("COPY", _copies(key, self.probe + "b"))
         yield from self._listing()
+        if not self.is_local:
+            yield from self._long_keys()
         self._can_overlay = (yield from one(Put(key, b"probe", immutable=True))) is None
         yield from self._try("locks", _renews(self.probe + "ticket"))
         if readable:
@@ -116,6 +119,16 @@ class Doctor:
             self._note("listing", "ok", "Sorted, and showed each write at once, as seen from this host.")
         else:
             self._note("listing", "fail", "The server ignores StartAfter. Use another server.")
+
+    def _long_keys(self) -> Op[None]:
+        """Only long thread ids and store namespaces need them."""
+        padding = ("x" * 99 + "/") * ((_LONG_KEY_BYTES - len(self.probe.encode())) // 100)
+        try:
+            yield [Put(key := f"{self.probe}{padding}long")]
+        except TigrisError as error:
+            self._note("long keys", "warn", str(error).replace(key, self.probe + "..."))
+        else:
+            self._note("long keys", "ok")
 
     def _latency(self, requests: dict[str, Request[object]]) -> Op[None]:
         medians = {}

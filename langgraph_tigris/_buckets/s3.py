@@ -14,7 +14,7 @@ from langgraph_tigris._buckets.s3_direct import Redirected, Routes
 from langgraph_tigris._buckets.s3_watch import Watch
 from langgraph_tigris._errors import ConfigurationError
 from langgraph_tigris._io.bucket import Bucket, Sender
-from langgraph_tigris._io.requests import Delete, Get, Head, List, Put, Request
+from langgraph_tigris._io.requests import Copy, Delete, Get, Head, List, Put, Request
 
 if TYPE_CHECKING:
     from langgraph_tigris._buckets.s3_aiohttp import LoopPool
@@ -46,8 +46,8 @@ class S3Bucket(Bucket):
         # Beyond the pool's size, each request would open a connection.
         with self.clients.slots:
             for call in self._calls(request, client):
-                result = self._complete(call)
-        return result
+                call.answer = self._complete(call)
+        return call.answer
 
     def _complete(self, call: S3Call) -> Any:
         while True:
@@ -90,11 +90,11 @@ class S3Bucket(Bucket):
             while True:
                 try:
                     with self._watch.over(call):
-                        result = await attempt(call)
+                        call.answer = await attempt(call)
                     break
                 except Retry as retry:
                     await asyncio.sleep(retry.seconds)
-        return result
+        return call.answer
 
     async def _aattempt(self, pool: "LoopPool", call: S3Call) -> Any:
         in_thread = self.clients.in_thread
@@ -125,6 +125,11 @@ class S3Bucket(Bucket):
             yield S3Call(self.name, request, client).unconditionally()
             # Only now is it known that the condition was at fault.
             self._rejects_conditions = True
+        if isinstance(request, Copy) and call.unsupported:
+            # Only a source that is really missing may read as missing, or a copy would quietly lack an object.
+            yield (head := S3Call(self.name, Head(request.source), client))
+            if head.answer:
+                yield S3Call(self.name, request, client).of_a_present_source()
         if isinstance(request, Delete) and call.unsupported:
             for at, each in enumerate(request.keys):
                 single = Delete([each], request.versions and [request.versions[at]])

@@ -113,8 +113,11 @@ class S3Call:
         self.method, self.params = _translate(self.bucket, request, client.meta)
         self.listing = b""
         self.received = 0
-        # Whether the server refused it in a way that a plainer call may get around.
+        # Whether the server refused it in a way that another call may get around.
         self.unsupported = False
+        self._source_exists = False
+        # The result, once it is complete.
+        self.answer: Any = None
         self._attempts = 0
         self._started = time.monotonic()
 
@@ -176,6 +179,10 @@ class S3Call:
                 return r.Body(b"", "")
             case (r.Head(), "404" | "NoSuchKey") | (r.Copy(), "NoSuchKey"):
                 return False
+            case r.Copy(), "InvalidArgument" if not self._source_exists:
+                # SeaweedFS says so of a missing source.
+                self.unsupported = True
+                return False
             case (r.Put(create_only=True), "PreconditionFailed") | (r.HeadBucket(), "404" | "NoSuchBucket"):
                 return None
             case r.CreateBucket(), "BucketAlreadyOwnedByYou":
@@ -208,6 +215,11 @@ class S3Call:
     def unconditionally(self) -> "S3Call":
         """Send this Put without If-None-Match, for a server that rejects it."""
         del self.params["IfNoneMatch"]
+        return self
+
+    def of_a_present_source(self) -> "S3Call":
+        """Send this Copy knowing that its source is there, so that a refusal is an error."""
+        self._source_exists = True
         return self
 
     def _retry(self, why: str, code: str) -> Exception:

@@ -13,6 +13,9 @@ _TRANSIENT = {"InternalError", "SlowDown", "RequestTimeout", "OperationAborted",
 # The answer to a HEAD has no body, so its code is its status.
 _TRANSIENT |= {"ServiceUnavailable", "IncompleteBody", "BadDigest", "XAmzContentSHA256Mismatch", "409"}
 _BAD_KEYS = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "InvalidTokenId", "InvalidClientTokenId"}
+# Garage answers AccessDenied to bad keys, and 503 to a long object key. Only its messages tell these apart.
+_GARAGE_BAD_KEYS = ("forbidden: no such key", "forbidden: invalid signature")
+_GARAGE_LONG_KEY = "mdb_bad_valsize"
 _EXPIRED = {"ExpiredToken", "TokenRefreshRequired"}
 WRONG_REGION = {"PermanentRedirect", "AuthorizationHeaderMalformed", "IllegalLocationConstraintException"}
 _PERMISSIONS: dict[type, str] = {
@@ -60,7 +63,8 @@ class Refusal:
 
     @property
     def transient(self) -> bool:
-        return self.code in _TRANSIENT or self.status in (408, 429) or (self.status >= 500 and self.status != 501)
+        passing = self.code in _TRANSIENT or self.status in (408, 429) or (self.status >= 500 and self.status != 501)
+        return passing and _GARAGE_LONG_KEY not in self._message
 
     @property
     def may_lack_the_call(self) -> bool:
@@ -74,8 +78,10 @@ class Refusal:
             return NoBucketError(f"{what}: the bucket does not exist. Check its name, or create it with setup().")
         if code in _EXPIRED:
             why = f"the credentials have expired ({code}). Renew them, or use a profile or role that refreshes them."
-        elif code in _BAD_KEYS:
+        elif code in _BAD_KEYS or self._message.startswith(_GARAGE_BAD_KEYS):
             why = f"the credentials were rejected ({code}). Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+        elif _GARAGE_LONG_KEY in self._message:
+            why = "the key is too long for Garage's LMDB. Use shorter ids and names, or its db_engine 'sqlite'."
         elif code == "RequestTimeTooSkewed":
             why = "this host's clock is too far from the server's. Synchronize it."
         elif code in WRONG_REGION or self.status == 301:
