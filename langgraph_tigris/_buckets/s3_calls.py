@@ -263,7 +263,9 @@ def _translate(bucket: str, request: r.Request[Any], meta: Any) -> tuple[str, di
             method, params = "delete_objects", {"Delete": {"Objects": objects, "Quiet": True}}
         case r.List():
             method, params = "list_objects_v2", {"Prefix": request.prefix, "MaxKeys": request.limit}
-            params |= {"ContinuationToken": request.token} if request.token else {"StartAfter": request.after or None}
+            # One that sorts before the prefix rules out nothing. Garage then lists no key, and SeaweedFS too many.
+            after = request.after if request.after >= request.prefix else ""
+            params |= {"ContinuationToken": request.token} if request.token else {"StartAfter": after or None}
         case r.ListVersions():
             key, version = request.token or (None, None)
             method = "list_object_versions"
