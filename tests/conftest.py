@@ -160,7 +160,7 @@ def clean_up(backend):
                 backend.write(backend.prefix + "in-use", b"")
                 saver.drop_snapshot(snapshot)
     finally:
-        backend.run(delete_for_good(backend.prefix))
+        saver._run(delete_for_good(backend.prefix))
 
 
 def drop_forks(saver):
