@@ -23,6 +23,9 @@ jobs:
     steps:
       - uses: actions/checkout@v6
         with:
+          # The test of a rolling deploy runs the first release's commit.
+          fetch-depth: 0
+        with:
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Callable
@@ -74,7 +75,11 @@ def main() -> None:
         # Python flushes once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, SystemExit) as stop:
+        if getattr(stop, "code", 130) != 130:
+            raise
+        # Python now waits for the requests that are under way. A second Ctrl-C ends that, without a traceback.
+        signal.signal(signal.SIGINT, lambda *_: os._exit(130))
         sys.exit(130)
     except Exception as error:
         if os.environ.get("LANGGRAPH_TIGRIS_TRACEBACK"):
