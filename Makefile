@@ -54,9 +54,9 @@ test-live:
 	$(MAKE) $(READY)
 	$(BIN)/pytest -v -m live $(TEST)
 
-# The proofs of docs/reliability.md at full length.
+# Every test, with the proofs of docs/reliability.md at full length. It takes an hour or two.
 test-long: $(READY)
-	TEST_LONG=1 $(BIN)/pytest -n 2 --dist worksteal -rfP --timeout 3600 tests/proofs tests/buckets/test_network.py tests/manual/test_support_desk.py
+	TEST_LONG=1 $(BIN)/pytest -n 2 --dist worksteal -rfP --timeout 3600 $(TEST)
 
 fuzz: $(READY)
 	$(UV) pip install --quiet --python .venv atheris

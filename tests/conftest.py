@@ -11,6 +11,7 @@ from langgraph_tigris._api.settings import Settings
 from langgraph_tigris._io.versions import delete_for_good
 from tests.support import other_servers
 from tests.support.backends import Backend
+from tests.support.simulation import LONG
 
 # Taken before the environment is made offline. Only the live tests get the user's own keys.
 LIVE_BUCKET = os.environ.get("TIGRIS_TEST_BUCKET")
@@ -34,6 +35,7 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    items[:] = [item for item in items if LONG or not item.get_closest_marker("long")]
     for item in items:
         params = item.callspec.params.values() if hasattr(item, "callspec") else ()
         names = {*item.fixturenames, *(param for param in params if isinstance(param, str))}
@@ -41,7 +43,9 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.server)
         if "live" in names:
             item.add_marker(pytest.mark.live)
-        if names & SERVERS or (item.path.name.endswith(SEARCHES) and item.path.name != "test_named_races.py"):
+        if names & {*SERVERS, "emulator"} or (
+            item.path.name.endswith(SEARCHES) and item.path.name != "test_named_races.py"
+        ):
             item.add_marker(pytest.mark.slow)
 
 
@@ -49,6 +53,10 @@ def asks_for_minio(item):
     """In its body, as `make_backend("minio")`. check_marked has made such a test mark itself."""
     by_hand = "make_backend" in item.fixturenames and item.get_closest_marker("slow") and not hasattr(item, "callspec")
     return by_hand and '"minio"' in inspect.getsource(item.function)
+
+
+def in_the_long_form(*params):
+    return [pytest.param(param, marks=pytest.mark.long) for param in params]
 
 
 def check_marked(request, kind):

@@ -25,7 +25,6 @@ jobs:
         with:
           # The test of a rolling deploy runs the first release's commit.
           fetch-depth: 0
-        with:
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:

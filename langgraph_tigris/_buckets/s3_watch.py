@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from langgraph_tigris._buckets.s3_calls import Retry, S3Call
 from langgraph_tigris._io import telemetry
 
-logger = logging.getLogger("langgraph_tigris")
+logger = logging.getLogger("langgraph_tigris.requests")
 _SLOW_SECONDS = 2.0
 # A large object may take this much longer.
 _BYTES_A_SECOND = 1 << 20

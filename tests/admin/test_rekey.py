@@ -13,8 +13,9 @@ from tests.forks.test_overlays import everything, fill
 from tests.proofs.test_crashes import some
 from tests.proofs.test_named_races import before
 from tests.support.backends import DAY, HOUR, versioned
-from tests.support.graphs import NEW, OLD, counter, nested, on, put, said, script, talk, under
+from tests.support.graphs import counter, nested, on, put, said, script, talk
 from tests.support.items import put_old
+from tests.support.keys import NEW, OLD, under
 from tests.support.shell import Shell
 from tests.support.simulation import Stepping, World, driven, stops
 

@@ -32,7 +32,8 @@ def test_idle_connections_closed_during_a_node(minio, cls):
 
 
 @pytest.mark.parametrize("cls", [TigrisSaver, AsyncTigrisSaver])
-def test_200_threads_share_ten_connections(minio, cls, monkeypatch):
+@pytest.mark.parametrize("count", [40, pytest.param(200, marks=pytest.mark.long)])
+def test_many_threads_share_ten_connections(minio, cls, count, monkeypatch):
     # MinIO hangs up after the 412 that a PUT's second copy gets, and a new connection takes that one's place.
     monkeypatch.setattr("langgraph_tigris._io.hedging.Hedger.spend", lambda self: False)
     builder = line(Log, ("echo", lambda state: {"log": state["log"]}))
@@ -40,14 +41,14 @@ def test_200_threads_share_ten_connections(minio, cls, monkeypatch):
     async def main(saver):
         async with saver:
             graph = builder.compile(saver)
-            return await asyncio.gather(*(graph.ainvoke({"log": [n]}, on(n)) for n in range(200)))
+            return await asyncio.gather(*(graph.ainvoke({"log": [n]}, on(n)) for n in range(count)))
 
-    with Relay(minio.options["endpoint_url"]) as relay, ThreadPoolExecutor(200) as pool:
+    with Relay(minio.options["endpoint_url"]) as relay, ThreadPoolExecutor(count) as pool:
         saver = minio.open(cls, endpoint_url=relay.url, max_connections=10)
         graph = builder.compile(saver)
         if cls is TigrisSaver:
-            results = list(pool.map(lambda n: graph.invoke({"log": [n]}, on(n)), range(200)))
+            results = list(pool.map(lambda n: graph.invoke({"log": [n]}, on(n)), range(count)))
         else:
             results = asyncio.run(main(saver))
-    assert results == [{"log": [n, n]} for n in range(200)]
+    assert results == [{"log": [n, n]} for n in range(count)]
     assert len(relay.sockets) == 10

@@ -2,11 +2,14 @@
 
 import pytest
 
+from tests.conftest import LIVE, in_the_long_form
 from tests.support.graphs import nested, on, thread_ids, values
 
 
 @pytest.mark.slow
-def test_awkward_thread_ids_stay_apart(backend):
+@pytest.mark.parametrize("kind", ["memory", "folder", "minio", *in_the_long_form("moto", "emulator"), *LIVE])
+def test_awkward_thread_ids_stay_apart(make_backend, kind):
+    backend = make_backend(kind)
     names = {"a", "A", "a/b", "a:b", "a%2Fb", "..", "é", "", "a!", "values", "É" * 160, "É" * 159 + "x"}
     saver = backend.saver()
     for name in names:

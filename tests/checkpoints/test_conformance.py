@@ -15,7 +15,11 @@ CAPABILITIES = {"put", "put_writes", "get_tuple", "list", "delete_thread", "copy
 @pytest.mark.parametrize("cls", [TigrisSaver, AsyncTigrisSaver])
 @pytest.mark.parametrize(
     ("kind", "in_an_overlay"),
-    [*((kind, False) for kind in ["memory", "folder", "moto", "minio", *LIVE]), ("memory", True), ("minio", True)],
+    [
+        *((kind, False) for kind in ["memory", "folder", "moto", "minio", *LIVE]),
+        ("memory", True),
+        pytest.param("minio", True, marks=pytest.mark.long),
+    ],
 )
 def test_conformance(make_backend, kind, in_an_overlay, cls):
     backend = make_backend(kind)

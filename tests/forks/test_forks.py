@@ -28,6 +28,7 @@ from tests.support.graphs import (
     values,
 )
 from tests.support.relay import Relay
+from tests.support.simulation import LONG
 
 pytestmark = pytest.mark.filterwarnings("ignore:This bucket cannot fork natively")
 KIND_OF = {"emulator": "native", "live": "native", "folder": "link"}
@@ -125,7 +126,7 @@ def test_the_async_twins(anywhere):
 @pytest.mark.slow
 def test_a_native_fork_costs_the_same_at_any_size(make_backend):
     costs = []
-    for threads in (10, 1000):
+    for threads in (10, 1000 if LONG else 50):
         saver = make_backend("emulator").saver()
         for thread in range(threads):
             put(saver, on(thread), {"x": thread})

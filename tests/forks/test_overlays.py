@@ -18,6 +18,7 @@ from langgraph_tigris import (
 from langgraph_tigris._forks import copies
 from langgraph_tigris._io.requests import Put
 from langgraph_tigris.aio import AsyncTigrisSaver
+from tests.conftest import LIVE, in_the_long_form
 from tests.support.backends import HOUR, counting, every_version, versioned
 from tests.support.graphs import counter, dump, encrypted, nested, on, put, said, script, talk, values
 from tests.support.items import put_old
@@ -55,7 +56,9 @@ def change_everything(saver):
     saver.store().sweep_ttl()
 
 
-def test_neither_side_sees_the_other(backend):
+@pytest.mark.parametrize("kind", ["memory", "folder", "minio", *in_the_long_form("moto", "emulator"), *LIVE])
+def test_neither_side_sees_the_other(make_backend, kind):
+    backend = make_backend(kind)
     fill(saver := backend.saver(serde=encrypted()))
     before = everything(saver)
     fork = saver.fork("Exp 1/é", mode="overlay")

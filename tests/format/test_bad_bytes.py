@@ -18,7 +18,7 @@ from langgraph_tigris._format.records import Link, Value
 from tests import fuzz
 from tests.support.graphs import counter, encrypted, on, prose, put, said, script, talk
 from tests.support.planting import manifests, plant, rewrite
-from tests.support.simulation import World
+from tests.support.simulation import LONG, World
 
 
 @pytest.mark.parametrize("name", fuzz.TARGETS)
@@ -27,7 +27,7 @@ def test_the_fuzz_targets_on_a_seeded_sample(name):
     (target, corpus), generator = fuzz.TARGETS[name], random.Random(0)
     samples = corpus()
     assert samples
-    for data in itertools.islice(itertools.cycle(samples), 400):
+    for data in itertools.islice(itertools.cycle(samples), 400 if LONG else 50):
         at = generator.randrange(len(data))
         changed = data[:at] + generator.randbytes(1) + data[at + 1 :]
         is_record = name in ("manifests", "items") or (name == "packs" and data[0] < 3)

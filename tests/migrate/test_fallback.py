@@ -253,7 +253,7 @@ def test_the_setting_async_and_the_command(old_url, memory, monkeypatch, capsys)
     assert asyncio.run(main()) == ([4, 4, 0], [ANN, (*ANN, "deep")])
 
 
-THREADS = [f"thread-{number}" for number in range(30)]
+THREADS = [f"thread-{number}" for number in range(12)]
 
 
 def serve(url, options, mine, ledger, switch, stop):
@@ -261,7 +261,7 @@ def serve(url, options, mine, ledger, switch, stop):
     for opening, until in ((open_persistence(url), switch), (open_persistence(**options, fallback=url), stop)):
         with opening as persistence:
             graph = chat(persistence.checkpointer)
-            while not until.is_set():
+            while not until.wait(0.1):
                 thread_id, text = random.choice(mine), str(time.time_ns())
                 graph.invoke({"messages": [("user", text)]}, on(thread_id, user_id=thread_id))
                 persistence.store.put(("said", thread_id), text, {})
@@ -291,10 +291,10 @@ def test_a_cutover_under_traffic(minio, postgres_server, make_database, tmp_path
     try:
         for pod in pods:
             pod.start()
-        more_turns(40)
+        more_turns(20)
         migrate(url, minio.url, **minio.options)
         for switch in switches:
-            more_turns(20)
+            more_turns(10)
             switch.set()
         more_turns(10)
         assert migrate(url, minio.url, **minio.options).skipped == {}

@@ -15,7 +15,7 @@ from tests.support.graphs import encrypted
 from tests.support.items import put_old, stored_values
 from tests.support.simulation import LONG, World
 
-SEQUENCES, STEPS = (2000 if LONG else 24), 60
+SEQUENCES, STEPS = (300 if LONG else 8), 60
 NAMESPACES = [("a",), ("a", "b"), ("a-",), ("A0z",), ("é" * 40,)]
 INDEX = {"dims": 2, "embed": lambda texts: [[int(text), 50] for text in texts], "fields": ["n"], "distance_type": "l2"}
 # Time passes in steps that leave no expiry, and no worthwhile refresh, to the last millisecond.

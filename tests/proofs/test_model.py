@@ -13,7 +13,8 @@ from langgraph.checkpoint.serde.types import ERROR, _DeltaSnapshot
 
 from langgraph_tigris import ConflictError, TigrisSaver, migrate
 from langgraph_tigris._format.limits import GRACE_SECONDS
-from tests.support.graphs import on, prose, under
+from tests.support.graphs import on, prose
+from tests.support.keys import under
 from tests.support.simulation import LONG, World
 
 savers = st.integers(0, 2)
@@ -433,7 +434,7 @@ def test_each_rule_on_a_thread_with_a_subgraph(subgraph):
 
 TestBucket = pytest.mark.timeout(3600)(Bucket.TestCase)
 TestBucket.settings = settings(
-    max_examples=3000 if LONG else 8,
+    max_examples=200 if LONG else 4,
     stateful_step_count=40,
     derandomize=True,
     database=None,

@@ -17,7 +17,8 @@ from langgraph_tigris._migrate.bucket_move import BucketMove
 from langgraph_tigris._migrate.faults import Side
 from langgraph_tigris._migrate.thread_move import ThreadMove
 from langgraph_tigris._threads import locks
-from tests.support.graphs import on, under
+from tests.support.graphs import on
+from tests.support.keys import under
 from tests.support.simulation import NEW, OLD, World, parts, schedules
 
 NEVER = float("inf")

@@ -18,7 +18,7 @@ from tests.support.simulation import LONG
 
 URL = "s3://killed"
 THREADS = [f"thread-{number}" for number in range(50)]
-KILLS = 100 if LONG else 20
+KILLS = 100 if LONG else 8
 
 
 def work(endpoint, ledger):

@@ -13,7 +13,8 @@ from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
 from langgraph_tigris import ConflictError, UnavailableError
 from langgraph_tigris._format.limits import GRACE_SECONDS
-from tests.support.graphs import on, prose, under
+from tests.support.graphs import on, prose
+from tests.support.keys import under
 from tests.support.simulation import NEW, OLD, World, sleep
 
 NEVER = float("inf")
@@ -268,10 +269,11 @@ class Race:
 
     async def rekeyer(self):
         await self.wait()
-        self.rekeying = True
+        self.rekeying, since = True, self.world.step
         with suppress(UnavailableError):
             report = await self.world.open().rekey()
-            assert report.skipped == {}
+            # It names a thread whose objects a delete took from under it.
+            assert report.skipped == {} or any(ended >= since for _, ended in self.deletes), report.skipped
             self.seen["objects rekeyed"] += report.objects
         self.rekeying = False
 

@@ -11,8 +11,6 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
 
-from langgraph_tigris import KeyRing
-
 WORDS = [word for word in " ".join(topics.values()).split() if word.isalpha()]
 
 
@@ -24,16 +22,8 @@ def on(thread_id, **configurable):
     return {"configurable": {"thread_id": thread_id, **configurable}}
 
 
-OLD, NEW = "o" * 32, "n" * 32
-
-
 def encrypted(key=b"k" * 32):
     return EncryptedSerializer.from_pycryptodome_aes(key=key)
-
-
-def under(*ring):
-    """The options of a saver with these keys, the newest first."""
-    return {"serde": EncryptedSerializer(KeyRing(*ring))}
 
 
 def line(state, *nodes):

@@ -117,7 +117,7 @@ def test_pages_have_each_thread_once(indexed):
     assert ids(saver.search_threads(before=rows[-3].updated_at)) == ids(rows[-2:])
 
 
-@pytest.mark.parametrize("count", [100, pytest.param(10_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [100, 500, pytest.param(10_000, marks=pytest.mark.long)])
 def test_a_cold_page_costs_the_same_among_any_number(memory, saver, count):
     for number in range(count):
         config = put(saver, on(number), {"title": prose(number)}, user_id=f"user-{number % (count // 100)}")
