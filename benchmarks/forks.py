@@ -1,8 +1,9 @@
 """An overlay beside a copy, of a bucket with 100,000 objects."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 from benchmarks.harness import CHAT, OURS, backend, median, metered, on, open_saver, user
+from langgraph_tigris import TigrisSaver
+from langgraph_tigris._io.requests import Put
+from langgraph_tigris._io.waves import batches, each
 
 OBJECTS, TURNS = 100_000, 20
 
@@ -13,14 +14,23 @@ def _turns(wire, saver, thread_id):
     return first, median(metered(wire, graph.invoke, user(turn), on(thread_id)) for turn in range(TURNS + 1, TURNS + 8))
 
 
+def _fill(saver):
+    """Copies of one chat. They are made in memory and then uploaded, which is quicker than a copy on the server."""
+    source = TigrisSaver("memory://forks")
+    for turn in range(TURNS):
+        CHAT.compile(source).invoke(user(turn), on("0"))
+    (first,) = source.threads()
+    for number in range(1, OBJECTS // first.objects + 1):
+        source.copy_thread("0", number)
+    bucket = source._connection.driver.bucket
+    for batch in batches(bucket.scan("", ""), 1000):
+        saver._run(each(Put(meta.key, bucket.read(meta.key).data) for meta in batch))
+
+
 def forks():
     card = {}
     with backend(OURS) as (wire, _), open_saver(OURS, wire.port) as saver:
-        for turn in range(TURNS):
-            CHAT.compile(saver).invoke(user(turn), on("0"))
-        (first,) = saver.threads()
-        with ThreadPoolExecutor(4) as pool:
-            list(pool.map(lambda number: saver.copy_thread("0", number), range(1, OBJECTS // first.objects + 1)))
+        _fill(saver)
         with open_saver(OURS, wire.port) as cold:
             card["a cold turn with no fork"], card["a turn with no fork"] = _turns(wire, cold, "1")
         card["making an overlay"] = metered(wire, lambda: saver.fork("overlay", mode="overlay"), rtt_ms=0)

@@ -28,11 +28,6 @@ SERVERS = {"moto", "minio", "live", "postgres"}
 SEARCHES = ("crashes.py", "model.py", "races.py")
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "server: uses MinIO, or what TEST_SERVER puts in its place")
-    config.addinivalue_line("markers", "live: uses the Tigris bucket that TIGRIS_TEST_BUCKET names")
-
-
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if LONG or not item.get_closest_marker("long")]

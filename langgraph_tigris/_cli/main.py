@@ -60,7 +60,7 @@ _EXIT_CODES: list[tuple[type[Exception], int]] = [
 
 
 def main() -> None:
-    # The commands print what they skipped, so the library's log would say it twice.
+    # The commands print what they skipped, and why a request failed. The library's log would say it twice.
     for name in ("skips", "requests"):
         logging.getLogger(f"langgraph_tigris.{name}").addHandler(logging.NullHandler())
     warnings.showwarning = lambda message, *_, **__: output.say(f"warning: {message}", "yellow", stderr=True)

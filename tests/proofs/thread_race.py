@@ -272,8 +272,10 @@ class Race:
         self.rekeying, since = True, self.world.step
         with suppress(UnavailableError):
             report = await self.world.open().rekey()
-            # It names a thread whose objects a delete took from under it.
-            assert report.skipped == {} or any(ended >= since for _, ended in self.deletes), report.skipped
+            # It names a thread that is being deleted. A copy that gives up deletes what it has made.
+            is_going = {"t": any(ended >= since for _, ended in self.deletes)}
+            is_going["copy"] = self.copying or self.seen["copies refused"]
+            assert all(is_going.get(name) for name in report.skipped), report.skipped
             self.seen["objects rekeyed"] += report.objects
         self.rekeying = False
 
