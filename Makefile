@@ -54,7 +54,7 @@ test-live:
 	$(MAKE) $(READY)
 	$(BIN)/pytest -v -m live $(TEST)
 
-# Every test, with the proofs of docs/reliability.md at full length. It takes an hour or two.
+# Every test, with the proofs of docs/reliability.md at full length. It takes about two hours.
 test-long: $(READY)
 	TEST_LONG=1 $(BIN)/pytest -n 2 --dist worksteal -rfP --timeout 3600 $(TEST)
 
