@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
@@ -27,6 +27,7 @@ from langgraph_tigris._threads import export, fences
 from langgraph_tigris._threads.listing import ThreadListing, list_thread
 from langgraph_tigris._threads.replace import Draft, tidy
 
+T = TypeVar("T")
 # So many checkpoints are read between two chances to renew the lease.
 _STEP = 32
 # The body of a deleted thread's marker. A moved one's has the digest of what the old side held.
@@ -39,6 +40,16 @@ class TooLarge(Exception):
 
 class Diverged(ConflictError):
     """The bucket has turns that the old side lacks."""
+
+
+def twice_if_overtaken(attempt: Callable[[], Op[T]]) -> Op[T]:
+    """An importer that stalled may land its last request, or a delete may begin, under ours. We then look afresh."""
+    try:
+        return (yield from attempt())
+    except Diverged:
+        raise
+    except ConflictError:
+        return (yield from attempt())
 
 
 class _Removed(NamedTuple):
@@ -161,7 +172,7 @@ class ThreadFallback:
         if not (yield from one(Head(marker))):
             outline = yield from blocking(lambda: self.old.outline(thread_id))
             if outline.newest is not None:
-                yield from exclusively(ctx, marker, self._move(ctx, thread_id, outline))
+                yield from twice_if_overtaken(lambda: exclusively(ctx, marker, self._move(ctx, thread_id, outline)))
             elif for_good:
                 yield [Put(marker)]
             else:

@@ -82,7 +82,11 @@ class BucketMove:
             is_unchanged = receipt and receipt[:2] == (outline.digest, receipts.outline_of(there).digest)
             return _report(receipt) if is_unchanged and not self.move.replace else None
         if not locked:
-            return (yield from exclusively(ctx, marker, self._at_once(thread_id, outline, locked=True)))
+            return (
+                yield from thread_import.twice_if_overtaken(
+                    lambda: exclusively(ctx, marker, self._at_once(thread_id, outline, locked=True))
+                )
+            )
         with suppress(TooLarge):
             most_bytes = float("inf") if has_fallback else _MOST_BYTES
             brought = yield from ThreadImport(ctx, self.old, thread_id, most_bytes).run(outline, there)

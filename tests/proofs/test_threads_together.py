@@ -322,3 +322,17 @@ def test_the_late_fence_of_an_import_that_stalled_loses_to_the_next_importers(mo
     with pytest.raises(UnavailableError, match="stood still"):
         world.open(TigrisSaver, fallback=old, skew=100).get_tuple(on("t"))
     assert said(world.open(TigrisSaver), on("t")) == script(3)
+
+
+def test_a_turn_goes_on_when_a_stalled_import_lands_under_its_own(monkeypatch):
+    old, world = InMemorySaver(), World()
+    talk(old, on("t"), 1)
+    migrate(old, (landed := World()).open(TigrisSaver))
+
+    def land():
+        for key in landed.keys():
+            world.bucket.perform(Put(key, landed.bucket.read(key).data))
+
+    before(monkeypatch, world, lambda request: isinstance(request, Put) and "!draft" in request.key, land)
+    talk(saver := world.open(TigrisSaver, fallback=old), on("t"), 1, start=1)
+    assert (said(saver, on("t")), len(dump(saver, "t"))) == (script(2), 6)
