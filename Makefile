@@ -12,10 +12,12 @@ $(UV):
 	$(PYTHON) -m venv .tools/uv
 	.tools/uv/bin/pip install --quiet uv
 
-# Many tests start a process, which would compile all its imports again where PYTHONDONTWRITEBYTECODE is set.
+# With this set, each process that a test starts would compile all its imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
 $(READY): pyproject.toml requirements-dev.txt | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv
-	$(UV) pip sync --quiet --compile-bytecode --python .venv requirements-dev.txt
+	$(UV) pip sync --quiet --python .venv requirements-dev.txt
 	touch $@
 
 demo: $(READY)

@@ -6,12 +6,15 @@ import time
 import pytest
 
 from langgraph_tigris._checkpoints import pieces
+from tests.conftest import LIVE, in_the_long_form
 from tests.support.backends import counting, set_clock
 from tests.support.graphs import chat, on, prose, put, said, script, talk, values
 
 
 @pytest.mark.slow
-def test_a_long_chat(judged):
+@pytest.mark.parametrize("kind", ["memory", *in_the_long_form("minio"), *LIVE])
+def test_a_long_chat(make_backend, kind):
+    judged = make_backend(kind)
     saver = judged.saver()
     talk(saver, on("t"), 1)
     for turn in range(1, 200):
