@@ -62,7 +62,7 @@ class Race:
         self.replays, self.subgraphs = self.random.random() < 0.5, self.random.random() < 0.5
         self.keep = self.random.randint(1, 2)
         self.written, self.copying, self.pruning = {}, False, False
-        self.rekeys, self.rekeying = self.random.random() < 0.25, False
+        self.rekeys, self.rekeying, self.copy_ended = self.random.random() < 0.25, False, -1
         self.deletes, self.fences, self.sweeps, self.seen = [], [], [], Counter()
 
     def run(self):
@@ -272,9 +272,9 @@ class Race:
         self.rekeying, since = True, self.world.step
         with suppress(UnavailableError):
             report = await self.world.open().rekey()
-            # It names a thread that is being deleted. A copy that gives up deletes what it has made.
+            # It names a thread that is being deleted. A copy deletes what it has made if it starts again or gives up.
             is_going = {"t": any(ended >= since for _, ended in self.deletes)}
-            is_going["copy"] = self.copying or self.seen["copies refused"]
+            is_going["copy"] = self.copying or self.copy_ended >= since or self.seen["copies refused"]
             assert all(is_going.get(name) for name in report.skipped), report.skipped
             self.seen["objects rekeyed"] += report.objects
         self.rekeying = False
@@ -314,7 +314,7 @@ class Race:
             self.seen["copies refused"] += 1
         except Excused:
             pass
-        self.copying = False
+        self.copying, self.copy_ended = False, self.world.step
 
     async def afterwards(self):
         if self.rekeys:
