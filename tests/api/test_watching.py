@@ -84,7 +84,8 @@ def test_spans_and_metrics_with_the_real_sdk(minio):
     attributes = {"db.system.name": "langgraph_tigris", "db.namespace": minio.name, "db.operation.name": "hold"}
     assert spans[-1][2:] == [attributes | {"error.type": "InvalidArgumentError"}, "ERROR"]
     ours = [sums[f"langgraph_tigris.{name}"] for name in ("requests", "io", "retries")]
-    assert ours == used == [len(relay.seen), used[1], 1]
+    assert ours == used == [len(relay.seen), used[1], done.stderr.count("Retrying in")]
+    assert "SlowDown" in done.stderr
     assert (sums["db.client.operation.duration"], sums["langgraph_tigris.request.duration"]) == (len(spans), used[0])
     assert sums["langgraph_tigris.cache.lookups"] > 0
     assert "secret" not in done.stdout

@@ -1,4 +1,5 @@
 import asyncio
+from itertools import product
 
 import pytest
 from langgraph.checkpoint.conformance import checkpointer_test, validate
@@ -9,16 +10,20 @@ from tests.conftest import LIVE
 from tests.support.backends import Backend
 from tests.support.graphs import on, put
 
+SAVERS = [TigrisSaver, AsyncTigrisSaver]
 CAPABILITIES = {"put", "put_writes", "get_tuple", "list", "delete_thread", "copy_thread", "prune", "delete_for_runs"}
 
 
-@pytest.mark.parametrize("cls", [TigrisSaver, AsyncTigrisSaver])
 @pytest.mark.parametrize(
-    ("kind", "in_an_overlay"),
+    ("kind", "in_an_overlay", "cls"),
     [
-        *((kind, False) for kind in ["memory", "folder", "moto", "minio", *LIVE]),
-        ("memory", True),
-        pytest.param("minio", True, marks=pytest.mark.long),
+        *product(["memory", "folder", "minio", *LIVE], [False], SAVERS),
+        *product(["memory"], [True], SAVERS),
+        ("moto", False, TigrisSaver),
+        *(
+            pytest.param(*case, marks=pytest.mark.long)
+            for case in [("moto", False, AsyncTigrisSaver), *product(["minio"], [True], SAVERS)]
+        ),
     ],
 )
 def test_conformance(make_backend, kind, in_an_overlay, cls):

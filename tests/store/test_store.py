@@ -11,6 +11,7 @@ from langgraph.types import CachePolicy
 
 from langgraph_tigris import ConfigurationError, DamagedObjectError, InvalidArgumentError, TigrisCache, TigrisStore
 from langgraph_tigris.aio import AsyncTigrisStore
+from tests.conftest import in_the_long_form
 from tests.support.backends import counting, set_clock
 from tests.support.graphs import Log, encrypted
 from tests.support.items import stored_values
@@ -53,7 +54,7 @@ def comparable(op, result):
     return (result.namespace, result.key, result.value) if isinstance(op, GetOp) and result else result
 
 
-@pytest.mark.parametrize("kind", ["memory", "folder", "minio"])
+@pytest.mark.parametrize("kind", ["memory", "folder", *in_the_long_form("minio")])
 @settings(derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck))
 @given(batches=st.lists(st.lists(operations, min_size=1, max_size=8), min_size=3, max_size=8))
 def test_random_batches_match_in_memory_store(make_backend, kind, batches):

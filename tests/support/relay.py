@@ -110,6 +110,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.far.request(self.command, self.path, body, dict(self.headers))
             response = self.far.getresponse()
             status, headers, data = response.status, response.getheaders(), response.read()
+            # MinIO hangs up after a 412, which the second copy of a PUT gets. The next request would be dropped.
+            if status == 412:
+                self.far.close()
         if fault in ("short page", "empty page") and status == 200 and "list-type" in self.path:
             data = self.shorten(data, int(fault == "short page"))
         if fault == "lost reply" or (fault == "cut body" and not data):
