@@ -58,6 +58,10 @@ class Lives:
             return False
         return not self.fence or (kind != keys.MANIFEST and seq > self.fence)
 
+    def has_news_for(self, earlier: "Lives") -> bool:
+        """Whether a fence or a draft has gone up since, which may have been while `earlier` was being listed."""
+        return self.fence != earlier.fence or bool(self.drafts.keys() - earlier.drafts.keys())
+
     def check(self, known_fence: str, thread_id: str) -> None:
         if self.fence not in ("", known_fence):
             raise FencedError(

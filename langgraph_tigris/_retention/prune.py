@@ -9,7 +9,7 @@ from itertools import chain
 from langgraph_tigris._checkpoints import sightings, tombstones
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.reader import ObjectReader
-from langgraph_tigris._errors import InvalidArgumentError, MissingObjectError, TigrisError
+from langgraph_tigris._errors import ConflictError, InvalidArgumentError, MissingObjectError, TigrisError
 from langgraph_tigris._format import keys, names
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._io.context import RUN_ID, Context, many
@@ -126,25 +126,40 @@ class Removal:
                 wanted = yield from choose(lineage, listing)
                 going = (c for c in listing.checkpoints() if c.readable and c not in wanted)
                 ancestors = yield from lineage.ancestors(may_need(wanted, going))
-                break
             except MissingObjectError:
                 # Another removal got there first.
                 if attempt == _ATTEMPTS - 1:
                     raise
+                continue
+            markers = self._markers(listing, wanted, ancestors)
+            if not markers or self.dry_run or (yield from self._still_stands(listing, wanted)):
+                break
+        else:
+            raise ConflictError(f"Thread {thread_id!r} kept being replaced, and is left as it is.")
         # Taking the last run away brings back an earlier checkpoint's status.
-        left = next((c for c in listing.listed().get(listing.root, ()) if c in wanted), None)
+        listed = listing.listed()
+        left = next((c for c in listed.get(listing.root, ()) if c in wanted), None)
         if left and left is not listing.latest and not self.dry_run:
             yield from status.enter(self.ctx, listing, left)
-        yield from self._hide(listing, wanted, ancestors)
+        yield from self._hide(listing, markers)
+        if listed and not wanted:
+            self.report.threads.append(thread_id)
         yield from self.find_garbage(listing, lineage)
 
-    def _hide(
+    def _still_stands(self, listing: ThreadListing, wanted: set[CheckpointObjects]) -> Op[bool]:
+        """Say that a restore starts when our listing has passed the top. We see checkpoints from before it and after.
+
+        We would keep the newest, which the restore ends, and hide those that it brings back.
+        """
+        now = yield from list_thread(self.ctx, listing.thread_id)
+        present = {meta.key for meta in now.objects}
+        return not now.lives.has_news_for(listing.lives) and all(c.manifest.key in present for c in wanted)
+
+    def _markers(
         self, listing: ThreadListing, wanted: set[CheckpointObjects], ancestors: set[CheckpointObjects]
-    ) -> Op[None]:
-        listed = listing.listed()
-        latest = {checkpoints[0] for checkpoints in listed.values()}
-        # A namespace's newest goes last, so that a crash never shows the middle of a removed run as the latest.
-        waves: tuple[list[Put], list[Put], list[Put]] = ([], [], [])
+    ) -> dict[CheckpointObjects, str]:
+        """The kind of marker for each checkpoint that is to get one."""
+        listed, markers = listing.listed(), {}
         for checkpoint in listing.checkpoints():
             if checkpoint in wanted or not checkpoint.readable or (checkpoint in ancestors and not checkpoint.listed):
                 continue
@@ -152,15 +167,20 @@ class Removal:
             # a moment ago and replays them, so they stay until their markers are old.
             if checkpoint.namespace.folder not in listed and not listing.older(checkpoint.covers[-1].meta, self.grace):
                 continue
+            markers[checkpoint] = keys.UNLISTED if checkpoint in ancestors else keys.RETIRED
+        return markers
+
+    def _hide(self, listing: ThreadListing, markers: dict[CheckpointObjects, str]) -> Op[None]:
+        latest = {checkpoints[0] for checkpoints in listing.listed().values()}
+        # A namespace's newest goes last, so that a crash never shows the middle of a removed run as the latest.
+        waves: tuple[list[Put], list[Put], list[Put]] = ([], [], [])
+        for checkpoint, kind in markers.items():
             self.report.checkpoints += checkpoint.listed
-            kind = keys.UNLISTED if checkpoint in ancestors else keys.RETIRED
             marker = checkpoint.mark(kind, max(part.seq for part in checkpoint.parts), listing.now)
             listing.objects.append(marker)
             is_root = checkpoint.namespace.folder == listing.root
             waves[0 if checkpoint not in latest else 1 if is_root else 2].append(Put(marker.key))
             sightings.forget(self.ctx, checkpoint.namespace, checkpoint.checkpoint_id)
-        if listed and not wanted:
-            self.report.threads.append(listing.thread_id)
         for wave in () if self.dry_run else waves:
             yield from each(wave)
 

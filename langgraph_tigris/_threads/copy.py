@@ -184,7 +184,7 @@ def _entries_and_holds(ctx: Context, plan: Plan, target_ctx: Context, target: Th
 def _still_stands(plan: Plan, after: ThreadListing) -> bool:
     before, present = plan.source, {meta.key for meta in after.objects}
     known = {meta.key for meta in before.objects}
-    if after.lives.fence != before.lives.fence:
+    if after.lives.has_news_for(before.lives):
         return False
     if any(part.key not in known for namespace in after.namespaces.values() for part in namespace.hidden):
         return False

@@ -80,8 +80,7 @@ def clear(
     if not (objects := ended(ctx, listing, abandoned)) and not more_entries:
         return []
     # A newer fence or a draft may have gone up as we listed. Then its objects would look ended.
-    now = (yield from list_top(NamespaceRef.of(ctx, listing.thread_id, ""))).lives
-    if now.fence != listing.lives.fence or now.drafts.keys() - listing.lives.drafts.keys():
+    if (yield from list_top(NamespaceRef.of(ctx, listing.thread_id, ""))).lives.has_news_for(listing.lives):
         return []
     doomed = [meta.key for meta in objects]
     entries = list(dict.fromkeys([*activity.entries_of(ctx.keys, listing.thread_id, doomed), *more_entries]))

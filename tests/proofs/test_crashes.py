@@ -89,6 +89,10 @@ def put_next(saver):
     saver.put(on(**parent["configurable"], user_id="bob", run_id="z"), NEXT, {}, {"file": "z"})
 
 
+def delete_in_overlay(saver):
+    saver.open_fork("exp").delete_thread("t")
+
+
 SCENES = (chat, delta, paused)
 THREAD_OPERATIONS = {
     "put": put_next,
@@ -119,7 +123,7 @@ CASES |= {
     "snapshot": ([chat], lambda saver: saver.snapshot("before")),
     "drop_snapshot": ([chat, moved_on], lambda saver: saver.drop_snapshot("before")),
     "delete under an overlay": ([paused, overlaid], THREAD_OPERATIONS["delete_thread"]),
-    "delete in an overlay": ([paused, overlaid], lambda saver: saver.open_fork("exp").delete_thread("t")),
+    "delete in an overlay": ([paused, overlaid], delete_in_overlay),
     "erase with an overlay": ([chat, overlaid, pruned], THREAD_OPERATIONS["erase"]),
     "merge under an overlay": ([seven_logs, overlaid], lambda saver: saver.store().put(("ann",), "0", {})),
     **{f"restore, {scene.__name__}": ([scene, moved_on], lambda saver: saver.restore("before")) for scene in SCENES},
@@ -158,8 +162,10 @@ def settled(world):
     """The kinds of object that remain once sweeps have had their time."""
     for _ in range(2):
         world.now += LATER
-        world.open(TigrisSaver).sweep()
-        world.open(TigrisSaver).store().sweep_ttl()
+        source = world.open(TigrisSaver)
+        for saver in (*map(source.open_fork, source.forks()), source):
+            saver.sweep()
+            saver.store().sweep_ttl()
     return world.keys()
 
 
@@ -191,7 +197,12 @@ def test_every_crash_point(scenes, operation, monkeypatch):
         stepping = Stepping(world.bucket, backwards=stop[2] is Killed, stop=stop, seed=repr(stop[1:]))
         with pytest.raises(stop[2]):
             operation(driven(world.open(TigrisSaver), stepping))
-        for now, was, will_be in zip(view(world.open(TigrisSaver)), before, after, strict=True):
+        views = view(world.open(TigrisSaver)), before, after
+        if operation is delete_in_overlay:
+            # A delete there takes the same steps as in the source: the root goes first, and then the subgraphs.
+            assert views[0][0] | {"exp": None} == before[0] | {"exp": None}, stop
+            views = [read["exp"] for read, _ in views]
+        for now, was, will_be in zip(*views, strict=True):
             for name in {*now, *was, *will_be}:
                 assert now.get(name) in (was.get(name), will_be.get(name)), (stop, name)
         if moved_on in scenes:
