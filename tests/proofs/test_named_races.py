@@ -1,6 +1,7 @@
 """Races on a thread that are staged by hand, one for each scenario."""
 
 import itertools
+from dataclasses import replace
 
 import pytest
 from langgraph.checkpoint.base import empty_checkpoint
@@ -10,7 +11,7 @@ from langgraph_tigris._checkpoints import pieces
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._io.requests import List, Put
 from langgraph_tigris._retention import expiry
-from langgraph_tigris._threads import delete
+from langgraph_tigris._threads import delete, fences
 from tests.proofs.thread_race import IDLE_SECONDS, ROOT
 from tests.support.graphs import on, prose, put, said, script, talk, values
 from tests.support.simulation import Killed, Stepping, World, driven
@@ -109,6 +110,54 @@ def test_a_thread_is_absent_after_a_batch_delete_that_took_only_the_parent_of_a_
         pytest.fail("The delete was meant to take the parent, and to leave the older manifest.")
     put(saver, config, {"text": prose(1) + ".."})
     assert world.open(TigrisSaver).get_tuple(ROOT) is None
+
+
+def between_two_pages(monkeypatch, world, action):
+    """End the next listing of the thread's first page at its newest manifest, and run the action before the second."""
+    size = 1 + next(at for at, key in enumerate(world.keys("threads/t/")) if "manifest" in key)
+
+    def perform(request):
+        if not (isinstance(request, List) and request.prefix == "threads/t/"):
+            return type(world.bucket).perform(world.bucket, request)
+        monkeypatch.undo()
+        page = world.bucket.perform(replace(request, limit=size))
+        action()
+        return page
+
+    monkeypatch.setattr(world.bucket, "perform", perform)
+
+
+def test_a_prune_keeps_what_a_restore_brought_back_as_it_listed(monkeypatch):
+    world = World()
+    saver = world.open(TigrisSaver)
+    talk(saver, on("t"), 1)
+    saver.snapshot("before")
+    talk(saver, on("t"), 1, start=1)
+    between_two_pages(monkeypatch, world, lambda: world.open(TigrisSaver).restore("before"))
+    assert saver.prune(["t"]).checkpoints == 2
+    assert said(world.open(TigrisSaver), on("t")) == script(1)
+
+
+def test_a_copy_takes_nothing_from_a_restore_that_began_as_it_listed(monkeypatch):
+    world = World()
+    saver = world.open(TigrisSaver)
+    talk(saver, on("t"), 1)
+    saver.snapshot("before")
+    saver.delete_thread("t")
+    talk(saver, on("t"), 1)
+    wanted = [found.checkpoint["id"] for found in saver.list(on("t"))]
+
+    def die(*_):
+        raise Killed
+
+    def restore_up_to_its_fence():
+        monkeypatch.setattr(fences, "put_up", die)
+        with pytest.raises(Killed):
+            world.open(TigrisSaver).restore("before")
+
+    between_two_pages(monkeypatch, world, restore_up_to_its_fence)
+    saver.copy_thread("t", "copy")
+    assert [found.checkpoint["id"] for found in saver.list(on("copy"))] == wanted
 
 
 def test_a_copy_that_was_swept_while_it_stalled_starts_again(monkeypatch):
