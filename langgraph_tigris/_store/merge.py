@@ -11,6 +11,7 @@ import importlib.util
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -136,7 +137,8 @@ def merge(
         # A put goes above every object that it saw, and lands within minutes. So once an object is an hour old, no
         # put that we missed can be below it.
         floor = max([floor, *(pack.name.seq for pack in read if pack.age >= GRACE_SECONDS)])
-    kept = [record for records in by_key.values() for record in _keep(records, floor)]
+    between = yield from _entries_between(by_key, [pack for pack in listing.active if pack not in inputs])
+    kept = [record for key, records in by_key.items() for record in _keep(records, between.get(key, []), floor)]
     closed = sorted(pack.name for pack in inputs if pack.key in unread)
     expired = [at for at, (entry, *_) in enumerate(kept) if entry.kind == PUT and _ends(entry, closed) <= expire_at]
     for at in expired:
@@ -164,12 +166,31 @@ def _ends(entry: Entry, unread: Sequence[PackName]) -> float:
     return ends
 
 
-def _keep(records: list[Record], floor: str) -> list[Record]:
+def _entries_between(by_key: dict[bytes, list[Record]], left_out: list[Pack]) -> Op[dict[bytes, list[Entry]]]:
+    """Say that we merge two puts of a key, and a pack that we leave out has a delete between them. Unless we look
+    there, the second put takes the created_at of the first.
+    """
+    seqs = {key: [r.entry.seq for r in records if r.entry.kind != REFRESH] for key, records in by_key.items()}
+    spans = {key: (min(each), max(each)) for key, each in seqs.items() if len(each) > 1}
+    found: dict[bytes, list[Entry]] = defaultdict(list)
+
+    def look_in(pack: Pack) -> Op[None]:
+        if wanted := {key: span for key, span in spans.items() if span[0] < pack.name.seq}:
+            with suppress(*UNREADABLE):
+                yield from pack.fetch_keys(wanted)
+                for key, (first, last) in wanted.items():
+                    found[key] += (entry for _, entry in pack.find(key) if first <= entry.seq < last)
+
+    yield from gather(map(look_in, left_out), WIDTH)
+    return found
+
+
+def _keep(records: list[Record], between: list[Entry], floor: str) -> list[Record]:
     """What stands for all these records of one key: the newest version, and a refresh of one that is elsewhere."""
     if len(records) == 1 and records[0].entry.kind != REFRESH:
         return records
     entries = [record.entry for record in records]
-    folded = versions.fold(entries)
+    folded = versions.fold(entries + between)
     kept = [records[folded[0]]._replace(entry=folded[1])] if folded else []
     here = {entry.seq for entry in entries if entry.kind != REFRESH}
     refreshes = [entry for entry in entries if entry.kind == REFRESH and entry.seq not in here and entry.seq > floor]

@@ -223,9 +223,14 @@ def test_every_crash_point_of_a_migration():
     wanted = view(source.open(TigrisSaver))
     for stop in some(stops(counted.count)[1::2]):
         target = World()
-        with pytest.raises(UnavailableError):
-            migrate(source.open(TigrisSaver), driven(target.open(TigrisSaver), Stepping(target.bucket, stop=stop)))
-        migrate(source.open(TigrisSaver), target.open(TigrisSaver))
+        stopped = driven(target.open(TigrisSaver), Stepping(target.bucket, stop=stop))
+        # The last request only gives back the thread's lock, so the migration must succeed without it.
+        if stop[0] == counted.count - 1:
+            migrate(source.open(TigrisSaver), stopped)
+        else:
+            with pytest.raises(UnavailableError):
+                migrate(source.open(TigrisSaver), stopped)
+            migrate(source.open(TigrisSaver), target.open(TigrisSaver))
         assert view(target.open(TigrisSaver)) == wanted, stop
 
 

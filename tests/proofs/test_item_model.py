@@ -11,7 +11,7 @@ from langgraph_tigris._format import packs
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._retention.erase import Erasure
 from langgraph_tigris._store import merge, pack
-from tests.support.graphs import encrypted
+from tests.support.graphs import encrypted, prose
 from tests.support.items import put_old, stored_values
 from tests.support.simulation import LONG, World
 
@@ -153,3 +153,19 @@ def test_the_store_agrees_with_a_dict(part, monkeypatch):
         except BaseException as error:
             error.add_note(f"seed {seed}")
             raise
+
+
+@pytest.mark.parametrize("is_deleted", [True, False])
+def test_created_at_when_a_merge_leaves_out_the_log_between_two_puts(is_deleted):
+    world = World()
+    (store := world.open(TigrisSaver).store()).setup()
+    store.put(("a",), "k", {"n": 1})
+    first, world.now = world.now, world.now + 100
+    # This log is too large to be merged with the others.
+    large = PutOp(("a",), "large", {"text": prose(1, 20_000)})
+    store.batch([large, PutOp(("a",), "k", None if is_deleted else {"n": 2})])
+    for _ in range(merge.FEWEST - 1):
+        store.put(("a",), "k", {"n": 3})
+    assert len(world.keys("items/")) == 2
+    created_at = world.open(TigrisSaver).store().get(("a",), "k").created_at.timestamp()
+    assert created_at == pytest.approx(first + 100 * is_deleted, abs=0.1, rel=0)
