@@ -62,6 +62,34 @@ def test_rekey_spares_a_new_thread_that_an_old_tombstone_covers():
     assert values(world.open(TigrisSaver, **under(NEW)), T) == {"x": "new"}
 
 
+@pytest.mark.parametrize(
+    "fence",
+    [
+        True,
+        pytest.param(
+            False,
+            marks=pytest.mark.xfail(
+                strict=True, raises=AssertionError, reason="A rewrite lands after the delete, and is undone only later."
+            ),
+        ),
+    ],
+)
+def test_a_thread_stays_absent_while_rekey_rewrites_what_a_delete_took(monkeypatch, fence):
+    world, seen = World(), []
+    put(world.open(TigrisSaver, **under(OLD)), T)
+
+    def delete_and_watch():
+        rotating(world).delete_thread("t", fence=fence)
+        before(monkeypatch, world, lambda request: isinstance(request, List), read)
+
+    def read():
+        seen.append(rotating(world).get_tuple(T))
+
+    before(monkeypatch, world, puts_a_manifest, delete_and_watch)
+    rotating(world).rekey()
+    assert seen == [None]
+
+
 def test_rekey_brings_nothing_back_from_a_delete_that_began_before_it(monkeypatch):
     world = World()
     put(saver := world.open(TigrisSaver, **under(OLD)), T)

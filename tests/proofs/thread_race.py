@@ -12,7 +12,9 @@ from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
 from langgraph_tigris import ConflictError, UnavailableError
+from langgraph_tigris._format import keys
 from langgraph_tigris._format.limits import GRACE_SECONDS
+from langgraph_tigris._io.requests import Delete, Put
 from tests.support.graphs import on, prose
 from tests.support.keys import under
 from tests.support.simulation import NEW, OLD, World, sleep
@@ -148,8 +150,23 @@ class Race:
             or any(ended >= mine.started for _, ended in self.deletes)
             or self.may_be_fenced_off(mine)
             or self.may_have_expired(mine)
+            or self.builds_on_a_rewrite(mine)
             or (mine.caller is not None and self.may_be_gone(mine.caller))
         )
+
+    def builds_on_a_rewrite(self, mine):
+        """As docs/reliability.md states it: a rekey can put back, for a moment, what a delete without a fence took."""
+        if not self.rekeys or not self.deletes or self.fences:
+            return False
+        deleted, rewritten = set(), set()
+        for _, actor, request, _ in self.world.events:
+            if actor == "deleter" and isinstance(request, Delete):
+                deleted.update(key for key in request.keys if keys.MANIFEST in key)
+            elif actor == "rekeyer" and isinstance(request, Put) and request.key in deleted:
+                rewritten.add(keys.parse_name(request.key.rpartition("/")[2]).checkpoint_id)
+        while (mine := mine.parent) and mine.id not in rewritten:
+            pass
+        return mine is not None
 
     def may_be_fenced_off(self, mine):
         return any(ended >= mine.run.began for _, ended, _ in self.fences)
