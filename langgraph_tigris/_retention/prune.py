@@ -132,7 +132,8 @@ class Removal:
                     raise
                 continue
             markers = self._markers(listing, wanted, ancestors)
-            if not markers or self.dry_run or (yield from self._still_stands(listing, wanted)):
+            # Beside a restore, we would keep the newest checkpoint, which it ends, and hide those that it brings back.
+            if not markers or self.dry_run or (yield from list_thread(self.ctx, thread_id)).confirms(listing, wanted):
                 break
         else:
             raise ConflictError(f"Thread {thread_id!r} kept being replaced, and is left as it is.")
@@ -145,15 +146,6 @@ class Removal:
         if listed and not wanted:
             self.report.threads.append(thread_id)
         yield from self.find_garbage(listing, lineage)
-
-    def _still_stands(self, listing: ThreadListing, wanted: set[CheckpointObjects]) -> Op[bool]:
-        """Say that a restore starts when our listing has passed the top. We see checkpoints from before it and after.
-
-        We would keep the newest, which the restore ends, and hide those that it brings back.
-        """
-        now = yield from list_thread(self.ctx, listing.thread_id)
-        present = {meta.key for meta in now.objects}
-        return not now.lives.has_news_for(listing.lives) and all(c.manifest.key in present for c in wanted)
 
     def _markers(
         self, listing: ThreadListing, wanted: set[CheckpointObjects], ancestors: set[CheckpointObjects]

@@ -1,7 +1,7 @@
 """Everything that a thread has in the bucket, from listings alone."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from langgraph_tigris._checkpoints import lives
 from langgraph_tigris._checkpoints.config import NamespaceRef
@@ -97,6 +97,14 @@ class ThreadListing:
             if c.readable and c.namespace.folder in listed
             for part in (c.manifest, *c.pending)
         )
+
+    def confirms(self, earlier: "ThreadListing", checkpoints: Iterable[CheckpointObjects]) -> bool:
+        """Whether these checkpoints of an earlier listing are still there, and no restore has begun since.
+
+        A listing is no snapshot. If a restore starts when it has passed the top, it shows both the old and the new.
+        """
+        present = {meta.key for meta in self.objects}
+        return not self.lives.has_news_for(earlier.lives) and all(c.manifest.key in present for c in checkpoints)
 
     def older(self, meta: ObjectMeta, seconds: float) -> bool:
         # Listing times are rounded, so a new object can seem to come from the future.
