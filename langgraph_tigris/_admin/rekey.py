@@ -56,7 +56,7 @@ class Rekeying:
 
     def run(self, with_threads: bool) -> Op[RekeyReport]:
         level, since = self.ctx.keys.prefix, -float("inf")
-        yield from self._keep_overlays_away()
+        yield from self._announce()
         if (yield from exists(level + items.STORE)):
             packed = yield from upgrade.upgrade(self.ctx, None)
             self.report.objects += packed.items
@@ -82,8 +82,11 @@ class Rekeying:
         yield from (pager := Pager(self.ctx.keys.prefix + overlay_keys.PINS, limit=1)).next()
         return pager.now
 
-    def _keep_overlays_away(self) -> Op[None]:
-        """A rewrite moves an object's time past any cut. We say so and then look for pins, and they do the reverse."""
+    def _announce(self) -> Op[None]:
+        """We say that we are at work, and then look for pins and tombstones. Overlays and deletes do the reverse.
+
+        An overlay then gives up, since a rewrite moves an object's time past any cut. A delete puts up a fence.
+        """
         if (started := self.ctx.clock()) - self._announced < limits.DEADLINE_SECONDS / 4:
             return
         yield [Put(self._marker, b"\n")]
@@ -105,7 +108,7 @@ class Rekeying:
     def _threads(self, since: float) -> Op[None]:
         scan = ThreadScan(self.ctx)
         while batch := (yield from scan.batch()):
-            yield from self._keep_overlays_away()
+            yield from self._announce()
             due = (each for each in batch if any(meta.size and meta.modified >= since for meta in each.objects))
             yield from gather(
                 (self._skips.attempt(each.thread_id, self._thread(each.thread_id, since)) for each in due), 8
@@ -114,6 +117,7 @@ class Rekeying:
     def _thread(self, thread_id: str, since: float) -> Op[None]:
         ctx, done, stalls = self.ctx, set[str](), 0
         while stalls < _PASSES:
+            yield from self._announce()
             listed_at, earlier = ctx.clock(), (yield from self._tombstones(thread_id))
             listing = yield from self._without_garbage(thread_id)
             due = [meta for meta in self._staying(listing, earlier) if meta.size and meta.modified >= since]
@@ -173,7 +177,7 @@ class Rekeying:
             puts += [] if is_current else [Put(meta.key, ctx.codec.seal(listing.thread, meta.key, bytes(content)))]
         if not puts:
             return True
-        yield from self._keep_overlays_away()
+        yield from self._announce()
         if is_stale():
             return False
         # Or the thread's idle time would start again.
@@ -189,7 +193,7 @@ class Rekeying:
         return is_fresh
 
     def _undo(self, listing: ThreadListing, puts: list[Put], marks: list[str], earlier: set[str]) -> Op[None]:
-        """Remove again what a delete has taken since we listed. It leaves its tombstone before it takes anything."""
+        """Remove again what a delete has taken since we listed. Until then, its fence keeps that from being read."""
         up_to = max((yield from self._tombstones(listing.thread_id)) - earlier, default="")
         if undone := [put.key for put in puts if (keys.seq_of(put.key) or keys.END) <= up_to]:
             yield from delete([*undone, *marks])
@@ -198,7 +202,7 @@ class Rekeying:
     def _store(self) -> Op[None]:
         scan = ItemScan(self.ctx, self.ctx.keys.prefix + pack_keys.ITEMS)
         while batch := (yield from scan.batch()):
-            yield from self._keep_overlays_away()
+            yield from self._announce()
             yield from gather(
                 (self._skips.attempt(each.folder, layers.steadily(each, self._namespace)) for each in batch), 8
             )

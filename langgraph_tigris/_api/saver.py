@@ -174,7 +174,8 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
     def delete_thread(self, thread_id: str, *, fence: bool = False) -> None:
         """Delete the thread's objects now. A versioned bucket keeps old versions until `erase`.
 
-        A run in flight brings the thread back, unless `fence` makes its next put raise ConflictError.
+        A run in flight brings the thread back, unless `fence` makes its next put raise ConflictError. While `rekey`
+        runs, every delete has a fence.
         """
         self._run(delete.delete_thread(self._ctx, str(thread_id), fence), "delete_thread")
 

@@ -11,7 +11,7 @@ from langgraph_tigris._io.pager import Pager, exists, folders
 from langgraph_tigris._io.requests import List, Op, Put, Sleep
 from langgraph_tigris._io.versions import delete_for_good, purge_keys
 from langgraph_tigris._io.waves import delete, gather, one
-from langgraph_tigris._overlays.pins import list_pins, pins_among
+from langgraph_tigris._overlays.pins import list_pins, pins_among, shows_a_rekey
 
 IGNORES_CONDITIONS = (
     "This server ignores or refuses create-only PUTs. A retried write would then change an object's time, on which "
@@ -55,8 +55,7 @@ def _pin(level: str, key: str, token: str, at: Pin | None) -> Op[Pin]:
     if (yield from one(Put(key))) is not None:
         raise UnsupportedError(IGNORES_CONDITIONS)
     objects = yield from (pager := Pager(level + PINS)).rest()
-    rekeys = (meta for meta in objects if meta.key.startswith(level + REKEYING))
-    if any(pager.now - meta.modified < 2 * limits.DEADLINE_SECONDS for meta in rekeys):
+    if shows_a_rekey(level, objects, pager.now):
         raise ConflictError("rekey is at work here, or was a few minutes ago. Let it finish first.")
     pins = pins_among(level, objects)
     # The snapshot's pin must outlast the landing of ours, or something may have been freed in between.

@@ -9,7 +9,7 @@ from langgraph_tigris._format import pack_keys
 # What an overlay or a snapshot sees of its source. The node cache, the locks and the records of forks are not shared.
 SHARED = ("threads/", "index/", "recent/", "deleted/", pack_keys.ITEMS, "upgraded/")
 PINS = "pins/"
-# `rekey` keeps this object fresh while it runs. It is no pin, but whoever makes one lists it.
+# `rekey` keeps this object fresh while it runs. It is no pin, but whoever makes one, or deletes a thread, lists it.
 REKEYING = PINS + "!rekeying"
 # A later format puts an object that starts so if this release could not safely delete its objects.
 LATER_FORMAT = PINS + "!format"

@@ -6,7 +6,7 @@ from itertools import groupby
 from os.path import commonprefix
 
 from langgraph_tigris._errors import FormatVersionError
-from langgraph_tigris._format import overlay_keys
+from langgraph_tigris._format import limits, overlay_keys
 from langgraph_tigris._format.overlay_keys import Kept, Pin, micros
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import PAGE, Copy, List, ObjectMeta, Op, Page
@@ -31,6 +31,17 @@ def pins_before_deleting(level: str) -> Op[list[Pin]]:
 def pins_among(level: str, objects: list[ObjectMeta]) -> dict[Pin, ObjectMeta]:
     start = len(level + overlay_keys.PINS)
     return {pin: meta for meta in objects if (pin := overlay_keys.parse_pin(meta.key[start:], meta.modified))}
+
+
+def is_rekeying(level: str) -> Op[bool]:
+    markers = yield from (pager := Pager(level + overlay_keys.REKEYING, limit=128)).rest()
+    return shows_a_rekey(level, markers, pager.now)
+
+
+def shows_a_rekey(level: str, objects: list[ObjectMeta], now: float) -> bool:
+    """An older marker is that of a rekey that has died, or that will list again before it writes."""
+    markers = (meta for meta in objects if meta.key.startswith(level + overlay_keys.REKEYING))
+    return any(now - meta.modified < 2 * limits.DEADLINE_SECONDS for meta in markers)
 
 
 def set_aside(level: str, pins: Sequence[Pin], doomed: Sequence[str]) -> Op[None]:

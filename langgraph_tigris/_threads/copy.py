@@ -15,6 +15,7 @@ from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Copy, Op, Put
 from langgraph_tigris._io.waves import both, delete, each, gather
+from langgraph_tigris._overlays.pins import is_rekeying
 from langgraph_tigris._threads import fences, status
 from langgraph_tigris._threads.delete import delete_thread, list_undeleted
 from langgraph_tigris._threads.lineage import Lineage
@@ -90,9 +91,7 @@ def copy(
             return 0
         if _is_done(plan, target, started):
             return 0
-        if target.objects:
-            yield from delete_thread(target_ctx, target_id)
-        yield from fences.lift(target)
+        yield from _make_room(target_ctx, target)
         started = True
         if (yield from _transfer(ctx, plan, target_ctx, target, link)):
             return len(plan.copies)
@@ -122,6 +121,19 @@ def _is_done(plan: Plan, target: ThreadListing, started: bool) -> bool:
     if there and not cut_short:
         raise ConflictError(f"Thread {target.thread_id!r} already exists. Delete it first, or choose another id.")
     return False
+
+
+def _make_room(ctx: Context, target: ThreadListing) -> Op[None]:
+    """The copies keep their seqs, so they would not count behind a fence."""
+    if target.objects:
+        yield from delete_thread(ctx, target.thread_id)
+        target = yield from list_thread(ctx, target.thread_id)
+    if target.lives.fence and (yield from is_rekeying(ctx.keys.prefix)):
+        raise ConflictError(
+            f"rekey is at work, or was a few minutes ago, and may write back what was deleted from thread "
+            f"{target.thread_id!r}. Let it finish first, or copy to another id."
+        )
+    yield from fences.lift(target)
 
 
 def _transfer(ctx: Context, plan: Plan, target_ctx: Context, target: ThreadListing, link: bool) -> Op[bool]:
@@ -182,10 +194,8 @@ def _entries_and_holds(ctx: Context, plan: Plan, target_ctx: Context, target: Th
 
 
 def _still_stands(plan: Plan, after: ThreadListing) -> bool:
-    before, present = plan.source, {meta.key for meta in after.objects}
+    before = plan.source
     known = {meta.key for meta in before.objects}
-    if after.lives.has_news_for(before.lives):
-        return False
     if any(part.key not in known for namespace in after.namespaces.values() for part in namespace.hidden):
         return False
     # While we listed the source, a run may have saved a checkpoint behind the listing's back, and a prune hidden
@@ -195,4 +205,4 @@ def _still_stands(plan: Plan, after: ThreadListing) -> bool:
         c.manifests for folder in passed_over & before.namespaces.keys() for c in before.namespaces[folder].checkpoints
     ):
         return False
-    return all(checkpoint.manifest.key in present for checkpoint in plan.listed)
+    return after.confirms(before, plan.listed)

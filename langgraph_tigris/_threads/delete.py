@@ -8,6 +8,7 @@ from langgraph_tigris._format import activity, keys
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op, Put, Settle
 from langgraph_tigris._io.waves import delete, each
+from langgraph_tigris._overlays.pins import is_rekeying
 from langgraph_tigris._threads import fences
 from langgraph_tigris._threads.listing import ThreadListing, list_thread
 
@@ -46,6 +47,9 @@ def delete_thread(ctx: Context, thread_id: str, fence: bool = False) -> Op[int]:
         markers = yield from hide(listing)
         if highest := max(activity.seq_of(ctx.keys, meta.key) or "" for meta in listing.objects):
             yield [Put(ctx.keys.tombstones(thread_id) + highest)]
+        # A rekey that listed before our tombstone may write back what we take. Behind a fence, no one can read that.
+        if not fence and (fence := (yield from is_rekeying(ctx.keys.prefix))):
+            ours = yield from fences.put_up(ctx, listing)
         checkpoints = list(listing.checkpoints())
         # A put checks only the oldest value and manifest that it needs. The sooner those go, the sooner a run that
         # carries on notices, and stores its next checkpoint whole.

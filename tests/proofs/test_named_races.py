@@ -103,7 +103,7 @@ def test_a_thread_is_absent_after_a_batch_delete_that_took_only_the_parent_of_a_
     saver = world.open(TigrisSaver)
     config = put(saver, put(saver, ROOT, {"text": prose(1)}), {"text": prose(1) + "."})
     parent = next(key for key in world.keys() if "manifest" in key)
-    stopped = Stepping(world.bucket, stop=(4, True, Killed), seed=1)
+    stopped = Stepping(world.bucket, stop=(5, True, Killed), seed=1)
     with pytest.raises(Killed):
         driven(world.open(TigrisSaver), stopped).delete_thread("t")
     if [key == parent for key in world.keys() if "manifest" in key] != [False]:

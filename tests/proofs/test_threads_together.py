@@ -7,8 +7,8 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.types import RESUME
 
 from langgraph_tigris import ConflictError, TigrisSaver, UnavailableError, migrate
-from langgraph_tigris._format.limits import GRACE_SECONDS
-from langgraph_tigris._io.requests import Get, List, Put
+from langgraph_tigris._format.limits import DEADLINE_SECONDS, GRACE_SECONDS
+from langgraph_tigris._io.requests import Copy, Get, List, Put
 from langgraph_tigris._io.waves import outcome_of
 from tests.admin.test_rekey import NEW, OLD, under
 from tests.proofs.test_named_races import before, puts_a_manifest
@@ -62,18 +62,7 @@ def test_rekey_spares_a_new_thread_that_an_old_tombstone_covers():
     assert values(world.open(TigrisSaver, **under(NEW)), T) == {"x": "new"}
 
 
-@pytest.mark.parametrize(
-    "fence",
-    [
-        True,
-        pytest.param(
-            False,
-            marks=pytest.mark.xfail(
-                strict=True, raises=AssertionError, reason="A rewrite lands after the delete, and is undone only later."
-            ),
-        ),
-    ],
-)
+@pytest.mark.parametrize("fence", [True, False])
 def test_a_thread_stays_absent_while_rekey_rewrites_what_a_delete_took(monkeypatch, fence):
     world, seen = World(), []
     put(world.open(TigrisSaver, **under(OLD)), T)
@@ -88,6 +77,96 @@ def test_a_thread_stays_absent_while_rekey_rewrites_what_a_delete_took(monkeypat
     before(monkeypatch, world, puts_a_manifest, delete_and_watch)
     rotating(world).rekey()
     assert seen == [None]
+
+
+def test_a_run_that_starts_on_what_rekey_wrote_back_is_new_and_keeps_its_turns(monkeypatch):
+    world = World()
+    talk(world.open(TigrisSaver, **under(OLD)), T, 1, start=5)
+
+    def delete_and_come_back():
+        rotating(world).delete_thread("t")
+        before(monkeypatch, world, lambda request: isinstance(request, List), lambda: talk(rotating(world), T, 1))
+
+    before(monkeypatch, world, puts_a_manifest, delete_and_come_back)
+    rotating(world).rekey()
+    assert said(world.open(TigrisSaver, **under(NEW)), T) == script(1)
+
+
+def test_what_a_rekey_wrote_back_before_it_died_is_never_read_and_is_swept(monkeypatch):
+    world = World()
+    put(world.open(TigrisSaver, **under(OLD)), T)
+
+    def delete_and_die():
+        rotating(world).delete_thread("t")
+        before(monkeypatch, world, lambda request: isinstance(request, List), kill)
+
+    before(monkeypatch, world, puts_a_manifest, delete_and_die)
+    with pytest.raises(Killed):
+        rotating(world).rekey()
+    assert left_of_threads(world)
+    assert rotating(world).get_tuple(T) is None
+    rotating(world).sweep()
+    assert left_of_threads(world) == []
+
+
+@pytest.mark.parametrize("fence", [True, False])
+def test_nothing_is_copied_to_an_id_under_which_rekey_may_write_back(monkeypatch, fence):
+    world = World()
+    put(old := world.open(TigrisSaver, **under(OLD)), T, {"x": "deleted"})
+    put(saver := rotating(world), on("other"), {"x": "copied"})
+
+    def delete_and_copy():
+        old.delete_thread("t", fence=fence)
+        with pytest.raises(ConflictError, match="rekey is at work"):
+            saver.copy_thread("other", "t")
+        saver.copy_thread("other", "unused")
+
+    before(monkeypatch, world, puts_a_manifest, delete_and_copy)
+    rotating(world).rekey()
+    assert saver.get_tuple(T) is None
+    saver.copy_thread("other", "t")
+    assert values(saver, T) == values(saver, on("unused")) == {"x": "copied"}
+
+
+def test_a_copy_does_not_start_again_over_an_attempt_that_rekey_may_write_back(monkeypatch):
+    world = World()
+    put(old := world.open(TigrisSaver, **under(OLD)), T, {"x": "deleted"})
+
+    def start_a_rekey_and_replace_the_source():
+        before(monkeypatch, world, puts_a_manifest, kill)
+        with pytest.raises(Killed):
+            rotating(world).rekey()
+        old.delete_thread("t")
+        put(old, T, {"x": "new"})
+
+    before(monkeypatch, world, lambda request: isinstance(request, Copy), start_a_rekey_and_replace_the_source)
+    with pytest.raises(ConflictError, match="rekey is at work"):
+        old.copy_thread("t", "copy")
+    assert old.get_tuple(on("copy")) is None
+    world.now += 2 * DEADLINE_SECONDS + 1
+    old.copy_thread("t", "copy")
+    assert values(old, on("copy")) == {"x": "new"}
+
+
+def test_a_migration_replaces_a_thread_whole_while_rekey_writes_the_old_one_back(monkeypatch):
+    world, source = World(), InMemorySaver()
+    talk(source, T, 2)
+    talk(world.open(TigrisSaver, **under(OLD)), T, 1, start=5)
+    before(monkeypatch, world, puts_a_manifest, lambda: migrate(source, rotating(world), replace=True))
+    rotating(world).rekey()
+    assert dump(world.open(TigrisSaver, **under(NEW)), "t") == dump(source, "t")
+
+
+@pytest.mark.parametrize("died", [True, False])
+def test_a_delete_has_no_fence_once_a_rekey_is_over(monkeypatch, died):
+    world = World()
+    put(world.open(TigrisSaver, **under(OLD)), T)
+    before(monkeypatch, world, lambda request: died and puts_a_manifest(request), kill)
+    with suppress(Killed):
+        rotating(world).rekey()
+    world.now += died * (2 * DEADLINE_SECONDS + 1)
+    rotating(world).delete_thread("t")
+    assert world.keys("threads/") == []
 
 
 def test_rekey_brings_nothing_back_from_a_delete_that_began_before_it(monkeypatch):

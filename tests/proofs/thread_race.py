@@ -12,9 +12,7 @@ from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
 from langgraph_tigris import ConflictError, UnavailableError
-from langgraph_tigris._format import keys
 from langgraph_tigris._format.limits import GRACE_SECONDS
-from langgraph_tigris._io.requests import Delete, Put
 from tests.support.graphs import on, prose
 from tests.support.keys import under
 from tests.support.simulation import NEW, OLD, World, sleep
@@ -65,6 +63,8 @@ class Race:
         self.keep = self.random.randint(1, 2)
         self.written, self.copying, self.pruning = {}, False, False
         self.rekeys, self.rekeying, self.copy_ended = self.random.random() < 0.25, False, -1
+        # The steps between which a rekey has said that it is at work. One that fails never takes that back.
+        self.rekey = [NEVER, -1]
         self.deletes, self.fences, self.sweeps, self.seen = [], [], [], Counter()
 
     def run(self):
@@ -150,26 +150,13 @@ class Race:
             or any(ended >= mine.started for _, ended in self.deletes)
             or self.may_be_fenced_off(mine)
             or self.may_have_expired(mine)
-            or self.builds_on_a_rewrite(mine)
             or (mine.caller is not None and self.may_be_gone(mine.caller))
         )
 
-    def builds_on_a_rewrite(self, mine):
-        """As docs/reliability.md states it: a rekey can put back, for a moment, what a delete without a fence took."""
-        if not self.rekeys or not self.deletes or self.fences:
-            return False
-        deleted, rewritten = set(), set()
-        for _, actor, request, _ in self.world.events:
-            if actor == "deleter" and isinstance(request, Delete):
-                deleted.update(key for key in request.keys if keys.MANIFEST in key)
-            elif actor == "rekeyer" and isinstance(request, Put) and request.key in deleted:
-                rewritten.add(keys.parse_name(request.key.rpartition("/")[2]).checkpoint_id)
-        while (mine := mine.parent) and mine.id not in rewritten:
-            pass
-        return mine is not None
-
     def may_be_fenced_off(self, mine):
-        return any(ended >= mine.run.began for _, ended, _ in self.fences)
+        """A delete beside a rekey has a fence, whether or not it asked for one."""
+        beside_a_rekey = [end for start, end in self.deletes if start <= self.rekey[1] and self.rekey[0] <= end]
+        return any(ended >= mine.run.began for ended in [*beside_a_rekey, *(ended for _, ended, _ in self.fences)])
 
     def is_fenced_off(self, mine, since):
         """Its run began before a fence that was up at that step. A sweep may take a fence after the grace period."""
@@ -287,8 +274,10 @@ class Race:
     async def rekeyer(self):
         await self.wait()
         self.rekeying, since = True, self.world.step
+        self.rekey = [since, NEVER]
         with suppress(UnavailableError):
             report = await self.world.open().rekey()
+            self.rekey[1] = self.world.step
             # It names a thread that is being deleted. A copy deletes what it has made if it starts again or gives up.
             is_going = {"t": any(ended >= since for _, ended in self.deletes)}
             is_going["copy"] = self.copying or self.copy_ended >= since or self.seen["copies refused"]
