@@ -40,6 +40,7 @@ jobs:
             sudo apt-get install -y -qq postgresql
           fi
       - run: .ci/run
+      - run: make docs
 
   quick:
     runs-on: ubuntu-24.04

@@ -6,6 +6,7 @@ import pytest
 from langgraph.types import Command
 
 from langgraph_tigris import ConflictError, InvalidArgumentError, open_persistence
+from tests.conftest import in_the_long_form
 from tests.forks.test_overlays import change_everything, everything, fill
 from tests.support.backends import HOUR, counting, set_clock
 from tests.support.graphs import Review, counter, encrypted, line, nested, on, put, said, script, talk
@@ -20,7 +21,7 @@ def keys_of(pairs):
     return sorted(int(key) for _, key in pairs)
 
 
-@pytest.mark.parametrize("kind", ["memory", "folder", "emulator", "minio"])
+@pytest.mark.parametrize("kind", ["memory", "minio", *in_the_long_form("folder", "emulator")])
 def test_restore_everything(make_backend, kind):
     backend = make_backend(kind)
     fill(saver := backend.saver(serde=encrypted()))
@@ -42,6 +43,18 @@ def test_restore_everything(make_backend, kind):
     cold.sweep(grace_seconds=0)
     talk(cold, on("chat"), 1, start=3)
     assert (said(saver, on("chat")), saver.erase("ann").threads) == (script(4), ["chat"])
+
+
+@pytest.mark.parametrize("kind", ["folder", "emulator"])
+def test_restore_a_thread_and_an_item(make_backend, kind):
+    put(saver := make_backend(kind).saver(), on("t"), {"text": "good"})
+    saver.store().put(ANN, "home", {"text": "Leeds"})
+    saver.snapshot("s")
+    saver.delete_thread("t")
+    saver.store().delete(ANN, "home")
+    assert saver.restore("s").threads.added == ["t"]
+    assert saver.get(on("t"))["channel_values"] == {"text": "good"}
+    assert saver.store().get(ANN, "home").value == {"text": "Leeds"}
 
 
 def test_restore_what_is_chosen(memory):

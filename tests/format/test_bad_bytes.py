@@ -5,6 +5,7 @@ import multiprocessing
 import random
 import resource
 from concurrent.futures import ProcessPoolExecutor
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -84,6 +85,7 @@ def test_unencrypted_objects_planted_in_an_encrypted_bucket():
         assert read(world.open(TigrisSaver, serde=encrypted(), allow_unencrypted=True))
 
 
+@cache
 def zeros(size, stated):
     compressor = zstandard.ZstdCompressor().compressobj(size if stated else -1)
     return b"".join(compressor.compress(bytes(1 << 20)) for _ in range(size >> 20)) + compressor.flush()

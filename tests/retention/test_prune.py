@@ -9,25 +9,27 @@ from langgraph.graph import MessagesState
 from langgraph.types import Command
 
 from langgraph_tigris import InvalidArgumentError
+from tests.conftest import in_the_long_form
 from tests.support.backends import DAY, HOUR
 from tests.support.graphs import counter, dump, line, nested, on, prose, put, said, script, talk, values
 
 
 @pytest.mark.slow
-def test_a_pruned_chat_is_small_once_the_grace_period_is_over(memory):
+@pytest.mark.parametrize("turns", [60, *in_the_long_form(200)])
+def test_a_pruned_chat_is_small_once_the_grace_period_is_over(memory, turns):
     saver = memory.saver()
-    talk(saver, on("t"), 200)
+    talk(saver, on("t"), turns)
     before = memory.keys(), memory.size()
-    assert saver.prune(["t"], dry_run=True).checkpoints == 599
+    assert saver.prune(["t"], dry_run=True).checkpoints == 3 * turns - 1
     assert memory.keys() == before[0]
     report = saver.prune(["t"])
-    assert (report.checkpoints, report.objects, memory.size()) == (599, 0, before[1])
+    assert (report.checkpoints, report.objects, memory.size()) == (3 * turns - 1, 0, before[1])
     assert len(dump(memory.saver(), "t")) == 1
     memory.pass_time(HOUR)
     assert saver.sweep().bytes == before[1] - memory.size()
-    assert memory.size() < 500_000
-    talk(memory.saver(), on("t"), 1, start=200)
-    assert said(memory.saver(), on("t")) == script(201)
+    assert memory.size() < 2500 * turns
+    talk(memory.saver(), on("t"), 1, start=turns)
+    assert said(memory.saver(), on("t")) == script(turns + 1)
 
 
 def test_what_is_left_does_not_grow_with_subgraph_calls_or_runs(make_backend):
@@ -89,13 +91,14 @@ def test_a_delta_channel_keeps_its_ancestors(judged, snapshot_frequency):
 
 
 @pytest.mark.slow
-def test_storage_follows_a_sliding_window(memory):
+@pytest.mark.parametrize("turns", [60, *in_the_long_form(200)])
+def test_storage_follows_a_sliding_window(memory, turns):
     def reply(state):
         dropped = [RemoveMessage(message.id) for message in state["messages"][:-9]]
         return {"messages": [*dropped, ("ai", prose(state["messages"][-1].content))]}
 
     graph = line(MessagesState, ("reply", reply)).compile(memory.saver())
-    for turn in range(200):
+    for turn in range(turns):
         live = graph.invoke({"messages": [("user", prose(turn, 40))]}, on("t"))
     memory.saver().prune(["t"], grace_seconds=0)
     assert memory.size() < 30_000

@@ -42,9 +42,9 @@ def test_deleting_a_run_keeps_what_a_pending_interrupt_needs(judged):
 def test_removal_by_index_does_not_grow_with_other_threads(make_backend):
     costs = []
     for others in (3, 1200):
-        backend = make_backend("memory")
+        filler = (backend := make_backend("memory")).saver()
         for thread in range(others):
-            put(backend.saver(), on(thread, user_id=f"user-{thread}", run_id=f"run-{thread}"))
+            put(filler, on(thread, user_id=f"user-{thread}", run_id=f"run-{thread}"))
         talk(backend.saver(), on("t", user_id="ann", run_id="mine"), 1)
         saver = backend.saver()
         with counting(saver) as tally:

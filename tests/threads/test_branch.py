@@ -4,6 +4,7 @@ import pytest
 from langgraph.types import Command
 
 from langgraph_tigris import ConflictError, InvalidArgumentError
+from tests.conftest import LIVE, in_the_long_form
 from tests.support.backends import counting
 from tests.support.graphs import (
     Review,
@@ -44,6 +45,7 @@ def test_a_branch_takes_its_interrupt_and_subgraphs_and_outlives_its_source(judg
 @pytest.mark.parametrize("durability", ["async", "exit"])
 @pytest.mark.parametrize(("depth", "lasting"), [(0, False), (2, False), (1, True), (2, True)])
 @pytest.mark.parametrize("asks_again", [False, True])
+@pytest.mark.parametrize("judged", ["memory", *in_the_long_form("minio"), *LIVE], indirect=True)
 def test_a_branch_from_an_answered_interrupt_takes_another_answer(judged, depth, lasting, durability, asks_again):
     saver = judged.saver()
     graph, pauses = nested(saver, depth=depth, lasting=lasting), []
