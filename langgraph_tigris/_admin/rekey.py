@@ -56,7 +56,12 @@ class Rekeying:
 
     def run(self, with_threads: bool) -> Op[RekeyReport]:
         level, since = self.ctx.keys.prefix, -float("inf")
-        yield from self._announce()
+        try:
+            yield from self._announce()
+        except ConflictError:
+            # Only now. When a later look finds a pin, rewrites of other threads may be under way, and need the marker.
+            yield from delete([self._marker])
+            raise
         if (yield from exists(level + items.STORE)):
             packed = yield from upgrade.upgrade(self.ctx, None)
             self.report.objects += packed.items
@@ -91,8 +96,6 @@ class Rekeying:
             return
         yield [Put(self._marker, b"\n")]
         if (yield from list_pins(self.ctx.keys.prefix)):
-            self._announced = -float("inf")
-            yield from delete([self._marker])
             scans = yield from gather(records.scan() for records in (self.forks.overlays, self.forks.snapshots.records))
             raise ConflictError(
                 f"The overlays and snapshots {[name for named, _ in scans for name in named]} rest on the objects as "

@@ -175,7 +175,7 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         """Delete the thread's objects now. A versioned bucket keeps old versions until `erase`.
 
         A run in flight brings the thread back, unless `fence` makes its next put raise ConflictError. While `rekey`
-        runs, every delete has a fence.
+        runs, a delete that finds anything has a fence.
         """
         self._run(delete.delete_thread(self._ctx, str(thread_id), fence), "delete_thread")
 

@@ -47,10 +47,12 @@ def delete_thread(ctx: Context, thread_id: str, fence: bool = False) -> Op[int]:
         markers = yield from hide(listing)
         if highest := max(activity.seq_of(ctx.keys, meta.key) or "" for meta in listing.objects):
             yield [Put(ctx.keys.tombstones(thread_id) + highest)]
-        # A rekey that listed before our tombstone may write back what we take. Behind a fence, no one can read that.
-        if not fence and (fence := (yield from is_rekeying(ctx.keys.prefix))):
-            ours = yield from fences.put_up(ctx, listing)
         checkpoints = list(listing.checkpoints())
+        # A rekey that listed before our tombstone may write back what we take. Behind a fence, no one can read that.
+        # A run that started after our last fence is not behind it, so its checkpoints need another.
+        is_behind_a_fence = fence and not any(checkpoint.manifests for checkpoint in checkpoints)
+        if not is_behind_a_fence and (yield from is_rekeying(ctx.keys.prefix)):
+            fence, ours = True, (yield from fences.put_up(ctx, listing))
         # A put checks only the oldest value and manifest that it needs. The sooner those go, the sooner a run that
         # carries on notices, and stores its next checkpoint whole.
         values = [meta.key for meta in listing.values]

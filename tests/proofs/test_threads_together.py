@@ -7,6 +7,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.types import RESUME
 
 from langgraph_tigris import ConflictError, TigrisSaver, UnavailableError, migrate
+from langgraph_tigris._forks.records import SNAPSHOTS
 from langgraph_tigris._format.limits import DEADLINE_SECONDS, GRACE_SECONDS
 from langgraph_tigris._io.requests import Copy, Get, List, Put
 from langgraph_tigris._io.waves import outcome_of
@@ -146,6 +147,50 @@ def test_a_copy_does_not_start_again_over_an_attempt_that_rekey_may_write_back(m
     world.now += 2 * DEADLINE_SECONDS + 1
     old.copy_thread("t", "copy")
     assert values(old, on("copy")) == {"x": "new"}
+
+
+@pytest.mark.parametrize("refill", [lambda saver: put(saver, T), lambda saver: saver.copy_thread("other", "t")])
+def test_what_is_saved_behind_the_back_of_a_fenced_delete_is_not_written_back(monkeypatch, refill):
+    world, late = World(), []
+    put(old := world.open(TigrisSaver, **under(OLD)), T)
+    put(old, on("other"))
+
+    def refill_and_start_a_rekey():
+        refill(old)
+        sent = before(monkeypatch, world, lambda r: puts_a_manifest(r) and "threads/t/" in r.key, kill)
+        with pytest.raises(Killed):
+            rotating(world).rekey()
+        late.append(sent[0])
+
+    before(
+        monkeypatch,
+        world,
+        lambda r: isinstance(r, List) and world.keys("threads/t/root/!fence"),
+        refill_and_start_a_rekey,
+    )
+    old.delete_thread("t", fence=True)
+    world.bucket.perform(*late)
+    assert left_of_threads(world)[-1] == late[0].key
+    assert rotating(world).get_tuple(T) is None
+
+
+def test_a_rekey_that_meets_a_pin_halfway_still_has_deletes_fenced(monkeypatch):
+    world = World()
+    put(world.open(TigrisSaver, **under(OLD)), T)
+
+    def begin_a_snapshot():
+        world.now += DEADLINE_SECONDS / 2
+        before(monkeypatch, world, lambda r: isinstance(r, List) and len(world.keys("pins/")) > 1, kill)
+        with pytest.raises(Killed):
+            rotating(world).snapshot("refused")
+        before(monkeypatch, world, lambda r: isinstance(r, List) and SNAPSHOTS in r.prefix, delete)
+
+    def delete():
+        rotating(world).delete_thread("t")
+
+    before(monkeypatch, world, gets_a_manifest, begin_a_snapshot)
+    assert list(rotating(world).rekey().skipped) == ["t"]
+    assert world.keys("threads/t/root/!fence")
 
 
 def test_a_migration_replaces_a_thread_whole_while_rekey_writes_the_old_one_back(monkeypatch):
