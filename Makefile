@@ -56,7 +56,7 @@ test-live:
 	$(MAKE) $(READY)
 	$(BIN)/pytest -v -m live $(TEST)
 
-# Every test, with the proofs of docs/reliability.md at full length. It takes about two hours.
+# Every test, with the proofs of docs/reliability.md at full length. On two cores it takes one or two hours.
 test-long: $(READY)
 	TEST_LONG=1 $(BIN)/pytest -n 2 --dist worksteal -rfP --timeout 3600 $(TEST)
 
