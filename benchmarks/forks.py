@@ -1,5 +1,7 @@
 """An overlay beside a copy, of a bucket with 100,000 objects."""
 
+import time
+
 from benchmarks.harness import CHAT, OURS, backend, median, metered, on, open_saver, user
 from langgraph_tigris import TigrisSaver
 from langgraph_tigris._io.requests import Put
@@ -8,10 +10,13 @@ from langgraph_tigris._io.waves import batches, each
 OBJECTS, TURNS = 100_000, 20
 
 
-def _turns(wire, saver, thread_id):
+def _turns(wire, saver, thread_id, where):
+    """A thread's first turn in a minute updates its index entries in the background, which is counted apart."""
     graph = CHAT.compile(saver)
     first = metered(wire, graph.invoke, user(TURNS), on(thread_id))
-    return first, median(metered(wire, graph.invoke, user(turn), on(thread_id)) for turn in range(TURNS + 1, TURNS + 8))
+    background = metered(wire, time.sleep, 2)["requests"]
+    later = median(metered(wire, graph.invoke, user(turn), on(thread_id)) for turn in range(TURNS + 1, TURNS + 8))
+    return {f"a cold turn {where}": first | {"requests afterwards": background}, f"a turn {where}": later}
 
 
 def _fill(saver):
@@ -32,12 +37,10 @@ def forks():
     with backend(OURS) as (wire, _), open_saver(OURS, wire.port) as saver:
         _fill(saver)
         with open_saver(OURS, wire.port) as cold:
-            card["a cold turn with no fork"], card["a turn with no fork"] = _turns(wire, cold, "1")
+            card |= _turns(wire, cold, "1", "with no fork")
         card["making an overlay"] = metered(wire, lambda: saver.fork("overlay", mode="overlay"), rtt_ms=0)
         with open_saver(OURS, wire.port) as cold:
-            card["a cold turn in its source"], card["a turn in its source"] = _turns(wire, cold, "2")
-            card["a cold turn in the overlay"], card["a turn in the overlay"] = _turns(
-                wire, cold.open_fork("overlay"), "2"
-            )
+            card |= _turns(wire, cold, "2", "in its source")
+            card |= _turns(wire, cold.open_fork("overlay"), "2", "in the overlay")
         card["making a copy"] = metered(wire, lambda: saver.fork("copy", mode="copy"), rtt_ms=0)
     return {OURS: card}

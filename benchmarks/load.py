@@ -75,7 +75,7 @@ def concurrency():
 
 
 def concurrent_peers():
-    """The same load through the other S3 savers, which takes about ten minutes."""
+    """The same load through the other S3 savers, which takes several minutes."""
     return {name: _at_once(name) for name in S3_PEERS}
 
 
