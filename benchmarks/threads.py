@@ -2,12 +2,13 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.graph import MessagesState
 from langgraph.types import Command, Interrupt, interrupt
 
-from benchmarks.harness import CHAT, OURS, backend, median, metered, open_saver, single, user
+from benchmarks.harness import CHAT, OURS, backend, cold, metered, open_saver, single, user
 
 THREADS, THREADS_A_USER = 10_000, 100
 ASKS = single(MessagesState, lambda state: {"messages": [("ai", interrupt("Go on?"))]})
@@ -48,15 +49,11 @@ def thread_index():
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(lambda number: _fill(saver, number), range(THREADS)))
         for name, filters in PAGES.items():
-            card[name] = median(_cold_page(wire, filters) for _ in range(3))
+            card[name] = cold(OURS, wire, CHAT, partial(_page, filters))
         time.sleep(max(0, paused + 61 - time.monotonic()))
         card["its first turn in a minute, with a user_id"] = _turn(wire, chat, user(2), "chat")
     return {OURS: card}
 
 
-def _cold_page(wire, filters):
-    def page():
-        assert len(saver.search_threads(**filters)) == 20
-
-    with open_saver(OURS, wire.port) as saver:
-        return metered(wire, page)
+def _page(filters, graph):
+    assert len(graph.checkpointer.search_threads(**filters)) == 20
