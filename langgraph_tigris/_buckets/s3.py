@@ -112,28 +112,29 @@ class S3Bucket(Bucket):
 
     def _calls(self, request: Request[Any], client: Any) -> Iterator[S3Call]:
         """The calls that make up a request, nearly always one. The last gives its result."""
+        call_for = partial(S3Call, self.name, client=client, encryption=self.clients.settings.encryption)
         key = next(iter(request.keys), None) if isinstance(request, Delete) else getattr(request, "key", None)
         # An endpoint that holds the bucket's name shifts every key, so all objects look absent. A HEAD gets the
         # same bare 404 from a missing bucket as from any web server. A listing fails in each of these cases.
         unproven = key and not self._reached
         if unproven and (isinstance(request, Head) or may_name_a_bucket(client.meta.endpoint_url, self.name)):
-            yield S3Call(self.name, List(str(key), limit=1), client)
-        call = S3Call(self.name, request, client)
+            yield call_for(List(str(key), limit=1))
+        call = call_for(request)
         may_be_plain = isinstance(request, Put) and request.create_only and not request.if_absent
         yield call.unconditionally() if may_be_plain and self._rejects_conditions else call
         if may_be_plain and call.unsupported:
-            yield S3Call(self.name, request, client).unconditionally()
+            yield call_for(request).unconditionally()
             # Only now is it known that the condition was at fault.
             self._rejects_conditions = True
         if isinstance(request, Copy) and call.unsupported:
             # Only a source that is really missing may read as missing, or a copy would quietly lack an object.
-            yield (head := S3Call(self.name, Head(request.source), client))
+            yield (head := call_for(Head(request.source)))
             if head.answer:
-                yield S3Call(self.name, request, client).of_a_present_source()
+                yield call_for(request).of_a_present_source()
         if isinstance(request, Delete) and call.unsupported:
             for at, each in enumerate(request.keys):
                 single = Delete([each], request.versions and [request.versions[at]])
-                yield S3Call(self.name, single, client).singly()
+                yield call_for(single).singly()
         if key or isinstance(request, List):
             self._reached = True
 

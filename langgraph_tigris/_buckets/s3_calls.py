@@ -105,12 +105,14 @@ class Download:
 class S3Call:
     """One request, across its attempts."""
 
-    def __init__(self, bucket: str, request: r.Request[Any], client: Any) -> None:
+    def __init__(self, bucket: str, request: r.Request[Any], client: Any, encryption: dict[str, Any]) -> None:
         self.request = request
         self.bucket = getattr(request, "name", None) or bucket
         self.client = client
         self.endpoint = client.meta.endpoint_url
         self.method, self.params = _translate(self.bucket, request, client.meta)
+        if isinstance(request, r.Put | r.Copy):
+            self.params |= _given(encryption)
         self.listing = b""
         self.received = 0
         # Whether the server refused it in a way that another call may get around.

@@ -6,6 +6,7 @@ import functools
 import importlib.util
 import inspect
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _CONNECT_SECONDS = 3
+_WITH_KMS = ("aws:kms", "aws:kms:dsse")
 # A forked child shares its parent's epoll. Closing one of the parent's async pools there, even by dropping the
 # last reference to it, would stop the parent from hearing its own sockets.
 _INHERITED: list[object] = []
@@ -45,6 +47,31 @@ class ClientSettings:
     credentials: dict[str, str] = field(repr=False)
     max_connections: int
     timeout_seconds: float
+    profile: str | None = None
+    ca_bundle: str | None = None
+    server_side_encryption: str | None = None
+    sse_kms_key_id: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.server_side_encryption not in (None, "AES256", *_WITH_KMS):
+            raise ConfigurationError("server_side_encryption must be 'AES256', 'aws:kms' or 'aws:kms:dsse'.")
+        if self.sse_kms_key_id is None:
+            return
+        if self.server_side_encryption not in _WITH_KMS:
+            raise ConfigurationError("sse_kms_key_id needs server_side_encryption='aws:kms' or 'aws:kms:dsse'.")
+        if not (isinstance(self.sse_kms_key_id, str) and re.fullmatch("[!-~]+", self.sse_kms_key_id)):
+            raise ConfigurationError("sse_kms_key_id must be the id, alias or ARN of a KMS key.")
+
+    @property
+    def encryption(self) -> dict[str, str | None]:
+        """boto3's parameters for each PUT and COPY."""
+        return {"ServerSideEncryption": self.server_side_encryption, "SSEKMSKeyId": self.sse_kms_key_id}
+
+    def session(self) -> Any:
+        session = botocore.session.Session(profile=self.profile)
+        if self.ca_bundle:
+            session.set_config_variable("ca_bundle", self.ca_bundle)
+        return session
 
     @functools.cached_property
     def endpoint(self) -> str | None:
@@ -52,7 +79,7 @@ class ClientSettings:
         if self.endpoint_url:
             return self.endpoint_url
         with _configuring():
-            session = botocore.session.get_session()
+            session = self.session()
             if session.get_config_variable("ignore_configured_endpoint_urls"):
                 return None
             profile = session.get_scoped_config()
@@ -135,7 +162,7 @@ class Clients(PerProcess):
         with self.lock, _configuring():
             if (client := self.made()) is not None:
                 return client
-            mocked, core = _moto_is_mocking(), botocore.session.get_session()
+            mocked, core = _moto_is_mocking(), self.settings.session()
             client = _new_client(core, self.settings)
             if mocked:
                 self._mocked = client

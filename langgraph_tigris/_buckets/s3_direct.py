@@ -25,7 +25,12 @@ from langgraph_tigris._buckets.s3_errors import WRONG_REGION
 from langgraph_tigris._errors import ConfigurationError
 
 METHODS = {"get_object": "GET", "head_object": "HEAD", "put_object": "PUT", "list_objects_v2": "GET"}
-_HEADERS = {"Range": "Range", "IfNoneMatch": "If-None-Match"}
+_HEADERS = {
+    "Range": "Range",
+    "IfNoneMatch": "If-None-Match",
+    "ServerSideEncryption": "x-amz-server-side-encryption",
+    "SSEKMSKeyId": "x-amz-server-side-encryption-aws-kms-key-id",
+}
 _QUERY = {
     "Prefix": "prefix",
     "MaxKeys": "max-keys",
