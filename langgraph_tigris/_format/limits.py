@@ -1,5 +1,12 @@
 """The stated limits. The lengths keep the longest key under S3's 1,024 bytes."""
 
+import dataclasses
+from collections import deque
+from collections.abc import Iterable, Mapping, Set
+from typing import Any
+
+from pydantic import BaseModel
+
 from langgraph_tigris._errors import InvalidArgumentError
 
 THREAD_ID_BYTES = 320
@@ -15,10 +22,15 @@ OBJECT_BYTES = VALUE_BYTES + (4 << 20)
 CHECKPOINT_BYTES = 1 << 30
 # A sweep merges a whole namespace in memory.
 NAMESPACE_BYTES = 1 << 30
+# Levels of nesting. LangGraph's serializer stops a little above the second.
+FILTER_DEPTH, ITEM_DEPTH = 100, 250
 # A put that ends later than this after it looked at the bucket looks again.
 DEADLINE_SECONDS = 300
 # How long hidden objects wait to be freed. It must be well above the deadline.
 GRACE_SECONDS = 3600.0
+
+SEQUENCES = (list, tuple, deque, Set)
+_SCALARS = {str, int, float, bool, bytes, type(None)}
 
 
 def check(what: str, size: int, limit: int, advice: str = "Use a shorter one.") -> None:
@@ -33,3 +45,32 @@ def check_value(what: str, size: int, limit: int = VALUE_BYTES) -> None:
 def check_minutes(name: str, minutes: object) -> None:
     if minutes is not None and not (isinstance(minutes, int | float) and 0 < minutes <= TTL_MINUTES):
         raise InvalidArgumentError(f"{name} must be None, or a number of minutes above 0 and up to {TTL_MINUTES:,}.")
+
+
+def check_depth(what: str, value: object, limit: int) -> None:
+    """It goes a level at a time, and looks at a shared part once in each, so that a cycle is refused quickly."""
+    level: Iterable[object] = [value]
+    for _ in range(limit + 1):
+        nested = [parts for parts in map(_parts_of, level) if parts is not None]
+        if not nested:
+            return
+        level = {id(part): part for parts in nested for part in parts if type(part) not in _SCALARS}.values()
+    raise InvalidArgumentError(f"{what} contains itself, or is nested deeper than the limit of {limit} levels.")
+
+
+def _parts_of(value: object) -> Iterable[object] | None:
+    if isinstance(value, SEQUENCES):
+        return value
+    fields = fields_in(value)
+    return None if fields is None else fields.values()
+
+
+def fields_in(value: object) -> Mapping[Any, Any] | None:
+    """The fields of a dict, a dataclass or a Pydantic model. None for anything else."""
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, BaseModel):
+        return dict(iter(value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    return None

@@ -62,10 +62,13 @@ def check(op: base.Op) -> None:
         raise InvalidArgumentError("limit and offset cannot be negative.")
     if isinstance(op, SearchOp):
         filters.predicate(op.filter)
+        if not isinstance(op.query, str | None):
+            raise InvalidArgumentError(f"query must be a string, not {type(op.query).__name__}.")
     if isinstance(op, PutOp):
         limits.check_minutes("ttl", op.ttl)
         if not isinstance(op.value, Mapping | None):
             raise InvalidArgumentError(f"A store value must be a dict, not {type(op.value).__name__}.")
+        limits.check_depth("The item's value", op.value, limits.ITEM_DEPTH)
 
 
 def look_up(ctx: Context, namespace: Namespace, keys: Mapping[int, str]) -> Op[tuple[ItemListing, dict[int, Version]]]:

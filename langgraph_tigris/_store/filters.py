@@ -14,6 +14,7 @@ from numbers import Real
 from typing import Any
 
 from langgraph_tigris._errors import InvalidArgumentError
+from langgraph_tigris._format import limits
 from langgraph_tigris._format.equality import equal, other_spelling
 
 Predicate = Callable[[Any], bool]
@@ -28,6 +29,7 @@ _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 
 def predicate(wanted: Mapping[str, Any] | None) -> Predicate:
     """Whether an item's value passes the filter."""
+    limits.check_depth("The filter", wanted, limits.FILTER_DEPTH)
     return _whole_item(wanted or {})
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from uuid import UUID
 
 from langgraph_tigris._errors import InvalidArgumentError
+from langgraph_tigris._format import limits
 from langgraph_tigris._format.equality import MISSING, equal, field_of
 
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
@@ -15,6 +16,7 @@ def checked(wanted: Any) -> dict[str, Any]:
     """The filter, without the NULs that LangGraph also strips from the strings that it saves."""
     if not isinstance(wanted or {}, Mapping):
         raise InvalidArgumentError(f"filter must be a dict, not {type(wanted).__name__}.")
+    limits.check_depth("The filter", wanted, limits.FILTER_DEPTH)
     return {field: part.replace("\0", "") if isinstance(part, str) else part for field, part in (wanted or {}).items()}
 
 
