@@ -53,7 +53,14 @@ class Store(Connected, BaseStore):
         return self._run(self._batch(self._listed(ops)), "batch")
 
     async def abatch(self, ops: Iterable[base.Op]) -> list[base.Result]:
+        if self._index:
+            self._index.note_loop()
         return await self._arun(self._batch(self._listed(ops)), "batch")
+
+    async def __aenter__(self) -> Self:
+        if self._index:
+            self._index.note_loop()
+        return await super().__aenter__()
 
     def _batch(self, ops: list[base.Op]) -> Op[list[base.Result]]:
         if self._fallback:

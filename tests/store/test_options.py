@@ -1,4 +1,4 @@
-"""Each key of index= and ttl= either works or says that it does not."""
+"""Each key of index= and ttl= either works or is refused."""
 
 import json
 
@@ -6,6 +6,7 @@ import numpy
 import pytest
 from langgraph.store.memory import InMemoryStore
 
+from langgraph_tigris import InvalidArgumentError
 from langgraph_tigris._store import distances
 from tests.support.models import Words
 
@@ -49,30 +50,30 @@ def test_another_stores_index_config_is_taken_quietly(memory):
 
 
 @pytest.mark.parametrize(
-    ("index", "ttl", "remark"),
+    ("index", "cause"),
     [
-        ({"distance_type": "hamming"}, None, "cosine is used"),
-        ({"ann_index_config": {"kind": "hnsw"}}, None, "every search is exact"),
-        ({"feilds": ["at"]}, None, "'feilds' is not an option"),
-        ({"text_fields": ["other"]}, None, "text_fields has no effect"),
-        ({}, {"omit_expired": False}, "an expired item is never returned"),
+        ({"distance_type": "hamming"}, "one of cosine, inner_product, l2, not 'hamming'"),
+        ({"distance_type": ["l2"]}, "distance_type must be"),
+        ({"distance_type": ""}, "distance_type must be"),
+        ({"ann_index_config": {"kind": "tree"}}, "ann_index_config must be"),
+        ({"ann_index_config": "hnsw"}, "ann_index_config must be"),
+        ({"feilds": ["at"]}, "'feilds' is not an option"),
+        ({"text_fields": ["other"]}, "name different fields"),
     ],
 )
-def test_an_option_without_effect_warns_and_the_store_works(memory, index, ttl, remark):
-    with pytest.warns(UserWarning, match=remark):
-        store = memory.store(POINTS | index, ttl)
-    store.put(("n",), "k", {"at": "[2, 0]"})
+def test_an_option_that_cannot_be_obeyed_is_refused(memory, index, cause):
+    with pytest.raises(InvalidArgumentError, match=cause):
+        memory.store(POINTS | index)
+
+
+def test_postgres_options_that_leave_the_result_right(memory):
+    index = POINTS | {"ann_index_config": {"kind": "hnsw", "m": 16, "vector_type": "halfvec"}}
+    memory.store(index).put(("n",), "k", {"at": "[2, 0]"})
+    with pytest.warns(UserWarning, match="an expired item is never returned"):
+        store = memory.store(index, {"omit_expired": False})
     assert store.search(("n",), query="[1, 0]")[0].score == 1
 
 
 def test_a_saver_cannot_omit_expired_threads(memory):
-    with pytest.warns(UserWarning, match="until a sweep"):
+    with pytest.raises(InvalidArgumentError, match="until a sweep"):
         memory.saver(ttl={"default_ttl": 1, "omit_expired": True})
-
-
-def test_a_store_without_an_index_says_that_it_embeds_nothing(memory):
-    store = memory.store()
-    with pytest.warns(UserWarning, match="put's index="):
-        store.put(("n",), "k", {"text": "sea"}, index=["text"])
-    with pytest.warns(UserWarning, match="query= has no effect"):
-        assert [item.score for item in store.search(("n",), query="sea")] == [None]
