@@ -77,10 +77,12 @@ class Store(Connected, BaseStore):
     def _listed(self, ops: Iterable[base.Op]) -> list[base.Op]:
         listed = list(ops)
         for op in () if self._index else listed:
-            if isinstance(op, base.SearchOp) and op.query:
-                warnings.warn("query= has no effect on a store without index=: the newest come first.", stacklevel=4)
             if isinstance(op, base.PutOp) and op.index:
-                warnings.warn("A put's index= has no effect on a store without index=.", stacklevel=4)
+                warnings.warn(
+                    "A put's index= chooses what to embed. This store embeds nothing, and a search by keywords "
+                    "looks in those fields and in all the others.",
+                    stacklevel=4,
+                )
         return listed
 
     def _sweep_ttl(self) -> Op[int]:

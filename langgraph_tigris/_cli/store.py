@@ -8,6 +8,7 @@ import typer
 from langgraph_tigris._cli import common, output
 from langgraph_tigris._cli.common import Json, Url
 from langgraph_tigris._errors import ConfigurationError, InvalidArgumentError, UnsupportedError
+from langgraph_tigris._format import limits
 
 _WIDTH = 200
 Namespace = Annotated[str, typer.Argument(help="Labels joined by dots, such as users.ann.")]
@@ -49,13 +50,15 @@ def get(namespace: Namespace, key: str, url: Url = None, as_json: Json = False) 
 
 def search(
     namespace: Namespace = "",
-    query: Annotated[str | None, typer.Option(help="Search by meaning. Needs LANGGRAPH_TIGRIS_EMBED.")] = None,
+    query: Annotated[
+        str | None, typer.Option(help="Rank by these words, or by meaning with LANGGRAPH_TIGRIS_EMBED.")
+    ] = None,
     filter: Annotated[str | None, typer.Option(help='A JSON object, such as {"age": {"$gt": 30}}.')] = None,
     limit: Limit = 20,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Search items by their fields or their meaning.
+    """Search items by their fields, their words or their meaning.
 
     Example: langgraph-tigris store search users --filter '{"kind": "fact"}'
     """
@@ -66,6 +69,7 @@ def search(
         raise InvalidArgumentError("--query is empty. Leave it out to list the newest items.")
     with common.opened(url, embed=bool(query)) as persistence:
         _check_store(persistence.store, query, wanted or {})
+        by_meaning = bool(getattr(persistence.store, "index_config", None))
         matching = persistence.store.search(labels, query=query, filter=wanted, limit=limit + 1, refresh_ttl=False)
     shown = matching[:limit]
     if as_json:
@@ -82,14 +86,17 @@ def search(
         output.say("A * matches any label only in `store namespaces`.", stderr=True)
     if query and (unscored := sum(item.score is None for item in shown)):
         output.say(f"Not ranked by --query, for lack of a vector: {output.count(unscored, 'item')}.", stderr=True)
+    if query and not by_meaning and (unmatched := sum(not item.score for item in shown)):
+        output.say(f"Shown last, with no word of --query: {output.count(unmatched, 'item')}.", stderr=True)
 
 
 def _check_store(store: Any, query: str | None, wanted: dict[str, Any]) -> None:
     from langgraph_tigris import TigrisStore
 
-    if query and not store.index_config:
+    if query and not isinstance(store, TigrisStore) and not store.index_config:
         raise ConfigurationError(
-            "--query needs LANGGRAPH_TIGRIS_EMBED and LANGGRAPH_TIGRIS_EMBED_DIMS, and a store that is not in SQLite."
+            "In a database, --query needs LANGGRAPH_TIGRIS_EMBED and LANGGRAPH_TIGRIS_EMBED_DIMS. "
+            "It does not work in SQLite."
         )
     # A database would take these for the names of fields, and find nothing.
     if not isinstance(store, TigrisStore) and wanted.keys() & {"$and", "$or"}:
@@ -114,6 +121,11 @@ def _filter(text: str) -> Any:
         wanted = json.loads(text, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
         raise InvalidArgumentError(f"--filter is not JSON: {error}.") from None
+    except RecursionError:
+        raise InvalidArgumentError(
+            f"--filter is nested deeper than the limit of {limits.FILTER_DEPTH} levels."
+        ) from None
+    limits.check_depth("--filter", wanted, limits.FILTER_DEPTH)
     if not isinstance(wanted, dict):
         raise InvalidArgumentError('--filter takes a JSON object, such as {"kind": "fact"}.')
     return wanted

@@ -118,6 +118,11 @@ class Pack:
         for section, sealed in zip(lacking, (yield from self._read(lacking)), strict=True):
             self._keep(section, lambda section=section, sealed=sealed: self._open(section, sealed), cache)
 
+    def release(self, sections: Iterable[Section]) -> None:
+        """Let go of fetched sections, so that reading a large pack from end to end takes little memory."""
+        for section in sections:
+            self._parts.pop(section, None)
+
     def is_under_the_newest_key(self) -> Op[bool]:
         if not self.size:
             return True

@@ -19,6 +19,7 @@ from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.waves import both, gather
 from langgraph_tigris._store import filters, layers, log
+from langgraph_tigris._store.keywords import Keywords
 from langgraph_tigris._store.listing import WIDTH, ItemListing, Version
 from langgraph_tigris._store.pack import Pack, recency
 from langgraph_tigris._store.vectors import Index
@@ -53,6 +54,10 @@ def _load(ctx: Context, entry: Entry, value: Typed) -> dict[str, Any]:
     return loaded
 
 
+def _value_at(pack: Pack, position: int) -> dict[str, Any]:
+    return _load(pack.ctx, pack.directory.entries[position], pack.value(position))
+
+
 def fetch_values(versions: Iterable[Version], part: Part = Part.VALUES) -> Op[None]:
     by_pack = defaultdict(list)
     for version in versions:
@@ -66,13 +71,15 @@ def search(ctx: Context, index: Index | None, op: SearchOp) -> Op[list[SearchIte
     for error in unplaced.values():
         raise error
     searcher = _Searcher(op, ctx.clock(), index if query else None, b"".join(query))
+    if searcher.keywords and op.limit:
+        listings = yield from gather((layers.steadily(each, searcher.count_words) for each in listings), WIDTH)
     listings.sort(key=_latest_possible)
     best: list[_Hit] = []
-    size = WIDTH if query else min(WIDTH, searcher.count)
+    size = WIDTH if op.query else min(WIDTH, searcher.count)
     while listings and op.limit:
         # Without a query, the namespaces that were last written before our oldest hit need not be read.
         if (
-            not query
+            not op.query
             and len(best) == searcher.count
             and best[-1].version.entry.updated_at > _latest_possible(listings[-1])
         ):
@@ -110,39 +117,59 @@ class _Searcher:
 
     def __post_init__(self) -> None:
         self.count, self._passes = self.op.offset + self.op.limit, filters.predicate(self.op.filter)
+        self.keywords = Keywords(self.op.query, self.now, _value_at) if self.op.query and not self.index else None
 
-    def search(self, listing: ItemListing) -> Op[list[_Hit]]:
+    def count_words(self, listing: ItemListing) -> Op[ItemListing]:
+        """The first pass of a search by keywords. It gives the listing that it read in the end."""
+        if self.keywords and (yield from self._namespace(listing)) is not None:
+            yield from _keep_values_if_few(listing)
+            yield from self.keywords.add(listing)
+        return listing
+
+    def _namespace(self, listing: ItemListing) -> Op[tuple[str, ...] | None]:
+        """None if it is empty, or is not under the prefix after all."""
         yield from listing.fetch_directories()
         namespace, prefix = listing.namespace, tuple(self.op.namespace_prefix)
-        if namespace is None or namespace[: len(prefix)] != prefix:
+        return namespace if namespace is not None and namespace[: len(prefix)] == prefix else None
+
+    def search(self, listing: ItemListing) -> Op[list[_Hit]]:
+        if (namespace := (yield from self._namespace(listing))) is None:
             return []
 
         def wanted(pack: Pack, position: int) -> Version | None:
-            entry = pack.directory.entries[position]
-            if self.op.filter and not self._passes(_load(pack.ctx, entry, pack.value(position))):
+            if self.op.filter and not self._passes(_value_at(pack, position)):
                 return None
             return listing.live_at(pack, position, self.now)
 
         # Blocks are in the order of their keys' hashes, so the first few matches can be in any of them.
         values = gather((pack.fetch(pack.sections(Part.VALUES)) for pack in listing.packs if self.op.filter), WIDTH)
         scored: list[tuple[float | None, Version]] = []
+        unranked = _newest_first(listing)
         if self.index:
             from langgraph_tigris._store.ranking import Ranking
 
-            if not self.op.filter and sum(pack.values_end for pack in listing.packs) <= listing.ctx.cache.limit // 16:
-                values = gather((pack.keep_values() for pack in listing.packs), WIDTH)
             ranking = Ranking(self.index, self.query, listing.packs)
-            yield from both(values, ranking.fetch())
+            yield from both(values if self.op.filter else _keep_values_if_few(listing), ranking.fetch())
             candidates = ranking.candidates(wanted, self.count)
             yield from both(fetch_values(candidates), fetch_values(ranking.inexact(candidates), Part.VECTORS))
             scored += ranking.scored(candidates)
+            unranked = (place for place in unranked if not _has_vectors(*place))
+        elif self.keywords:
+            _, ranked = yield from both(values, self.keywords.ranked(listing))
+            scored += islice(((score, it) for score, it in ranked if wanted(it.pack, it.position)), self.count)
+            matching = {(version.pack, version.position) for _, version in ranked}
+            unranked = (place for place in unranked if place not in matching)
         else:
             yield from values
-        unranked = (place for place in _newest_first(listing) if not (self.index and _has_vectors(*place)))
-        others = list(islice(filter(None, (wanted(*place) for place in unranked)), max(0, self.count - len(scored))))
-        yield from fetch_values(others)
-        scored += [(None, version) for version in others]
+        others = islice(filter(None, (wanted(*place) for place in unranked)), max(0, self.count - len(scored)))
+        scored += [(0.0 if self.keywords else None, version) for version in others]
+        yield from fetch_values(version for _, version in scored)
         return [_Hit(score, version, listing, namespace) for score, version in scored]
+
+
+def _keep_values_if_few(listing: ItemListing) -> Op[list[None]]:
+    are_few = sum(pack.values_end for pack in listing.packs) <= listing.ctx.cache.limit // 16
+    return gather((pack.keep_values() for pack in listing.packs if are_few), WIDTH)
 
 
 def _has_vectors(pack: Pack, position: int) -> bool:

@@ -32,3 +32,16 @@ def test_what_could_be_misread(sh, monkeypatch):
     monkeypatch.setenv("LANGGRAPH_TIGRIS_EMBED_DIMS", "64")
     monkeypatch.setattr("langgraph_tigris._store.vectors.ensure_embeddings", lambda name: Words())
     assert "lack of a vector: 2 items" in sh("store", "search", "--query", "x").err
+
+
+def test_a_query_needs_no_model(sh, memory):
+    memory.store().put(("users", "ann"), "allergy", {"text": "No peanuts"})
+    memory.store().put(("users", "ann"), "newest", {"text": "Likes tea"})
+    found = sh("store", "search", "users.ann", "--query", "Peanut", "--json")
+    assert [item["key"] for item in json.loads(found.out)] == ["allergy", "newest", "k"]
+    assert "no word of --query: 2 items" in found.err
+
+
+@pytest.mark.parametrize("depth", [500, 5000])
+def test_a_deep_filter_is_refused(sh, depth):
+    assert "100 levels" in sh("store", "search", "--filter", '{"a":' * depth + "1" + "}" * depth, code=2).err
