@@ -20,6 +20,7 @@ from langgraph_tigris._store.pack import Pack
 WIDTH = 64
 # Writers keep a namespace to fewer objects than this, and a server lists a short page sooner.
 _FIRST_PAGE = 128
+_SMALL_BYTES = 4 << 20
 
 
 class Version(NamedTuple):
@@ -60,6 +61,15 @@ class ItemListing:
     def active(self) -> list[Pack]:
         """The listed objects, less those that lie wholly under the floor: its pack has all that is left of them."""
         return [pack for pack in self.listed if pack is self.authority or pack.name.seq > self.floor]
+
+    @property
+    def size(self) -> int:
+        return sum(pack.size for pack in self.active)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it is cheap to merge whole."""
+        return self.size <= _SMALL_BYTES
 
     @property
     def covered(self) -> list[Pack]:

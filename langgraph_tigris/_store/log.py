@@ -8,13 +8,14 @@ from collections.abc import Iterator, Sequence
 
 from langgraph_tigris._format import items, limits, names, pack_keys, packs
 from langgraph_tigris._format.pack_keys import PackName
-from langgraph_tigris._format.packs import REFRESH, Entry, Record
+from langgraph_tigris._format.packs import DELETE, REFRESH, Entry, Record
 from langgraph_tigris._io.context import Context
-from langgraph_tigris._io.requests import Op, Put
+from langgraph_tigris._io.requests import Later, Op, Put
 from langgraph_tigris._io.waves import both, gather, one
 from langgraph_tigris._store import format1, layers, merge
 from langgraph_tigris._store.listing import ItemListing, Version, list_folder
 from langgraph_tigris._store.pack import Pack
+from langgraph_tigris._store.scrub import scrub
 
 # A refresh that would add less than this share of the TTL is not worth a PUT.
 _WORTHWHILE = 0.01
@@ -59,6 +60,8 @@ def _append(ctx: Context, namespace: tuple[str, ...], records: Sequence[Record])
         ctx.sequencer.observe(old_top or "0")
         records, since, is_again = [stamped(ctx, record) for record in records], started, True
     yield from merge.merge_if_due(_with(listing, log), upgraded=old_top is None)
+    if listing.is_small and any(record.entry.kind == DELETE for record in records):
+        yield [Later(scrub(ctx, folder))]
 
 
 def refresh(ctx: Context, listing: ItemListing, read: Sequence[Version]) -> Op[None]:

@@ -12,8 +12,6 @@ from langgraph_tigris._store import layers, merge
 from langgraph_tigris._store.listing import WIDTH, ItemListing, ItemScan
 
 logger = logging.getLogger("langgraph_tigris")
-# A larger namespace is rewritten at most once in a grace period, and only if that frees something.
-_SMALL_BYTES = 4 << 20
 # An empty pack's floor is all that stops a merge that stalled from bringing items back, so it stays this long.
 _EMPTY_SECONDS = 7 * 86400
 
@@ -24,16 +22,12 @@ def sweep(ctx: Context, skips: Skips) -> Op[int]:
     scan, now = ItemScan(ctx, ctx.keys.prefix + pack_keys.ITEMS), ctx.clock()
     while batch := (yield from scan.batch()):
         # Each merge holds its namespace in memory, so large ones go one at a time.
-        width = WIDTH if max(map(_size, batch)) <= _SMALL_BYTES else 1
+        width = WIDTH if all(listing.is_small for listing in batch) else 1
         tidying = (skips.attempt(each.folder, _tidy(each, upgraded, now, skips)) for each in batch)
         expired += sum(filter(None, (yield from gather(tidying, width))))
     yield from delete(key for key, age in scan.temporary.items() if age > GRACE_SECONDS)
     logger.info("The sweep of the store under %r removed %d expired items.", ctx.keys.prefix, expired)
     return expired
-
-
-def _size(listing: ItemListing) -> int:
-    return sum(pack.size for pack in listing.active)
 
 
 def _tidy(listing: ItemListing, upgraded: bool, now: float, skips: Skips) -> Op[int]:
@@ -43,7 +37,7 @@ def _tidy(listing: ItemListing, upgraded: bool, now: float, skips: Skips) -> Op[
             yield from merge.remove(listing.covered or spent * (len(listing.listed) == 1))
             return 0
         advice = "Deleted and expired values stay in it. Spread its items over more namespaces."
-        limits.check("The namespace", _size(listing), limits.NAMESPACE_BYTES, advice)
+        limits.check("The namespace", listing.size, limits.NAMESPACE_BYTES, advice)
         merged = yield from merge.merge(listing, listing.active, upgraded, expire_at=now)
         skips.reasons.update((key, str(error)) for key, error in merged.unread.items())
         return merged.expired
@@ -54,7 +48,8 @@ def _tidy(listing: ItemListing, upgraded: bool, now: float, skips: Skips) -> Op[
 def _is_due(listing: ItemListing, upgraded: bool, now: float) -> Op[bool]:
     active = listing.active
     is_old = any(pack.age >= GRACE_SECONDS for pack in active)
-    is_large = _size(listing) > _SMALL_BYTES
+    # A large namespace is rewritten at most once in a grace period, and only if that frees something.
+    is_large = not listing.is_small
     if not active or (is_large and not is_old) or (len(active) == 1 and active[0].name.is_plain):
         return False
     if len(active) > 1 and not is_large:
