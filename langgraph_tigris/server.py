@@ -2,11 +2,15 @@
 
 "checkpointer": {"path": "langgraph_tigris.server.checkpointer"},
 "store": {"path": "langgraph_tigris.server.store"}
+
+The store also takes the `index` and `ttl` that stand beside its path.
 """
 
 import asyncio
 import functools
+import json
 import logging
+import os
 import threading
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
@@ -36,9 +40,24 @@ def _open() -> Persistence:
         raise UnsupportedError(
             "These factories open a bucket or a folder. For a database, use the server's own settings."
         )
+    _configure_store(opening)
     persistence = _STACK.enter_context(opened(opening))
     _STACK.callback(register_serde_event_listener(_explain_blocked))
     return persistence
+
+
+def _configure_store(opening: Opening) -> None:
+    """The server passes a factory nothing. It keeps the `store` section of langgraph.json in this variable."""
+    section = json.loads(os.environ.get("LANGGRAPH_STORE") or "{}")
+    if not section.get("path"):
+        # The section is for the server's built-in store.
+        return
+    if index := section.get("index"):
+        from langgraph_api.graph import resolve_embeddings
+
+        opening.index = index | {"embed": index.get("embed") and resolve_embeddings(index)}
+    if ttl := section.get("ttl"):
+        opening.store_ttl = (opening.store_ttl or {}) | ttl
 
 
 def _explain_blocked(event: SerdeEvent) -> None:

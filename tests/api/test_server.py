@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 from langgraph_sdk import get_sync_client
 
 from benchmarks import servers
+from tests.support.backends import set_clock
 from tests.support.command import environment
 from tests.support.graphs import dump
 
@@ -65,6 +67,41 @@ def test_run_interrupt_restart_resume_copy_and_delete(minio, tmp_path):
         assert client.threads.get_state(copy_id)["values"] == {"text": "ab"}
     assert [thread.thread_id for thread in minio.saver().threads()] == [copy_id]
     assert not [key for key in minio.keys() if thread_id in key]
+    assert "Blocking call" not in (tmp_path / "server.log").read_text()
+
+
+EMBEDDER = """
+async def embed(texts):
+    return [[1, 0] if "tea" in text or "thirsty" in text else [0, 1] for text in texts]
+"""
+RECALLING_AGENT = """
+from typing import TypedDict
+from langgraph.graph import START, StateGraph
+
+class State(TypedDict):
+    text: str
+
+def recall(state, runtime):
+    runtime.store.put(("facts",), "drink", {"text": "green tea"})
+    runtime.store.put(("facts",), "home", {"text": "Leeds", "unindexed": "tea"})
+    return {"text": runtime.store.search(("facts",), query=state["text"])[0].key}
+
+graph = StateGraph(State).add_node(recall).add_edge(START, "recall").compile()
+"""
+
+
+def test_the_store_takes_its_index_and_ttl_from_langgraph_json(minio, tmp_path):
+    index = {"embed": "./embedder.py:embed", "dims": 2, "fields": ["text"], "distance_type": "l2"}
+    config = CONFIG | {"store": CONFIG["store"] | {"index": index, "ttl": {"default_ttl": 10}}}
+    files = {"agent.py": RECALLING_AGENT, "embedder.py": EMBEDDER, "langgraph.json": json.dumps(config)}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    with dev_server(tmp_path, minio) as client:
+        assert client.runs.wait(None, "agent", input={"text": "thirsty"}) == {"text": "drink"}
+        found = client.store.search_items(["facts"], query="thirsty")["items"]
+    assert {item["key"]: item["score"] for item in found} == pytest.approx({"drink": 0, "home": -(2**0.5)})
+    assert len(minio.store().search(("facts",))) == 2
+    assert set_clock(minio.store(), lambda: time.time() + 700).search(("facts",)) == []
     assert "Blocking call" not in (tmp_path / "server.log").read_text()
 
 
