@@ -105,7 +105,7 @@ def test_the_store(sh, monkeypatch):
     assert "has a cat" in sh("store", "search", "users", "--filter", '{"n": {"$gt": 1}}').out
     assert "not JSON" in sh("store", "search", "--filter", "n=1", code=2).err
     assert "no item" in sh("store", "get", "users", "home", code=2).err
-    assert "LANGGRAPH_TIGRIS_EMBED" in sh("store", "search", "--query", "leeds", code=3).err
+    assert [item["key"] for item in sh.json("store", "search", "--query", "leeds")] == ["home", "pet"]
     monkeypatch.setenv("LANGGRAPH_TIGRIS_EMBED", "scripted:words")
     monkeypatch.setenv("LANGGRAPH_TIGRIS_EMBED_DIMS", "64")
     monkeypatch.setattr("langgraph_tigris._store.vectors.ensure_embeddings", lambda name: Words())
