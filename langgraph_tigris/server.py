@@ -53,7 +53,7 @@ def _configure_store(opening: Opening) -> None:
         # The section is for the server's built-in store.
         return
     if index := section.get("index"):
-        from langgraph_api.graph import resolve_embeddings
+        from langgraph_api.graph import resolve_embeddings  # type: ignore[import-untyped]
 
         opening.index = index | {"embed": index.get("embed") and resolve_embeddings(index)}
     if ttl := section.get("ttl"):
