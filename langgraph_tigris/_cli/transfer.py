@@ -1,6 +1,5 @@
 """Commands that make copies: fork, snapshot, branch and copy."""
 
-import warnings
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,7 +8,7 @@ import typer
 
 from langgraph_tigris._cli import common, output
 from langgraph_tigris._cli.common import DryRun, Json, Thread, Url, Yes
-from langgraph_tigris._errors import DamagedObjectError, InvalidArgumentError
+from langgraph_tigris._errors import DamagedObjectError, InvalidArgumentError, UnsupportedError
 
 if TYPE_CHECKING:
     from langgraph_tigris import Persistence, TigrisSaver
@@ -104,9 +103,12 @@ def snapshot(
                 holder.drop_snapshot(name)
                 common.finish(as_json, {"dropped": name}, "Dropped.")
             return None
-        snapshots = saver.snapshots() if name is None else [holder.snapshot(name)]
         if name is not None and holder is saver:
-            warnings.warn("The store is in another place, which needs a snapshot of its own.", stacklevel=1)
+            raise UnsupportedError(
+                "The store is in a database, so a snapshot would lack its items. To take one of the threads alone, "
+                "name their bucket with --url."
+            )
+        snapshots = saver.snapshots() if name is None else [holder.snapshot(name)]
     if as_json:
         return output.as_json(snapshots)
     return output.table(("version", "name", "created"), (tuple(vars(each).values()) for each in snapshots))

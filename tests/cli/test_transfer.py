@@ -2,6 +2,7 @@
 
 import pytest
 
+from langgraph_tigris import open_persistence
 from tests.support.graphs import dump, on, said, script, talk
 
 
@@ -58,3 +59,13 @@ def test_a_store_that_is_elsewhere_is_not_passed_over(make_backend, memory, shel
     sh("snapshot", "apart")
     assert [each.name for each in memory.saver().snapshots()] == ["apart"]
     assert sh.json("fork", "exp")["store_url"].startswith(f"{memory.url}/forked/exp.")
+
+
+def test_a_snapshot_that_would_lack_the_store_is_refused(memory, shell_on, make_database, monkeypatch):
+    with open_persistence(database := make_database("sqlite")):
+        sh = shell_on(memory)
+    monkeypatch.setenv("LANGGRAPH_TIGRIS_STORE_URL", database)
+    assert "would lack its items" in sh("snapshot", "s", code=1).err
+    assert memory.saver().snapshots() == []
+    sh("snapshot", "s", "--url", memory.url)
+    assert [each["name"] for each in sh.json("snapshot")] == ["s"]
