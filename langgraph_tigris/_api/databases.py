@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from langgraph_tigris._adapters.kinds import kind_of
 from langgraph_tigris._errors import ConfigurationError, UnsupportedError
@@ -15,7 +16,8 @@ _SCHEMES = {"sqlite": "sqlite", "postgres": "postgres", "postgresql": "postgres"
 _SCHEMES |= {"redis": "redis", "rediss": "redis", "mongodb": "mongodb"}
 _DRIVERS = ("sqlite3", "redis", "redisvl", "pymongo", "bson")
 _ABOUT_A_ROW = {"DataError", "IntegrityError", "InvalidDocument", "InvalidBSON", "WriteError", "BulkWriteError"}
-# By a phrase of the driver's message, which is not shown: after a slip in a URL, it quotes the password as the host.
+_ABOUT_AN_ENCODING = ("22021", "22P05")
+# By a phrase of the driver's message.
 _CAUSES = {
     "password": "The server refused the user or the password.",
     "pg_hba.conf": "The server's pg_hba.conf does not let this user in from this host.",
@@ -102,8 +104,17 @@ def opener(url: object, what: str, asynchronous: bool, **options: Any) -> Any:
     if kind(url) == "mongodb":
         manager = _imported("langgraph_tigris._api.mongodb", "mongodb").connected(url, what, asynchronous)
         return _in_thread(manager) if asynchronous else manager
-    target = sqlite_path(url) if kind(url) == "sqlite" else f"postgresql://{str(url).strip().partition('://')[2]}"
+    target = sqlite_path(url) if kind(url) == "sqlite" else _postgres_url(url)
     return load_class(url, what, asynchronous).from_conn_string(target, **options)
+
+
+def _postgres_url(url: object) -> str:
+    """A SQL_ASCII database gives bytes for text, unless the client names an encoding."""
+    rest = str(url).strip().partition("://")[2]
+    _, has_query, query = re.sub(r"^[^@/]*@", "", rest).partition("?")
+    address = rest.removesuffix(has_query + query)
+    # The last value of a parameter counts, so an encoding in the URL wins.
+    return f"postgresql://{address}?client_encoding=utf8" + (f"&{query}" if query else "")
 
 
 @asynccontextmanager
@@ -130,17 +141,43 @@ def is_about_a_row(error: Exception) -> bool:
 
 
 def failure(url: object, error: Any) -> ConfigurationError:
-    """A driver's error with its cause. Its own words are kept only where they cannot quote a password or state."""
+    """A driver's error with its cause, and with the cure where we know one."""
     if name := getattr(error, "sqlite_errorname", None):
-        cause = f"SQLite says: {error}.{_SQLITE_CURES.get(name, '')}"
-    elif is_about_a_row(error):
-        cause = "It cannot read or hold the content of a row."
-    elif getattr(error, "sqlstate", None):
-        cause = f"PostgreSQL says: {error.diag.message_primary}."
+        cause = reason(url, error) + _SQLITE_CURES.get(name, "")
+    elif is_about_a_row(error) or getattr(error, "sqlstate", None):
+        cause = reason(url, error)
     else:
         known = (cause for phrase, cause in _CAUSES.items() if phrase in str(error).lower())
-        cause = next(known, "Check the URL and the credentials, and that the database is running.")
+        cure = next(known, "Check the URL and the credentials, and that the database is running.")
+        cause = f"{cure} {reason(url, error)}"
     return ConfigurationError(f"The database {masked(url)} failed with {type(error).__name__}. {cause}")
+
+
+def reason(url: object, error: Any) -> str:
+    """The driver's own words, without those that could be a password or state."""
+    if sqlstate := getattr(error, "sqlstate", None):
+        who, words = "PostgreSQL", error.diag.message_primary or sqlstate
+        # The other classes quote names. This one, of bad data, quotes the value.
+        if sqlstate.startswith("22") and sqlstate not in _ABOUT_AN_ENCODING:
+            words = re.sub(r'(?s)".*"', '"***"', words)
+    elif type(error).__module__ == "sqlite3":
+        who, words = "SQLite", str(error).partition(" with text ")[0]
+    else:
+        # A driver quotes a document, a command, or after a slip in the URL, the password as the host.
+        line = str(error).partition("\n")[0].rpartition("FATAL:")[2].partition(", full error")[0]
+        who, words = "The driver", re.sub(r"""(?<!\w)b?["'`{].*""", "***", line).strip()
+    for secret in _secrets(url):
+        words = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", "***", words, flags=re.IGNORECASE)
+    return f"{who} says: {words.rstrip('.')}."
+
+
+def _secrets(url: object) -> list[str]:
+    """The passwords in a URL, and the pieces that a driver may cut them into. The longest come first."""
+    text = "" if kind(url) == "sqlite" else str(url)
+    passwords = re.findall(r"(?s)://[^:]*:(.*)@", text) + re.findall(r"(?i)password=([^&]*)", text)
+    passwords += map(unquote, passwords[:])
+    pieces = [piece for password in passwords for piece in re.split(r"[@:/?#&=,\s]", password)]
+    return sorted(filter(None, {*passwords, *pieces}), key=len, reverse=True)
 
 
 @contextmanager
