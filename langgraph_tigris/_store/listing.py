@@ -20,7 +20,7 @@ from langgraph_tigris._store.pack import Pack
 WIDTH = 64
 # Writers keep a namespace to fewer objects than this, and a server lists a short page sooner.
 _FIRST_PAGE = 128
-_SMALL_BYTES = 4 << 20
+SMALL_BYTES = 4 << 20
 
 
 class Version(NamedTuple):
@@ -69,7 +69,7 @@ class ItemListing:
     @property
     def is_small(self) -> bool:
         """Whether it is cheap to merge whole."""
-        return self.size <= _SMALL_BYTES
+        return self.size <= SMALL_BYTES
 
     @property
     def covered(self) -> list[Pack]:

@@ -24,8 +24,8 @@ from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op, Put
 from langgraph_tigris._io.versions import purge_keys
 from langgraph_tigris._io.waves import both, delete, gather, one
-from langgraph_tigris._store import versions
-from langgraph_tigris._store.listing import WIDTH, ItemListing, authority_of, list_folder
+from langgraph_tigris._store import layers, versions
+from langgraph_tigris._store.listing import SMALL_BYTES, WIDTH, ItemListing, authority_of, list_folder
 from langgraph_tigris._store.pack import Pack
 
 logger = logging.getLogger("langgraph_tigris")
@@ -152,8 +152,31 @@ def merge(
     labels = next((pack.head.namespace for pack, records in read.items() if records), ())
     pack, put = draft(ctx, listing.folder, name, tuple(map(names.to_text, labels)), kept)
     yield from one(put)
-    yield from both(remove([*read, *listing.covered]), mind_erasures(pack, listing.floor))
+    _, after = yield from both(remove([*read, *listing.covered]), mind_erasures(pack, listing.floor))
+    yield from _mind_deletes(pack, kept, listing, after)
     return Merged(len(expired), unread)
+
+
+def _mind_deletes(pack: Pack, kept: Sequence[Record], before: ItemListing, after: ItemListing) -> Op[None]:
+    """Say that we read a put, another pod deleted it and freed its bytes, and only then our pack landed with them."""
+    known = {pack.key, *(each.key for each in before.listed)}
+    seqs = {record.entry.key: record.entry.seq for record in kept if record.entry.kind == PUT}
+
+    def deletes_what_we_hold(rival: Pack) -> bool:
+        entries = () if rival.error else rival.directory.entries
+        return any(entry.kind == DELETE and entry.key in seqs and entry.seq > seqs[entry.key] for entry in entries)
+
+    def mend(listing: ItemListing) -> Op[None]:
+        ours = [each for each in listing.active if each.key == pack.key]
+        rivals = [each for each in listing.active if each.key not in known and each.name.generation]
+        if not ours or pack.size > SMALL_BYTES:
+            return
+        yield from gather((rival.fetch_head(with_directory=True) for rival in rivals), WIDTH)
+        deleting = list(filter(deletes_what_we_hold, rivals))
+        if deleting and sum(rival.size for rival in deleting) <= MOST_BYTES:
+            yield from merge(listing, ours + deleting, upgraded=False)
+
+    yield from layers.steadily(after, mend)
 
 
 def _ends(entry: Entry, unread: Sequence[PackName]) -> float:
@@ -201,12 +224,12 @@ def _keep(records: list[Record], between: list[Entry], floor: str) -> list[Recor
     return kept
 
 
-def mind_erasures(pack: Pack, known_floor: str) -> Op[None]:
+def mind_erasures(pack: Pack, known_floor: str) -> Op[ItemListing]:
     """Say that we read some logs, an erasure took them, and only then our pack landed. It must not keep their bytes."""
     listing = yield from list_folder(pack.ctx, pack.folder)
     ours, authority = next((each for each in listing.listed if each.key == pack.key), None), listing.authority
     if ours is None or authority is None or authority is ours or listing.floor <= known_floor:
-        return
+        return listing
     if ours in listing.covered:
         yield from remove([ours])
     elif authority.size <= MOST_BYTES:
@@ -214,6 +237,7 @@ def mind_erasures(pack: Pack, known_floor: str) -> Op[None]:
     # An erasure takes old versions too.
     if not authority.size:
         yield from purge_keys(pack.folder, [pack.key])
+    return (yield from list_folder(pack.ctx, pack.folder))
 
 
 def remove(objects: Sequence[Pack]) -> Op[None]:

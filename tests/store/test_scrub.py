@@ -6,6 +6,7 @@ import os
 from langgraph.store.base import PutOp
 
 from langgraph_tigris import ConfigurationError, TigrisStore
+from langgraph_tigris._store.merge import FEWEST
 from langgraph_tigris.aio import AsyncTigrisStore
 from tests.support.backends import counting
 from tests.support.items import stored_values
@@ -61,3 +62,13 @@ def test_a_key_that_may_not_delete_tries_once(memory, monkeypatch, caplog):
     for key in "abc":
         store.delete(N, key)
     assert ([item.key for item in store.search(N)], len(memory.keys()), caplog.text.count("Denied.")) == (["d"], 5, 1)
+
+
+def test_a_merge_that_lands_after_the_delete_does_not_keep_the_item():
+    for seed in range(80):
+        world = World(seed)
+        writer, deleter = world.open(AsyncTigrisStore), world.open(AsyncTigrisStore)
+        for n in range(FEWEST - 1):
+            world.race(writer.aput(N, str(n), {"n": n}))
+        world.race(writer.aput(N, "merges", {"n": "merges"}), deleter.adelete(N, "0"))
+        assert {value["n"] for value in stored_values(writer)} == {*range(1, FEWEST - 1), "merges"}, seed
