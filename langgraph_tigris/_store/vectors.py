@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib.util
+import threading
 from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -22,6 +23,7 @@ _FLOAT32 = "<f4"
 _OPTIONS = ("dims", "embed", "fields", "distance_type", "ann_index_config", "text_fields")
 _DERIVED = ("__tokenized_fields", "__estimated_num_vectors")
 _ANN_KINDS = ("hnsw", "ivfflat", "flat")
+_LOOP_SECONDS = 2.0
 
 
 class Index:
@@ -77,7 +79,7 @@ class Index:
             if not is_async:
                 with suppress(NotImplementedError):
                     return function()
-            if loop and loop.is_running():
+            if loop and _is_free(loop):
                 return asyncio.run_coroutine_threadsafe(afunction(), loop).result()
             with ThreadPoolExecutor(1) as thread:
                 return thread.submit(asyncio.run, afunction()).result()
@@ -93,6 +95,15 @@ class Index:
                 f"The embedding model gave {array.size} numbers, and index= asks for {self.dims} finite ones."
             )
         return array.tobytes()
+
+
+def _is_free(loop: asyncio.AbstractEventLoop) -> bool:
+    """Say that a notebook calls `graph.invoke`, and a node searches from another thread. The loop waits for us."""
+    if not loop.is_running():
+        return False
+    answered = threading.Event()
+    loop.call_soon_threadsafe(answered.set)
+    return answered.wait(_LOOP_SECONDS)
 
 
 def _check_options(config: Mapping[str, Any], distances: Collection[str]) -> None:

@@ -18,6 +18,7 @@ from pydantic import BaseModel, SecretStr
 
 from langgraph_tigris import InvalidArgumentError
 from langgraph_tigris._format.limits import FILTER_DEPTH, ITEM_DEPTH
+from langgraph_tigris._store import vectors
 from langgraph_tigris.aio import AsyncTigrisStore
 from tests.support.graphs import Log
 from tests.support.models import Words
@@ -133,6 +134,20 @@ def test_a_sync_node_uses_an_async_model_on_the_applications_loop(judged):
 
     asyncio.run(main())
     assert graph.invoke({"log": []})["log"] == ["tea"]
+
+
+def test_a_sync_graph_that_holds_up_the_loop_uses_an_async_model(memory, monkeypatch):
+    monkeypatch.setattr(vectors, "_LOOP_SECONDS", 0.01)
+
+    async def embed(texts):
+        return Words().embed_documents(texts)
+
+    async def notebook_cell():
+        builder = StateGraph(Log).add_node("a", remember).add_node("b", remember)
+        builder.add_edge(START, "a").add_edge(START, "b")
+        return builder.compile(store=memory.store({"dims": 64, "embed": embed})).invoke({"log": []})
+
+    assert asyncio.run(notebook_cell())["log"] == ["tea", "tea"]
 
 
 def test_a_model_class_that_has_only_async_methods(memory):
