@@ -27,7 +27,9 @@ class Address:
     @property
     def url(self) -> str:
         if self.scheme == "file":
-            return f"file://{quote(str(Path(self.name, self.prefix)), safe='/!')}"
+            # On Windows the path starts with a drive, and not with a slash.
+            path = Path(self.name, self.prefix).as_posix().removeprefix("/")
+            return f"file:///{quote(path, safe='/!')}"
         return f"{self.scheme}://{self.name}/{self.prefix}".rstrip("/")
 
     def under(self, prefix: str) -> "Address":
@@ -45,7 +47,7 @@ def parse(conn_string: str | os.PathLike[str]) -> Address:
         return _folder(os.fspath(conn_string))
     if not isinstance(conn_string, str) or not (text := conn_string.strip()):
         raise ConfigurationError(f"The connection string is empty. {_FORMS}")
-    if text.startswith(("/", "./", "../", "~")) or text in (".", ".."):
+    if os.path.isabs(text) or text.startswith(("/", "~")) or text.replace(os.sep, "/").split("/")[0] in (".", ".."):
         return _folder(text)
     scheme, separator, rest = text.partition("://")
     scheme, rest = (scheme.lower(), rest) if separator else ("tigris", text)
@@ -53,7 +55,8 @@ def parse(conn_string: str | os.PathLike[str]) -> Address:
     if scheme == "file":
         if name.lower() not in ("", "localhost") or not prefix:
             raise ConfigurationError("A file URL takes three slashes and an absolute path: file:///some/folder.")
-        return _folder("/" + unquote(prefix))
+        path = unquote(prefix)
+        return _folder(path if os.path.splitdrive(path)[0] else "/" + path)
     if scheme == "memory":
         return Address("memory", name).under(prefix)
     if scheme in ("http", "https"):
@@ -78,7 +81,7 @@ def parse(conn_string: str | os.PathLike[str]) -> Address:
 def _folder(path: str) -> Address:
     if "\0" in path:
         raise ConfigurationError("A folder's path cannot hold a NUL character.")
-    path = os.path.abspath(os.path.expanduser(path))
+    path = os.path.abspath(os.path.expanduser(path)).replace(os.sep, "/")
     # An overlay reads its source's files too, so the bucket is the source's folder.
     root = overlay_keys.root_of(path + "/") if f"/{overlay_keys.OVERLAID}" in path else path + "/"
     return Address("file", os.path.abspath(root), (path + "/")[len(root) :])

@@ -22,17 +22,22 @@ from langgraph_tigris._io.requests import Body, Copy, CreateBucket, ObjectMeta, 
 
 T = TypeVar("T")
 _ATTEMPTS = 20
+_WINDOWS = os.name == "nt"
+_IN_USE_SECONDS = 0.05
 
 
 class FolderBucket(LocalBucket):
     def __init__(self, root: str) -> None:
-        self.root = Path(root)
+        self.root = Path(_verbatim(root) if _WINDOWS else root)
 
     def perform(self, request: Request[Any]) -> Any:
         try:
-            if isinstance(request, CreateBucket):
-                return _make(self.root)
-            return super().perform(request)
+            # Windows refuses to replace or delete a file while a reader has it open.
+            for _ in range(_ATTEMPTS if _WINDOWS else 0):
+                with suppress(PermissionError):
+                    return self._attempt(request)
+                time.sleep(_IN_USE_SECONDS)
+            return self._attempt(request)
         except OSError as error:
             where = f"{type(request).__name__} in folder {str(self.root)!r} failed: {error.strerror}."
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -40,6 +45,9 @@ class FolderBucket(LocalBucket):
             if error.errno in (errno.EMFILE, errno.ENFILE, errno.EIO):
                 raise UnavailableError(f"{where} Check the disk and the limit on open files.") from error
             raise ConfigurationError(f"{where} Name a folder that this user may read and write.") from error
+
+    def _attempt(self, request: Request[Any]) -> Any:
+        return _make(self.root) if isinstance(request, CreateBucket) else super().perform(request)
 
     def read(self, key: str, span: tuple[int, int] | None = None) -> Body | None:
         try:
@@ -73,9 +81,9 @@ class FolderBucket(LocalBucket):
                     file.write(data)
                     file.flush()
                     # The kernel's own stamp is too coarse to tell two quick writes apart in the ETag.
-                    os.utime(file.fileno(), ns=(now := time.time_ns(), now))
+                    os.utime(temporary, ns=(now := time.time_ns(), now))
                     os.fsync(file.fileno())
-                    etag = _etag(os.fstat(file.fileno()))
+                etag = _etag(temporary.stat())
                 (os.link if if_absent else os.replace)(temporary, path)
                 return etag
             except FileExistsError:
@@ -142,8 +150,15 @@ class FolderBucket(LocalBucket):
                     yield from self._scan(key, prefix, after)
             elif key > after:
                 with suppress(FileNotFoundError):
-                    status = os.stat(f"{self.root}/{key}")
+                    status = os.stat(os.path.join(self.root, key.replace("/", os.sep)))
                     yield ObjectMeta(key, status.st_size, _etag(status), status.st_mtime)
+
+
+def _verbatim(path: str) -> str:
+    """In this form, Windows takes paths over 260 characters, and names such as that of a thread "con" or "nul"."""
+    if path.startswith("\\\\?\\"):
+        return path
+    return "\\\\?\\UNC" + path[1:] if path.startswith("\\\\") else "\\\\?\\" + path
 
 
 def _etag(status: os.stat_result) -> str:
@@ -163,6 +178,9 @@ def _make(directory: Path) -> None:
 
 
 def _sync(directory: Path) -> None:
+    # Windows cannot open a directory.
+    if _WINDOWS:
+        return
     descriptor = os.open(directory, os.O_RDONLY)
     try:
         os.fsync(descriptor)
