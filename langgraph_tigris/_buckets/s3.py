@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _BYTES_PER_TIMEOUT = 256 << 10
 _LARGE_BYTES = 256 << 10
+_PLAIN_SECONDS = 60
 
 
 class S3Bucket(Bucket):
@@ -30,7 +31,8 @@ class S3Bucket(Bucket):
         self._watch = Watch()
         # Whether the endpoint has been seen to lead to this bucket.
         self._reached = False
-        self._rejects_conditions = False
+        # Until then, by the monotonic clock, a PUT that can do without its condition is sent without it.
+        self._plain_until = 0.0
 
     @property
     def endpoint(self) -> str | None:
@@ -55,7 +57,13 @@ class S3Bucket(Bucket):
                 with self._watch.over(call):
                     return self._attempt(call)
             except Retry as retry:
-                time.sleep(retry.seconds)
+                time.sleep(self._before_retrying(retry))
+
+    def _before_retrying(self, retry: Retry) -> float:
+        """Gives the pause."""
+        if retry.unanswered:
+            self.clients.drop_idle_connections()
+        return retry.seconds
 
     def _attempt(self, call: S3Call) -> Any:
         if routes := self.clients.routes(call):
@@ -63,10 +71,19 @@ class S3Bucket(Bucket):
                 if route := routes.of(call.bucket):
                     return self.clients.pool.send(route, call, routes.credentials.get_frozen_credentials())
             except Redirected:
-                return _follow(routes, call)
+                return self._follow(routes, call)
             except Exception as error:
                 return call.recover(error)
+        self.clients.before_boto3_sends()
         return _through_boto3(call)
+
+    def _follow(self, routes: Routes, call: S3Call) -> Any:
+        """botocore finds the bucket's region and remembers it, so the route is then found anew."""
+        self.clients.before_boto3_sends()
+        try:
+            return _through_boto3(call)
+        finally:
+            routes.known.pop(call.bucket, None)
 
     def async_sender(self) -> Sender | None:
         return self._aperform if self.clients.aio() or self.clients.given_aio() else None
@@ -93,7 +110,7 @@ class S3Bucket(Bucket):
                         call.answer = await attempt(call)
                     break
                 except Retry as retry:
-                    await asyncio.sleep(retry.seconds)
+                    await asyncio.sleep(self._before_retrying(retry))
         return call.answer
 
     async def _aattempt(self, pool: "LoopPool", call: S3Call) -> Any:
@@ -105,7 +122,7 @@ class S3Bucket(Bucket):
                     freeze = routes.credentials.get_frozen_credentials
                     return await pool.send(route, call, await in_thread(freeze) if routes.may_refresh else freeze())
             except Redirected:
-                return await in_thread(_follow, routes, call)
+                return await in_thread(self._follow, routes, call)
             except Exception as error:
                 return call.recover(error)
         return await in_thread(self._attempt, call)
@@ -121,11 +138,14 @@ class S3Bucket(Bucket):
             yield call_for(List(str(key), limit=1))
         call = call_for(request)
         may_be_plain = isinstance(request, Put) and request.create_only and not request.if_absent
-        yield call.unconditionally() if may_be_plain and self._rejects_conditions else call
+        yield call.unconditionally() if may_be_plain and time.monotonic() < self._plain_until else call
+        if may_be_plain and call.unsupported:
+            # One refusal may have had a passing cause, under a code that we do not know.
+            yield (call := call_for(request))
         if may_be_plain and call.unsupported:
             yield call_for(request).unconditionally()
             # Only now is it known that the condition was at fault.
-            self._rejects_conditions = True
+            self._plain_until = time.monotonic() + _PLAIN_SECONDS
         if isinstance(request, Copy) and call.unsupported:
             # Only a source that is really missing may read as missing, or a copy would quietly lack an object.
             yield (head := call_for(Head(request.source)))
@@ -159,14 +179,6 @@ class S3Bucket(Bucket):
 
     async def aclose(self) -> None:
         await self.clients.aclose()
-
-
-def _follow(routes: Routes, call: S3Call) -> Any:
-    """botocore finds the bucket's region and remembers it, so the route is then found anew."""
-    try:
-        return _through_boto3(call)
-    finally:
-        routes.known.pop(call.bucket, None)
 
 
 def _through_boto3(call: S3Call) -> Any:

@@ -7,6 +7,7 @@ import sys
 import time
 from contextvars import ContextVar
 from email.utils import parsedate_to_datetime
+from itertools import pairwise
 from typing import Any
 
 from botocore import exceptions
@@ -20,6 +21,7 @@ from langgraph_tigris._io.bucket import oversized
 _ATTEMPTS = 8
 _PATIENCE_SECONDS = 8
 _LONGEST_PAUSE_SECONDS = 1.5
+_ASK_FIRST_BYTES = 1 << 20
 
 # The call that this thread or task is making. Outside of one, our hooks leave a shared client alone.
 current: ContextVar["S3Call | None"] = ContextVar("langgraph_tigris_call", default=None)
@@ -39,8 +41,10 @@ def _keep_virtual(builtins: dict[str, Any], **_: Any) -> None:
 
 def _before_sign(request: Any, **_: Any) -> None:
     if call := current.get():
-        # Waiting for "100 Continue" costs a round trip, and stalls MinIO after an empty body.
-        del request.headers["Expect"]
+        # Waiting for "100 Continue" costs a round trip, and stalls MinIO after an empty body. A large upload does
+        # wait, since botocore cannot read a refusal that comes while it is sending.
+        if len(call.params.get("Body", b"")) < _ASK_FIRST_BYTES:
+            del request.headers["Expect"]
         for name, value in getattr(call.request, "headers", {}).items():
             del request.headers[name]
             request.headers[name] = value
@@ -69,11 +73,11 @@ def _before_parse(response_dict: dict[str, Any], **_: Any) -> None:
 
 
 class Retry(Exception):
-    """`code` is the server's, or the type of the network's error."""
+    """`code` is the server's, or the type of the network's error if the request went `unanswered`."""
 
-    def __init__(self, message: str, code: str, seconds: float) -> None:
+    def __init__(self, message: str, code: str, seconds: float, unanswered: bool) -> None:
         super().__init__(message)
-        self.code, self.seconds = code, seconds
+        self.code, self.seconds, self.unanswered = code, seconds, unanswered
 
 
 class Download:
@@ -145,7 +149,7 @@ class S3Call:
                     if failure.get("Code") not in ("NoSuchKey", "NoSuchVersion"):
                         raise exceptions.ClientError({"Error": failure}, "DeleteObjects")
             case r.List():
-                return s3_listing.page(self.listing, _now(headers))
+                return self._in_order(self.request, s3_listing.page(self.listing, _now(headers)))
             case r.ListVersions():
                 return _versions(response, _now(headers))
             case r.HeadBucket() | r.CreateBucket():
@@ -156,6 +160,17 @@ class S3Call:
                 return response
         return None
 
+    def _in_order(self, request: r.List, page: r.Page) -> r.Page:
+        """The first key of a thread's listing is taken for its latest checkpoint."""
+        keys = [meta.key for meta in page.objects]
+        ascending = all(first < second for first, second in pairwise([request.after, *keys]))
+        if not (ascending and all(key.startswith(request.prefix) for key in keys)):
+            raise ConfigurationError(
+                f"{self._what()}: the server lists keys out of order, or keys that were not asked for, so a thread "
+                "could roll back. Use another server."
+            )
+        return page
+
     def recover(self, error: Exception) -> Any:
         """The result that an error stands for. Otherwise raises Retry, or an error that names the cause."""
         self._attempts += 1
@@ -165,7 +180,8 @@ class S3Call:
         if isinstance(error, exceptions.ClientError):
             return self._refused(error)
         if s3_errors.is_network(error):
-            raise self._retry(f"there was no usable answer ({type(error).__name__})", type(error).__name__) from error
+            kind = type(error).__name__
+            raise self._retry(f"there was no usable answer ({kind})", kind, unanswered=True) from error
         if s3_errors.is_bad_header(error):
             # The original quotes the header, which may be the session token.
             raise ConfigurationError(f"{what}: a header is malformed. Check the credentials for line breaks.") from None
@@ -204,9 +220,14 @@ class S3Call:
                 return None
             case r.Describe(), "NoSuchLifecycleConfiguration":
                 return {}
-        if refusal.transient:
-            raise self._retry(f"the server answered {refusal.code}", refusal.code) from error
-        raise refusal.explained(self._what(refusal.key), self.request) from error
+        # The answer to a HEAD has no body, so a 400 that only throttles looks like any other.
+        may_pass = refusal.code == "400" and isinstance(self.request, r.Head | r.HeadBucket) and self._attempts < 3
+        if refusal.transient or may_pass:
+            why = f"the server answered {refusal.code}"
+            if refusal.throttled:
+                why += ". The bucket is throttling requests"
+            raise self._retry(why, refusal.code) from error
+        raise refusal.explained(self._what(refusal.key), self.request, "ServerSideEncryption" in self.params) from error
 
     def singly(self) -> "S3Call":
         """Send this Delete of one key as a plain DELETE, for a server that lacks DeleteObjects."""
@@ -224,15 +245,15 @@ class S3Call:
         self._source_exists = True
         return self
 
-    def _retry(self, why: str, code: str) -> Exception:
+    def _retry(self, why: str, code: str, unanswered: bool = False) -> Exception:
         impatient = self._attempts > 1 and time.monotonic() - self._started > _PATIENCE_SECONDS
         if self._attempts >= _ATTEMPTS or impatient:
             return UnavailableError(
-                f"{self._what()}: {why}, after {self._attempts} attempts. Check the endpoint and the network, "
+                f"{self._what()} after {self._attempts} attempts: {why}. Check the endpoint and the network, "
                 "and try again."
             )
         pause = min(0.04 * 2**self._attempts, _LONGEST_PAUSE_SECONDS) * random.uniform(0.3, 1)
-        return Retry(f"{self._what()}: {why}", code, pause)
+        return Retry(f"{self._what()}: {why}", code, pause, unanswered)
 
     def _what(self, key: str | None = None) -> str:
         return f"{self.describe(key)} failed"

@@ -26,6 +26,7 @@ from langgraph_tigris._buckets import s3_calls, s3_errors
 from langgraph_tigris._buckets.address import checked, is_tigris
 from langgraph_tigris._buckets.s3_direct import METHODS, Routes
 from langgraph_tigris._buckets.s3_http import Pool
+from langgraph_tigris._buckets.s3_idle import LastUse
 from langgraph_tigris._errors import ConfigurationError
 from langgraph_tigris._process import PerProcess
 
@@ -116,7 +117,7 @@ class ClientSettings:
 
 
 class Clients(PerProcess):
-    """Our own client is made on first use. The caller's own is used as it is, and never closed."""
+    """Our own client is made on first use. The caller's own is used as it is, and always left fit for use."""
 
     def __init__(self, settings: ClientSettings, given: Any = None) -> None:
         self.settings = settings
@@ -136,6 +137,7 @@ class Clients(PerProcess):
         super().reset()
         self.slots = threading.BoundedSemaphore(self.settings.max_connections)
         self.pool = Pool()
+        self._boto3_use = LastUse()
         self._renew_threads()
         self._routes: Routes | None = None
         self._mocked: Any = None
@@ -171,6 +173,20 @@ class Clients(PerProcess):
                 self._routes = Routes(client, self._credentials(core), ca_bundle)
                 self._sync = client
             return client
+
+    def before_boto3_sends(self) -> None:
+        """botocore keeps idle connections for ever. Closing a client only empties its pool."""
+        if self._boto3_use.is_stale and self._sync is not None:
+            self._sync.close()
+        self._boto3_use.renew()
+
+    def drop_idle_connections(self) -> None:
+        """What has cut one connection has most likely cut the others, and each would cost a timeout to find out."""
+        self.pool.close()
+        if self._sync is not None:
+            self._sync.close()
+        for pool in list(self._by_loop.values()):
+            pool.is_suspect = True
 
     def _credentials(self, core: Any) -> Any:
         """Those that the client was made with."""

@@ -5,13 +5,19 @@ import traceback
 
 from botocore import exceptions
 from botocore.parsers import ResponseParserError
+from botocore.retries import standard
 
 from langgraph_tigris._errors import ConfigurationError, NoBucketError, TigrisError, UnavailableError
 from langgraph_tigris._io import requests as r
 
-_TRANSIENT = {"InternalError", "SlowDown", "RequestTimeout", "OperationAborted", "ConditionalRequestConflict"}
+# Besides the codes that botocore's standard retries know.
+_TRANSIENT = {"InternalError", "ServiceUnavailable", "OperationAborted", "ConditionalRequestConflict"}
+_TRANSIENT |= {"IncompleteBody", "BadDigest", "XAmzContentSHA256Mismatch", "IDPCommunicationError"}
 # The answer to a HEAD has no body, so its code is its status.
-_TRANSIENT |= {"ServiceUnavailable", "IncompleteBody", "BadDigest", "XAmzContentSHA256Mismatch", "409"}
+_TRANSIENT |= {"409"}
+_THROTTLED = {"TooManyRequests", "KMS.ThrottlingException"}
+# Tigris and MinIO send 499 when they give up on a request. As after a lost reply, a write may have landed.
+_TRANSIENT_STATUSES = (408, 499)
 _BAD_KEYS = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "InvalidTokenId", "InvalidClientTokenId"}
 # Garage answers AccessDenied to bad keys, and 503 to a long object key. Only its messages tell these apart.
 _GARAGE_BAD_KEYS = ("forbidden: no such key", "forbidden: invalid signature")
@@ -30,6 +36,7 @@ _PERMISSIONS: dict[type, str] = {
     r.CreateBucket: "s3:CreateBucket",
     r.DeleteBucket: "s3:DeleteBucket",
 }
+_ENCRYPTION = "If the bucket's policy demands encryption, set server_side_encryption and sse_kms_key_id to match it."
 _CHECK_ENDPOINT = "Check that the endpoint is an S3 server's own address, without the bucket's name."
 
 
@@ -58,12 +65,20 @@ class Refusal:
         details = error.response.get("Error", {})
         self.status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
         self.code, self.key = str(details.get("Code") or self.status), details.get("Key")
+        self._context = standard.RetryContext(1, parsed_response=error.response)
         # Never shown, since a server may quote the request in it.
         self._message = str(details.get("Message")).lower()
 
     @property
+    def throttled(self) -> bool:
+        known = standard.ThrottledRetryableChecker().is_retryable(self._context)
+        return known or self.code in _THROTTLED or self.status == 429
+
+    @property
     def transient(self) -> bool:
-        passing = self.code in _TRANSIENT or self.status in (408, 429) or (self.status >= 500 and self.status != 501)
+        known = standard.TransientRetryableChecker().is_retryable(self._context) or self.code in _TRANSIENT
+        by_status = self.status in _TRANSIENT_STATUSES or (self.status >= 500 and self.status != 501)
+        passing = known or by_status or self.throttled
         return passing and _GARAGE_LONG_KEY not in self._message
 
     @property
@@ -72,7 +87,8 @@ class Refusal:
         explained = self.transient or self.code in {"NoSuchBucket", *_BAD_KEYS, *_EXPIRED, *WRONG_REGION}
         return self.status in (400, 404, 405, 501) and not explained
 
-    def explained(self, what: str, request: r.Request[object]) -> TigrisError:
+    def explained(self, what: str, request: r.Request[object], encrypts: bool) -> TigrisError:
+        """`encrypts` says whether the request asked for server-side encryption."""
         code = self.code
         if code == "NoSuchBucket":
             return NoBucketError(f"{what}: the bucket does not exist. Check its name, or create it with setup().")
@@ -93,6 +109,12 @@ class Refusal:
         elif self.status in (401, 403) or code == "AccessDenied":
             needed = _PERMISSIONS.get(type(request), "the right to read the bucket's settings")
             why = f"access was denied. Check the credentials, and that they grant {needed}."
+            if isinstance(request, r.Put | r.Copy):
+                why += f" {_ENCRYPTION}"
+            if isinstance(request, r.Put | r.Copy | r.Get):
+                why += " A KMS key needs kms:GenerateDataKey and kms:Decrypt."
+        elif code.startswith("KMS.") or (encrypts and code in ("InvalidArgument", "InvalidRequest", "NotImplemented")):
+            why = f"the server refused it with {code!r}. Check server_side_encryption, sse_kms_key_id and the KMS key."
         elif code == "400" and isinstance(request, r.Head | r.HeadBucket):
             why = "the server refused it with '400'. The credentials may have expired, or the region may be wrong."
         elif code == "NoSuchKey" or code.isdigit():

@@ -14,7 +14,6 @@ _SLOW_SECONDS = 2.0
 _BYTES_A_SECOND = 1 << 20
 # In an outage every request fails, and one line for each would bury everything else.
 _LINES, _WINDOW_SECONDS = 20, 60
-_THROTTLED = ("SlowDown", "TooManyRequests", "Throttling", "ThrottlingException", "RequestLimitExceeded", "429")
 
 
 class Watch:
@@ -28,8 +27,7 @@ class Watch:
                 yield
             except Retry as retry:
                 telemetry.note_retry(call.request, retry.code)
-                throttled = " The bucket is throttling requests." * (retry.code in _THROTTLED)
-                self._warn(f"{retry}.{throttled} Retrying in {retry.seconds:.2f} s.")
+                self._warn(f"{retry}. Retrying in {retry.seconds:.2f} s.")
                 raise
             attempt.received = call.received
         size = call.received + len(call.params.get("Body", b""))
@@ -38,7 +36,8 @@ class Watch:
 
     def _warn(self, message: str) -> None:
         if time.monotonic() - self._since > _WINDOW_SECONDS:
-            message += f" {self._lines - _LINES:,} such lines were left out before this one." * (self._lines > _LINES)
+            if self._lines > _LINES:
+                message += f" {self._lines - _LINES:,} such lines were left out before this one."
             self._since, self._lines = time.monotonic(), 0
         self._lines += 1
         if self._lines <= _LINES:

@@ -16,7 +16,9 @@ class Pager:
 
     def accept(self, page: Page) -> list[ObjectMeta]:
         last = self.request
-        self.request = List(last.prefix, last.after, min(last.limit * 16, PAGE), page.token)
+        # The token says where to go on. `after` lets the bucket check that the next page does follow this one.
+        after = page.objects[-1].key if page.objects else last.after
+        self.request = List(last.prefix, after, min(last.limit * 16, PAGE), page.token)
         self.done = page.token is None
         self.pages += 1
         # Ages are taken from the first page, so that a slow listing makes nothing look older.

@@ -59,7 +59,8 @@ def look_up(wanted: Sequence[str], list_page: Callable[[List], Op[Page]]) -> Op[
         request = List(commonprefix(keys), keys[0][:-1], min(4 * len(keys) + 4, PAGE))
         page = yield from list_page(request)
         while page.token is not None and not (page.objects and page.objects[-1].key >= keys[0]):
-            page = yield from list_page(replace(request, token=page.token))
+            request = replace(request, after=page.objects[-1].key if page.objects else request.after, token=page.token)
+            page = yield from list_page(request)
         objects = page.objects
         rest = [key for key in keys if page.token is not None and key > objects[-1].key]
         # The others may lie far apart, so they are sought side by side.

@@ -63,7 +63,7 @@ def test_plain_puts_serve_where_the_condition_is_rejected(minio, status, code):
         assert run(one(Put("app/b")))
         with pytest.raises(ConfigurationError, match=code):
             run(one(Put("app/c", b"data", if_absent=True)))
-    assert ["If-None-Match" in headers for _, _, headers in relay.seen] == [True, False, False, True]
+    assert ["If-None-Match" in headers for _, _, headers in relay.seen] == [True, True, False, False, True]
     assert minio.keys() == ["app/a", "app/b"]
 
 

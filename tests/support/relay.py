@@ -115,6 +115,8 @@ class _Handler(BaseHTTPRequestHandler):
                 self.far.close()
         if fault in ("short page", "empty page") and status == 200 and "list-type" in self.path:
             data = self.shorten(data, int(fault == "short page"))
+        if fault == "499 after landing":
+            return self.error(499, "ClientDisconnected")
         if fault == "lost reply" or (fault == "cut body" and not data):
             return self.reset()
         headers = [(k, v) for k, v in headers if k.lower() not in ("content-length", "date", "transfer-encoding")]
