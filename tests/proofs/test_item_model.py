@@ -10,7 +10,7 @@ from langgraph_tigris import TigrisSaver
 from langgraph_tigris._format import packs
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._retention.erase import Erasure
-from langgraph_tigris._store import merge, pack
+from langgraph_tigris._store import listing, merge, pack
 from tests.support.graphs import encrypted, prose
 from tests.support.items import put_old, stored_values
 from tests.support.simulation import LONG, World
@@ -156,7 +156,9 @@ def test_the_store_agrees_with_a_dict(part, monkeypatch):
 
 
 @pytest.mark.parametrize("is_deleted", [True, False])
-def test_created_at_when_a_merge_leaves_out_the_log_between_two_puts(is_deleted):
+def test_created_at_when_a_merge_leaves_out_the_log_between_two_puts(is_deleted, monkeypatch):
+    # A delete would merge a small namespace whole.
+    monkeypatch.setattr(listing, "SMALL_BYTES", 0)
     world = World()
     (store := world.open(TigrisSaver).store()).setup()
     store.put(("a",), "k", {"n": 1})
