@@ -20,7 +20,8 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde.event_hooks import SerdeEvent, register_serde_event_listener
 from langgraph.store.base import BaseStore
 
-from langgraph_tigris._api import databases, settings
+from langgraph_tigris._api import databases
+from langgraph_tigris._api.environment import PREFIX
 from langgraph_tigris._api.opening import Opening, opened
 from langgraph_tigris._api.persistence import Persistence
 from langgraph_tigris._errors import UnsupportedError
@@ -70,7 +71,7 @@ def _explain_blocked(event: SerdeEvent) -> None:
 @functools.lru_cache(maxsize=1000)
 def _point_to_allow(name: str) -> None:
     """Once for each type."""
-    logger.warning("%r was loaded as plain data. If the type is yours, add it to %sALLOW.", name, settings.PREFIX)
+    logger.warning("%r was loaded as plain data. If the type is yours, add it to %sALLOW.", name, PREFIX)
 
 
 def _shared() -> Persistence:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import xxhash
 from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
+from langgraph_tigris._format import beta
 from langgraph_tigris._format.opaque import Extension, Foreign
 
 _ANY_VALUE = JsonPlusSerializer(pickle_fallback=True)
@@ -67,7 +67,7 @@ class Entry(NamedTuple):
         checkpoint["channel_values"] = {
             channel: value
             for channel, value in values.items()
-            if not (channel in counters and isinstance(value, _DeltaSnapshot))
+            if not (channel in counters and beta.is_delta_snapshot(value))
         }
         # PostgresSaver drops the "writes" that old releases of LangGraph put in the metadata.
         kept = {field: value for field, value in metadata.items() if field != "writes"}

@@ -1,45 +1,25 @@
 """Probing a bucket for each thing that the library relies on."""
 
 import statistics
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._errors import ConfigurationError, EncryptionError, TigrisError
+from langgraph_tigris._first_use import encryption, legacy
+from langgraph_tigris._first_use.bucket import expiry_by_rules, location_of_bucket, stale_reads
 from langgraph_tigris._forks import overlays, tigris_snapshots
-from langgraph_tigris._forks.location import location_of_bucket, stale_reads
-from langgraph_tigris._format import items, pack_keys
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager, delete_under, exists
 from langgraph_tigris._io.requests import Copy, Describe, Get, Head, List, Op, Put, Request, Sleep
 from langgraph_tigris._io.waves import both, one
 from langgraph_tigris._retention.erase import Erasure
-from langgraph_tigris._threads import legacy
 from langgraph_tigris._threads.listing import ThreadScan
 
 Status = Literal["ok", "warn", "fail", "unknown"]
 _SAMPLES = 5
 _SLOW_MS = 100
 _LONG_KEY_BYTES = 1000
-_AREAS = (
-    "threads/",
-    "index/",
-    "recent/",
-    "deleted/",
-    "moved/",
-    "forks/",
-    "forked/",
-    "overlays/",
-    "overlaid/",
-    "snapshots/",
-    "pins/",
-    "kept/",
-    items.STORE,
-    items.STAMPS,
-    pack_keys.ITEMS,
-)
-_UNREADABLE = ("GLACIER", "DEEP_ARCHIVE")
 
 
 class Finding(NamedTuple):
@@ -79,9 +59,10 @@ class Doctor:
         yield from self._deletes(native)
         yield from self._lifecycle()
         yield from self._location()
+        yield from self._encryption()
         yield from self._stored()
         if (yield from legacy.has_legacy_threads(self.ctx)):
-            self._note("earlier saver", "warn", legacy.LEGACY_ADVICE.format(url=self.url))
+            self._note("earlier saver", "warn", legacy.ADVICE)
         return self.findings
 
     def _probe(self) -> Op[None]:
@@ -146,11 +127,21 @@ class Doctor:
 
     def _location(self) -> Op[None]:
         if location := (yield from location_of_bucket()):
-            fault = stale_reads(self.bucket, location)
+            fault = None if self.ctx.bucket.single_region else stale_reads(self.bucket, location)
             self._note("location type", "fail" if fault else "ok", fault or location)
         elif self.on_tigris:
             detail = "It cannot be read. In the dashboard, check that it is Single-region or Multi-region."
             self._note("location type", "unknown", detail)
+
+    def _encryption(self) -> Op[None]:
+        for area in encryption.AREAS:
+            try:
+                yield from encryption.check(self.ctx, area, (yield from encryption.read_seals(self.ctx, area)))
+            except TigrisError as error:
+                # With no keys here, the application may well pass them in its code.
+                self._note("encryption", "fail" if self.ctx.codec.ciphers else "warn", error)
+                return
+        self._note("encryption", "ok", "On." if self.ctx.codec.ciphers else "Off.")
 
     def _stored(self) -> Op[None]:
         """Open one checkpoint, since the probes pass whatever the encryption keys are."""
@@ -204,23 +195,10 @@ class Doctor:
                 configuration = yield from one(Describe("lifecycle"))
         if configuration is None:
             self._note("lifecycle rules", "unknown", "They cannot be read. Check that none expires objects here.")
-        elif cutting := list(self._cutting(configuration.get("Rules", ()))):
-            detail = f"{cutting} would take objects from under live threads. Remove them, and expire with `sweep`."
-            self._note("lifecycle rules", "fail", detail)
+        elif fault := expiry_by_rules(self.ctx, configuration.get("Rules", ())):
+            self._note("lifecycle rules", "fail", fault)
         else:
             self._note("lifecycle rules", "ok")
-
-    def _cutting(self, rules: Iterable[dict[str, Any]]) -> Iterable[str]:
-        ours = [self.ctx.keys.prefix + area for area in _AREAS]
-        for rule in rules:
-            scope = rule.get("Filter", {}).get("And") or rule.get("Filter") or rule
-            prefix = scope.get("Prefix", "")
-            takes = rule.get("Expiration", {}).keys() & {"Days", "Date"}
-            takes = takes or any(move.get("StorageClass") in _UNREADABLE for move in rule.get("Transitions", ()))
-            # We set no object tags, so a rule that asks for one never applies.
-            applies = rule.get("Status") == "Enabled" and not (scope.get("Tag") or scope.get("Tags"))
-            if takes and applies and any(area.startswith(prefix) or prefix.startswith(area) for area in ours):
-                yield rule.get("ID") or f"the rule on {prefix!r}"
 
 
 def _holds_probe(key: str) -> Op[None]:

@@ -17,6 +17,7 @@ from langgraph_tigris._errors import (
     UnavailableError,
     UnsupportedError,
 )
+from langgraph_tigris._first_use import encryption
 from langgraph_tigris._forks.forks import Forks
 from langgraph_tigris._format import items, keys, limits, overlay_keys, pack_keys
 from langgraph_tigris._io.context import Context
@@ -77,6 +78,9 @@ class Rekeying:
             since = started - 1
         else:
             self.report.unreached.append("What a pod still writes without the new key. Deploy it, and run this again.")
+        if not (self.report.skipped or self.report.unreached):
+            areas = encryption.AREAS if with_threads else (encryption.STORE, encryption.CACHE)
+            yield from gather(encryption.mark_anew(self.ctx, area) for area in areas)
         yield from delete([self._marker])
         yield from self._note_unreached()
         log_skipped(self.report.skipped)

@@ -1,11 +1,11 @@
-"""Checking that the bucket is there and fit for use, and creating it when it is missing."""
+"""Creating the bucket when it is missing."""
 
 import re
 import warnings
 from contextlib import suppress
 
 from langgraph_tigris._errors import ConfigurationError, InvalidArgumentError, NoBucketError
-from langgraph_tigris._forks.location import REGIONS, location_of_bucket, stale_reads
+from langgraph_tigris._first_use.bucket import REGIONS, location_of_bucket
 from langgraph_tigris._forks.tigris_snapshots import ENABLE_SNAPSHOT, enabled
 from langgraph_tigris._format import activity, pack_keys
 from langgraph_tigris._io import upgraded
@@ -13,7 +13,6 @@ from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import exists
 from langgraph_tigris._io.requests import CreateBucket, Op
 from langgraph_tigris._io.waves import gather
-from langgraph_tigris._threads.legacy import LEGACY_ADVICE, has_legacy_threads
 
 
 def setup(
@@ -30,28 +29,21 @@ def setup(
     created = False
     try:
         # Unlike HeadBucket, a LIST says why it failed, and works with a policy that is limited to the prefix.
-        if (yield from has_legacy_threads(ctx)) and not ctx.importing:
-            _warn(LEGACY_ADVICE.format(url=url))
+        yield from exists(ctx.keys.threads)
     except NoBucketError:
         yield from _create(bucket, bool(on_tigris), location, snapshots)
         created = True
+    if location is None and snapshots is None:
+        return
 
     actual = (yield from location_of_bucket()) if on_tigris is None or (on_tigris and not created) else None
     if not (actual or on_tigris):
         if location or snapshots:
             _warn(f"location and snapshots are for Tigris buckets, and {url} does not answer as one.")
         return
-    if actual and (fault := stale_reads(bucket, actual)):
-        _warn(fault)
-    elif actual and location and actual != location:
+    if actual and location and actual != location:
         _warn(f"Bucket {bucket!r} is in {actual!r}, not {location!r}. setup does not move a bucket.")
-    if created and location and snapshots is None:
-        _warn(
-            f"Bucket {bucket!r} was created with snapshots on, so that forks copy nothing. What you delete stays as "
-            "an old version, and is billed, until erase or sweep(purge_versions=True) removes it. Pass "
-            "snapshots=True to setup to accept that, or snapshots=False for a bucket whose deletes free space."
-        )
-    elif not created and snapshots is not None:
+    if not created and snapshots is not None:
         with suppress(ConfigurationError):
             if (yield from enabled(bucket)) != snapshots:
                 _warn(f"Bucket {bucket!r} has snapshots {'off' if snapshots else 'on'}. Change that in the dashboard.")
@@ -65,7 +57,7 @@ def _create(bucket: str, on_tigris: bool, location: str | None, snapshots: bool 
             "latest checkpoint in another region."
         ) from None
     headers = {REGIONS: location} if location else {}
-    if snapshots or (location and snapshots is None):
+    if snapshots:
         headers[ENABLE_SNAPSHOT] = "true"
     yield [CreateBucket(bucket, headers)]
 

@@ -15,6 +15,7 @@ from langgraph_tigris._api.methods import known_as
 from langgraph_tigris._api.runner import Runner
 from langgraph_tigris._api.sweeper import Sweeper
 from langgraph_tigris._buckets.address import is_tigris
+from langgraph_tigris._first_use import check
 from langgraph_tigris._format.limits import check_minutes
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.driver import Driver
@@ -27,6 +28,8 @@ T = TypeVar("T")
 
 class Connected:
     _connection: Connection
+    # The part of the prefix that it writes to.
+    _area: str
     ttl_config: TTLConfig | None = None
 
     @property
@@ -77,11 +80,15 @@ class Connected:
         return Meter(self._driver)
 
     def _setup(self, *, location: str | None = None, snapshots: bool | None = None) -> Op[None]:
-        """Check the bucket, and create it if it is missing. Optional, and safe to repeat.
+        """Create the bucket if it is missing, and raise now if a write would be refused. Optional, and safe to repeat.
 
-        On Tigris a new bucket needs a `location`: a region such as "iad", or "usa" or "eur". It gets `snapshots`
-        unless that is False. They make forks free, and keep what you delete until it is purged.
+        On Tigris a new bucket needs a `location`: a region such as "iad", or "usa" or "eur". With `snapshots` it
+        forks natively, and keeps what you delete until it is purged.
         """
+        yield from self._create_if_missing(location, snapshots)
+        yield from check.examine(self._ctx, self._area)
+
+    def _create_if_missing(self, location: str | None, snapshots: bool | None) -> Op[None]:
         address = self._connection.address
         if address.scheme == "file":
             yield [CreateBucket(address.name)]
@@ -154,7 +161,7 @@ class Connected:
     def _close(self, sweeper: Sweeper | None) -> None:
         if sweeper:
             sweeper.stop(None)
+        self._driver.settle()
         if self._connection.owned:
-            self._driver.settle()
             self._driver.bucket.close()
             self._driver.workers.reset()

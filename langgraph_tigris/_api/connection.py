@@ -3,16 +3,18 @@
 import math
 import os
 import time
-import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypedDict
 
 from langgraph.checkpoint.serde.base import SerializerProtocol, maybe_add_typed_methods
-from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from pydantic import TypeAdapter
 
+from langgraph_tigris._api import settings
 from langgraph_tigris._api.blocks import Blocks
+from langgraph_tigris._api.environment import CREDENTIALS
+from langgraph_tigris._api.settings import Settings
 from langgraph_tigris._buckets import address as addresses
 from langgraph_tigris._buckets import memory
 from langgraph_tigris._buckets.address import Address
@@ -23,13 +25,13 @@ from langgraph_tigris._format.codec import Codec
 from langgraph_tigris._format.keys import Keys
 from langgraph_tigris._io.bucket import Bucket
 from langgraph_tigris._io.byte_cache import ByteCache
+from langgraph_tigris._io.checks import BucketFacts, Checks
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.driver import Driver, Workers
 from langgraph_tigris._io.leases import Leases
 from langgraph_tigris._io.sequencer import Sequencer
 
 ConnString = str | os.PathLike[str]
-_CREDENTIALS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
 _LOCAL_THREADS = 8
 
 
@@ -44,7 +46,11 @@ class Options(TypedDict, total=False):
     aws_session_token: str | None
     client: Any
     serde: SerializerProtocol | None
+    allow: Sequence[type | str] | None
     allow_unencrypted: bool
+    single_region: bool
+    server_side_encryption: str | None
+    sse_kms_key_id: str | None
     max_connections: int
     timeout_seconds: float
     cache_bytes: int
@@ -71,13 +77,13 @@ class Connection:
         if address.name != self.address.name:
             driver = Driver(driver.bucket.sibling(address.name), driver.workers)
             # A native fork holds the same keys, and one bucket must not answer for the other.
-            ctx = replace(ctx.cold(), leases=Leases())
+            ctx = replace(ctx.cold(), leases=Leases(), checks=Checks(), bucket=replace(ctx.bucket, name=address.name))
         ctx = ctx if address == self.address else ctx.at(address.prefix)
         return Connection(address, driver, ctx, False, self.fork_kind)
 
 
 def connect(conn_string: "ConnString | Connection", options: Options) -> Connection:
-    """Sends nothing, and touches no file."""
+    """Sends nothing. What the keywords leave open comes from the settings."""
     if isinstance(conn_string, Connection):
         return conn_string
     if unknown := options.keys() - Options.__annotations__.keys():
@@ -88,47 +94,38 @@ def connect(conn_string: "ConnString | Connection", options: Options) -> Connect
             raise InvalidArgumentError(f"{name} must be a number, {least} or more.")
     if math.inf in (given.get("max_connections"), given.get("timeout_seconds")):
         raise InvalidArgumentError("max_connections and timeout_seconds must be finite.")
-    try:
-        # It often comes from the environment, where "false" is text and would count as true.
-        allow_unencrypted = TypeAdapter(bool).validate_python(given.get("allow_unencrypted") or False)
-    except ValueError:
-        raise InvalidArgumentError("allow_unencrypted must be True or False.") from None
+    configured = settings.load()
     address = addresses.parse(conn_string).under(given.get("prefix", ""))
-    bucket, threads = _bucket(address, given)
-    _warn_of_unread_settings(address, given)
-    serde = maybe_add_typed_methods(given.get("serde") or JsonPlusSerializer())
+    bucket, threads = _bucket(address, given, configured)
+    serde = configured.serde(given.get("serde"), given.get("allow")) or JsonPlusSerializer()
+    facts = BucketFacts(
+        address.name,
+        is_local=address.scheme in ("file", "memory"),
+        # With no endpoint it is AWS. Any other may be a proxy for Tigris.
+        may_be_tigris=lambda: bucket.endpoint is not None,
+        single_region=_flag("single_region", given, configured),
+    )
     ctx = Context(
         Keys(address.prefix),
-        Codec(serde, allow_unencrypted),
+        Codec(maybe_add_typed_methods(serde), _flag("allow_unencrypted", given, configured)),
         ByteCache(given.get("cache_bytes", 128 << 20)),
         Sequencer(time.time),
         time.time,
+        bucket=facts,
     )
     fork_kind = "overlay" if overlay_keys.source_of(address.prefix) else None
     return Connection(address, Driver(bucket, Workers(threads)), ctx, fork_kind=fork_kind)
 
 
-def _warn_of_unread_settings(address: Address, given: dict[str, Any]) -> None:
-    """`open_persistence` turns the settings into keywords, so one that is set without its keyword was not read."""
-    remedies = {}
-    if not isinstance(given.get("serde"), EncryptedSerializer):
-        remedies["ENCRYPTION_KEYS"] = "serde=EncryptedSerializer(KeyRing(key)). Until then, state is not encrypted"
-    if "serde" not in given:
-        remedies["ALLOW"] = "serde=JsonPlusSerializer(allowed_msgpack_modules=[...])"
-    if address.scheme in ("s3", "tigris") and "client" not in given:
-        remedies |= {name.upper(): f"{name}=" for name in ("endpoint_url", "region_name") if name not in given}
-        if "aws_session_token" in given and "aws_access_key_id" not in given:
-            warnings.warn("aws_session_token has no effect without aws_access_key_id and its secret.", stacklevel=1)
-    for name, remedy in remedies.items():
-        if os.environ.get(variable := f"LANGGRAPH_TIGRIS_{name}", "").strip():
-            warnings.warn(
-                f"{variable} is set, but constructors and from_conn_string do not read it. "
-                f"Use open_persistence(), or pass {remedy}.",
-                stacklevel=1,
-            )
+def _flag(name: str, given: dict[str, Any], configured: Settings) -> bool:
+    try:
+        # A program often passes on what it read from the environment, where "false" is text and would count as true.
+        return TypeAdapter(bool).validate_python(given.get(name, configured.reveal(name)) or False)
+    except ValueError:
+        raise InvalidArgumentError(f"{name} must be True or False.") from None
 
 
-def _bucket(address: Address, given: dict[str, Any]) -> tuple[Bucket, int]:
+def _bucket(address: Address, given: dict[str, Any], configured: Settings) -> tuple[Bucket, int]:
     client = given.get("client")
     if address.scheme in ("file", "memory"):
         if client is not None:
@@ -140,24 +137,53 @@ def _bucket(address: Address, given: dict[str, Any]) -> tuple[Bucket, int]:
     from langgraph_tigris._buckets.s3 import S3Bucket
     from langgraph_tigris._buckets.s3_clients import Clients, ClientSettings
 
-    if client is None:
-        endpoint, pool = addresses.endpoint_for(address, given.get("endpoint_url")), 64
-    elif not hasattr(client, "list_objects_v2"):
-        raise ConfigurationError("client must be an S3 client of boto3, or an opened one of aioboto3.")
-    elif clash := given.keys() & {"endpoint_url", "region_name", "timeout_seconds", *_CREDENTIALS}:
-        raise ConfigurationError(f"{min(clash)} has no effect beside client=. Set it on the client.")
-    else:
-        endpoint, pool = client.meta.endpoint_url, client.meta.config.max_pool_connections
+    own = _own_client(address, given, configured) if client is None else _given_client(client, given)
+    client_settings = ClientSettings(
+        **own,
+        timeout_seconds=given.get("timeout_seconds", 10),
+        server_side_encryption=given.get("server_side_encryption", configured.server_side_encryption),
+        sse_kms_key_id=given.get("sse_kms_key_id", configured.sse_kms_key_id),
+    )
+    return S3Bucket(address.name, Clients(client_settings, client)), client_settings.max_connections
+
+
+def _own_client(address: Address, given: dict[str, Any], configured: Settings) -> dict[str, Any]:
+    environment = settings.environment()
+    endpoint = addresses.endpoint_for(address, given.get("endpoint_url") or configured.endpoint_url)
     # Programs have reached such a bucket at t3.storageapi.dev by its path, and must go on working.
-    if addresses.is_tigris(endpoint) and client is None and "." in address.name and "storageapi" not in str(endpoint):
+    if addresses.is_tigris(endpoint) and "." in address.name and "storageapi" not in str(endpoint):
         raise ConfigurationError(
             f"The dot in {address.name!r} does not fit Tigris's certificate. Use a bucket name without one."
         )
-    settings = ClientSettings(
-        endpoint,
-        given.get("region_name"),
-        {name: given[name] for name in _CREDENTIALS if name in given},
-        int(given.get("max_connections", pool)),
-        given.get("timeout_seconds", 10),
+    return {
+        "endpoint_url": endpoint,
+        "region_name": given.get("region_name") or configured.region_name,
+        "aws_region": configured.aws_region,
+        "credentials": environment.credentials(given),
+        "max_connections": int(given.get("max_connections", 64)),
+        "profile": environment.profile,
+        "ca_bundle": configured.aws_ca_bundle,
+    }
+
+
+def _given_client(client: Any, given: dict[str, Any]) -> dict[str, Any]:
+    if not hasattr(client, "list_objects_v2"):
+        raise ConfigurationError("client must be an S3 client of boto3, or an opened one of aioboto3.")
+    if clash := given.keys() & {"endpoint_url", "region_name", "timeout_seconds", *CREDENTIALS}:
+        raise ConfigurationError(f"{min(clash)} has no effect beside client=. Set it on the client.")
+    return {
+        "endpoint_url": client.meta.endpoint_url,
+        "region_name": None,
+        "credentials": {},
+        "max_connections": int(given.get("max_connections", client.meta.config.max_pool_connections)),
+    }
+
+
+def refuse_unmet(setting: str, keyword: str, options: Mapping[str, object], conn_string: object, harm: str) -> None:
+    """For a setting that only `open_persistence` can obey. That always passes the keyword, if only as None."""
+    if keyword in options or isinstance(conn_string, Connection) or settings.load().reveal(setting) is None:
+        return
+    raise ConfigurationError(
+        f"{Settings.variable(setting)} is set, which only open_persistence() obeys, so {harm}. Use that, or pass "
+        f"{keyword}= here. {keyword}=None goes without."
     )
-    return S3Bucket(address.name, Clients(settings, client)), settings.max_connections

@@ -1,8 +1,6 @@
 """From the `fallback=` of a saver or a store to what moves its data over."""
 
 import copy
-import os
-import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -15,7 +13,7 @@ from langgraph.store.base import BaseStore
 from langgraph_tigris._adapters.choice import reader_of
 from langgraph_tigris._adapters.layouts import carrying
 from langgraph_tigris._api import databases
-from langgraph_tigris._api.connection import Connection
+from langgraph_tigris._api.connection import refuse_unmet
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._imports.item_import import ItemFallback
 from langgraph_tigris._imports.old_threads import OldThreads
@@ -54,12 +52,6 @@ def for_items(given: Any) -> ItemFallback:
 
 
 def taken_from(options: Any, conn_string: object) -> Any:
-    """The `fallback` among a constructor's options. `open_persistence` always passes one, if only None."""
-    is_unread = "fallback" not in options and not isinstance(conn_string, Connection)
-    if is_unread and os.environ.get(variable := "LANGGRAPH_TIGRIS_FALLBACK_URL", "").strip():
-        warnings.warn(
-            f"{variable} is set, but constructors and from_conn_string do not read it. Use open_persistence(), or pass "
-            "fallback=. Until then, what has yet to move over looks empty.",
-            stacklevel=1,
-        )
+    """The `fallback` among a constructor's options."""
+    refuse_unmet("fallback_url", "fallback", options, conn_string, "what has yet to move over would look empty")
     return options.pop("fallback", None)

@@ -20,7 +20,9 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.store.base import IndexConfig, TTLConfig
 
 from langgraph_tigris._api import databases, settings
+from langgraph_tigris._api.connected import Connected
 from langgraph_tigris._api.connection import ConnString, Options
+from langgraph_tigris._api.environment import PREFIX
 from langgraph_tigris._api.fallbacks import Opened
 from langgraph_tigris._api.persistence import AsyncPersistence, Persistence
 from langgraph_tigris._api.saver import AsyncTigrisSaver, BaseSaver, TigrisSaver
@@ -35,14 +37,11 @@ if TYPE_CHECKING:
 
 Compiled = TypeVar("Compiled", bound="Pregel[Any, Any, Any, Any]")
 logger = logging.getLogger("langgraph_tigris")
-_CLIENT_SETTINGS = ("endpoint_url", "region_name")
-_CREDENTIALS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
 
 
 class PersistenceOptions(Options, total=False):
     store_url: ConnString | None
     fallback: ConnString | None
-    allow: Sequence[type | str] | None
     index: IndexConfig | None
     store_ttl: TTLConfig | None
     thread_ttl: TTLConfig | ThreadTTL | None
@@ -65,8 +64,9 @@ class Opening:
         if url is None:
             url, store_url = configured.reveal("url"), store_url or configured.reveal("store_url")
         if url is None:
+            settings.environment().refuse_if_empty(f"{PREFIX}URL")
             url = settings.LOCAL_FOLDER
-            logger.warning("%sURL is not set, so state goes to the local folder %s", settings.PREFIX, url)
+            logger.warning("%sURL is not set, so state goes to the local folder %s", PREFIX, url)
         self.url, self.store_url = url, store_url or url
 
         def ttl(minutes: float | None, interval: int | None) -> Any:
@@ -80,22 +80,15 @@ class Opening:
         self.thread_ttl = given.pop("thread_ttl", thread_ttl)
         self.store_ttl = given.pop("store_ttl", ttl(configured.store_ttl_minutes, interval))
         self.index = given.pop("index", configured.embed and {"embed": configured.embed, "dims": configured.embed_dims})
-        self.index_fields = given.pop("index_fields", configured.index_fields or ())
+        self.index_fields = given.pop("index_fields", None)
         self.location = given.pop("location", configured.location)
         # The command names it only where it removes things, so that merely looking moves nothing.
         self.fallback_url = given.pop("fallback", None if opaque else configured.reveal("fallback_url"))
         self._old: dict[str, Any] = {}
         self.setup = given.pop("setup", True)
-        serde = given.pop("serde", opaque)
-        self.serde = configured.serde(serde)
-        if (allow := given.pop("allow", configured.allow)) is not None and (opaque is None or serde is not opaque):
-            self.serde = settings.allowing(self.serde, allow)
-        inherited = ["allow_unencrypted"]
-        if "client" not in given:
-            inherited += [*_CLIENT_SETTINGS, *(() if given.keys() & _CREDENTIALS else _CREDENTIALS)]
-        self.options: dict[str, Any] = (
-            {name: configured.reveal(name) for name in inherited} | given | {"serde": self.serde}
-        )
+        self.options: dict[str, Any] = {"serde": opaque} | given
+        # Our own classes work this out themselves. LangGraph's are handed it.
+        self.serde = configured.serde(self.options["serde"], given.get("allow"))
 
     def check(self) -> None:
         if databases.kind(self.url) and self.thread_ttl:
@@ -144,11 +137,18 @@ class Opening:
             return saver.store(**own)
         return (AsyncTigrisStore if asynchronous else TigrisStore)(self.store_url, **own, **self.options)
 
-    def setup_options(self, opened: Any) -> dict[str, Any] | None:
-        """None when it needs no setup."""
-        if not hasattr(opened, "_connection"):
-            return {} if self.setup else None
-        return {"location": self.location} if self.setup and opened._connection.owned else None
+    def set_up(self, opened: Any) -> None:
+        """Unlike `setup`, it does not refuse a bucket that is unsafe to write to, which can still be read."""
+        if self.setup and not isinstance(opened, Connected):
+            opened.setup()
+        elif self.setup and opened._connection.owned:
+            opened._run(opened._create_if_missing(self.location, None), "setup")
+
+    async def aset_up(self, opened: Any) -> None:
+        if self.setup and not isinstance(opened, Connected):
+            await opened.setup()
+        elif self.setup and opened._connection.owned:
+            await opened._arun(opened._create_if_missing(self.location, None), "setup")
 
     @property
     def sweeps_database(self) -> bool:
@@ -172,8 +172,7 @@ def opened(opening: Opening) -> Iterator[Persistence]:
         def enter(url: object, manager: Any) -> Any:
             with databases.explained(url):
                 entered = stack.enter_context(manager)
-                if (options := opening.setup_options(entered)) is not None:
-                    entered.setup(**options)
+                opening.set_up(entered)
             return entered
 
         opening.open_fallback(stack)
@@ -206,8 +205,7 @@ async def aopen_persistence(
         async def enter(url: object, manager: Any) -> Any:
             with databases.explained(url):
                 entered = await stack.enter_async_context(manager)
-                if (options := opening.setup_options(entered)) is not None:
-                    await entered.setup(**options)
+                await opening.aset_up(entered)
             return entered
 
         stack.push_async_callback(asyncio.to_thread, (old := ExitStack()).close)

@@ -161,13 +161,15 @@ class Bundle:
         *,
         field: str = USER_ID,
         scan: bool = False,
-        clear_cache: bool = False,
+        clear_cache: bool = True,
         dry_run: bool = False,
     ) -> Op[EraseReport]:
         """Erase the user's threads, and the store items in and below `namespaces`. Read the report's `unreached`.
 
-        The node cache is not kept by user, so it goes whole, and only with `clear_cache`.
+        The node cache is not kept by user, so it always goes whole, and `clear_cache` can only be True.
         """
+        if not clear_cache:
+            raise InvalidArgumentError("erase always empties the node cache, which may hold the user's answers.")
         saver = self._saver
         chosen = outermost(namespaces or ())
         database = None if isinstance(self.store, Store) else DatabaseStore(self.store, namespaces or ())
@@ -178,7 +180,6 @@ class Bundle:
             report.items += yield from database.erase(dry_run)
         elif (yield from database.has_items()):
             report.unreached.append("The store, since no namespaces were named.")
-        yield from Erasure(saver._ctx, dry_run, report).cache(clear_cache)
         return report
 
     def _erase_items(

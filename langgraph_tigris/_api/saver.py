@@ -22,7 +22,7 @@ from langgraph.store.base import BaseStore, IndexConfig, TTLConfig
 
 from langgraph_tigris._admin.rekey import Rekeying
 from langgraph_tigris._admin.verify import Verification
-from langgraph_tigris._api import fallbacks
+from langgraph_tigris._api import fallbacks, settings
 from langgraph_tigris._api.connected import Connected
 from langgraph_tigris._api.connection import Connection, ConnString, Options, connect
 from langgraph_tigris._api.lock import ThreadLock
@@ -31,6 +31,7 @@ from langgraph_tigris._api.stores import AsyncTigrisStore, TigrisCache, TigrisSt
 from langgraph_tigris._api.ttl import ThreadTTL, thread_ttl
 from langgraph_tigris._checkpoints import delta_channel, get, put_writes
 from langgraph_tigris._checkpoints.put import CheckpointPut
+from langgraph_tigris._first_use.encryption import THREADS
 from langgraph_tigris._forks import promote, restore
 from langgraph_tigris._forks.comparing import Choice
 from langgraph_tigris._forks.copies import Progress
@@ -55,13 +56,14 @@ from langgraph_tigris._reports import (
 from langgraph_tigris._retention.erase import Erasure
 from langgraph_tigris._retention.prune import Removal
 from langgraph_tigris._retention.sweep import Sweep
+from langgraph_tigris._runs import chains
 from langgraph_tigris._threads import branch, copy, delete, fences, holds, index, status
 from langgraph_tigris._threads.history import History
 from langgraph_tigris._threads.search import Before, ThreadSearch
 
 
 class SaverOptions(Options, total=False):
-    index_fields: Sequence[str]
+    index_fields: Sequence[str] | None
     ttl: TTLConfig | ThreadTTL | None
     fallback: BaseCheckpointSaver[Any] | None
 
@@ -69,8 +71,13 @@ class SaverOptions(Options, total=False):
 class BaseSaver(Connected, BaseCheckpointSaver[str]):
     """What the two savers share. Every method hands one operation to the driver."""
 
+    _area = THREADS
+
     def __init__(self, conn_string: ConnString | Connection, **options: Unpack[SaverOptions]) -> None:
-        fields = many("index_fields", options.pop("index_fields", ()))
+        given_fields = options.pop("index_fields", None)
+        if given_fields is None and not isinstance(conn_string, Connection):
+            given_fields = settings.load().index_fields
+        fields = many("index_fields", given_fields or ())
         self.ttl_config = thread_ttl(options.pop("ttl", None))
         old = fallbacks.taken_from(options, conn_string)
         connection = connect(conn_string, options)
@@ -80,6 +87,7 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
             ctx = replace(ctx, fallback=fallbacks.for_threads(old, ctx.codec.serde))
         self._connection = replace(connection, ctx=ctx)
         super().__init__(serde=connection.ctx.codec.serde)
+        chains.watch()
 
     @classmethod
     def from_conn_string(cls, conn_string: ConnString, **options: Unpack[SaverOptions]) -> Self:
@@ -410,12 +418,13 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
     def _erase(
         self, user_id: object, *, field: str = USER_ID, scan: bool = False, dry_run: bool = False
     ) -> Op[EraseReport]:
-        """Delete every thread that this user was in, old versions too. Read the report's `unreached`.
+        """Delete this user's threads and the node cache, old versions too. Read the report's `unreached`.
 
         `scan` also reads every checkpoint's metadata, to find threads that the index lacks.
         """
         erasure = Erasure(self._ctx, dry_run)
         yield from erasure.threads(field, user_id, scan)
+        yield from erasure.cache()
         copied = self.fork_kind in ("link", "copy", "overlay")
         yield from erasure.note_unreached(self._connection.address.name, ["The source of this fork."] * copied)
         return erasure.report

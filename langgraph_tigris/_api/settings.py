@@ -1,25 +1,31 @@
 """Settings from the environment and `.env`, and the serializer that they ask for."""
 
-import os
 from collections.abc import Iterable
 from typing import Annotated, Any
 
-from dotenv.parser import parse_stream
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from pydantic import AliasChoices, BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from langgraph_tigris._api.environment import PREFIX, Environment
 from langgraph_tigris._errors import ConfigurationError, InvalidArgumentError
 from langgraph_tigris._format.ciphers import KeyRing
+from langgraph_tigris._format.opaque import OpaqueSerializer
 
-PREFIX = "LANGGRAPH_TIGRIS_"
 LOCAL_FOLDER = "./.langgraph-tigris"
 
 
 def _split(text: Any) -> Any:
     return [part.strip() for part in text.split(",") if part.strip()] if isinstance(text, str) else text
+
+
+def _split_keys(text: Any) -> Any:
+    """A gap is most likely a new key that a deployment left out, and data would stay under the old one."""
+    if isinstance(text, str) and not all(part.strip() for part in text.removesuffix(",").split(",")):
+        raise ValueError("one of the keys is empty")
+    return _split(text)
 
 
 def _setting(about: str, example: str, *names: str, default: Any = None) -> Any:
@@ -49,11 +55,19 @@ class Settings(BaseSettings):
         "AWS_ENDPOINT_URL",
     )
     region_name: str | None = _setting("The bucket's region. Tigris needs none.", "eu-west-1")
+    aws_region: str | None = _setting(
+        "The same, but not used on Tigris.", "eu-west-1", "AWS_REGION", "AWS_DEFAULT_REGION"
+    )
     aws_access_key_id: SecretStr | None = _setting("The access key's id.", "tid_...", "AWS_ACCESS_KEY_ID")
     aws_secret_access_key: SecretStr | None = _setting("Its secret.", "tsec_...", "AWS_SECRET_ACCESS_KEY")
     aws_session_token: SecretStr | None = _setting("For temporary AWS credentials.", "...", "AWS_SESSION_TOKEN")
+    aws_profile: str | None = _setting("A profile in ~/.aws, in place of the keys.", "tigris", "AWS_PROFILE")
+    aws_ca_bundle: str | None = _setting("The certificates of a private server.", "ca.pem", "AWS_CA_BUNDLE")
+    single_region: bool | None = _setting("Accept a Global Tigris bucket: all processes run in one region.", "true")
+    server_side_encryption: str | None = _setting("What a bucket policy demands: AES256 or aws:kms.", "aws:kms")
+    sse_kms_key_id: str | None = _setting("The KMS key for that, if it is not the bucket's own.", "alias/agents")
     location: str | None = _setting("Where to create a missing Tigris bucket: a region, usa or eur.", "iad")
-    encryption_keys: Annotated[list[SecretStr] | None, NoDecode, BeforeValidator(_split)] = _setting(
+    encryption_keys: Annotated[list[SecretStr] | None, NoDecode, BeforeValidator(_split_keys)] = _setting(
         "AES keys of 16, 24 or 32 bytes, newest first: text, hex:... or base64:... Needs pycryptodome.",
         "new-key,old-key",
     )
@@ -80,50 +94,40 @@ class Settings(BaseSettings):
         value = getattr(self, field)
         return value.get_secret_value() if isinstance(value, SecretStr) else value
 
-    def serde(self, inner: SerializerProtocol | None = None) -> SerializerProtocol | None:
-        if not self.encryption_keys or isinstance(inner, EncryptedSerializer):
-            return inner
-        ring = KeyRing(*(key.get_secret_value() for key in self.encryption_keys))
-        return EncryptedSerializer(ring, inner or JsonPlusSerializer())
+    def serde(self, given: SerializerProtocol | None, allow: Iterable[type | str] | None) -> SerializerProtocol | None:
+        """The given serializer, with the keys and the allowlist of the settings. The keywords win."""
+        serde = given
+        if self.encryption_keys and not isinstance(serde, EncryptedSerializer):
+            ring = KeyRing(*(key.get_secret_value() for key in self.encryption_keys))
+            serde = EncryptedSerializer(ring, serde or JsonPlusSerializer())
+        allow = self.allow if allow is None else allow
+        return serde if allow is None else allowing(serde, allow)
+
+
+def environment() -> Environment:
+    return Environment(Settings.model_config.get("env_file"))
 
 
 def load() -> Settings:
+    environment().check({Settings.variable(field) for field in Settings.model_fields} | {f"{PREFIX}TRACEBACK"})
     try:
-        names = _names_in(Settings.model_config.get("env_file"))
-        settings = Settings()
+        return Settings()
     except ValidationError as error:
         problem = error.errors(include_input=False)[0]
         raise ConfigurationError(f"{PREFIX}{str(problem['loc'][0]).upper()}: {problem['msg']}.") from None
-    except (OSError, UnicodeError) as error:
-        raise ConfigurationError(f".env cannot be read ({type(error).__name__}). Save it as UTF-8.") from None
-    # A misspelt name would otherwise send the state to the local folder, or leave it unencrypted.
-    known = {Settings.variable(field) for field in Settings.model_fields} | {f"{PREFIX}TRACEBACK"}
-    for name in map(str.upper, [*os.environ, *names]):
-        if name.startswith(PREFIX) and name not in known:
-            raise ConfigurationError(f"{name} is not a setting. `langgraph-tigris env` lists them.")
-    return settings
-
-
-def _names_in(path: Any) -> list[str]:
-    """python-dotenv skips a line that it cannot parse, which must not happen to one of ours."""
-    if not path or not os.path.isfile(path):
-        return []
-    with open(path, encoding="utf-8-sig") as file:
-        bindings = list(parse_stream(file))
-    for binding in bindings:
-        text, line = binding.original
-        if PREFIX in text.upper() and (binding.error or (binding.key is not None and binding.value is None)):
-            line += text[: len(text) - len(text.lstrip())].count("\n")
-            raise ConfigurationError(f".env line {line} is not NAME=value. Check its equals sign and quotes.")
-    return [binding.key for binding in bindings if binding.key]
 
 
 def allowing(serde: SerializerProtocol | None, allow: Iterable[type | str]) -> SerializerProtocol:
     """The serializer, with LangGraph's strict msgpack allowlist on. Names are not imported."""
     if isinstance(serde, EncryptedSerializer):
         return EncryptedSerializer(serde.cipher, allowing(serde.serde, allow))
+    if isinstance(serde, OpaqueSerializer):
+        # It loads no type at all.
+        return serde
     if isinstance(allow, str) or not (serde is None or type(serde) is JsonPlusSerializer):
-        raise InvalidArgumentError("allow takes a list, and works with LangGraph's JsonPlusSerializer only.")
+        raise InvalidArgumentError(
+            f"allow, or {PREFIX}ALLOW, takes a list, and works with LangGraph's JsonPlusSerializer only."
+        )
     allowed = [_symbol(each) for each in allow]
     if serde is not None and serde._allowed_msgpack_modules is not True:
         return serde.with_msgpack_allowlist(allowed)

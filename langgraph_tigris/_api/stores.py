@@ -13,9 +13,10 @@ from langgraph.store.base import BaseStore, IndexConfig, TTLConfig
 from langgraph_tigris._admin.rekey import Rekeying
 from langgraph_tigris._api import fallbacks
 from langgraph_tigris._api.connected import Connected
-from langgraph_tigris._api.connection import Connection, ConnString, Options, connect
+from langgraph_tigris._api.connection import Connection, ConnString, Options, connect, refuse_unmet
 from langgraph_tigris._api.methods import awaited, blocking
 from langgraph_tigris._api.ttl import store_ttl
+from langgraph_tigris._first_use.encryption import CACHE, STORE
 from langgraph_tigris._forks.forks import Forks
 from langgraph_tigris._forks.records import ForkRecords
 from langgraph_tigris._io.context import Context
@@ -34,8 +35,10 @@ class StoreOptions(Options, total=False):
 
 class Store(Connected, BaseStore):
     supports_ttl = True
+    _area = STORE
 
     def __init__(self, conn_string: ConnString | Connection, **options: Unpack[StoreOptions]) -> None:
+        refuse_unmet("embed", "index", options, conn_string, "items would be stored without their vectors")
         self.index_config = options.pop("index", None)
         self.ttl_config = store_ttl(options.pop("ttl", None))
         self._index = Index(self.index_config) if self.index_config else None
@@ -117,6 +120,8 @@ class AsyncTigrisStore(Store):
 
 class TigrisCache(Connected, BaseCache[Any]):
     """LangGraph's node cache, for `CachePolicy`, shared by every process on the bucket."""
+
+    _area = CACHE
 
     def __init__(self, conn_string: ConnString | Connection, **options: Unpack[Options]) -> None:
         self._connection = connect(conn_string, options)

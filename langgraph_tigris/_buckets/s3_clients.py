@@ -48,6 +48,8 @@ class ClientSettings:
     credentials: dict[str, str] = field(repr=False)
     max_connections: int
     timeout_seconds: float
+    # The region that the environment gives for AWS, which is not Tigris's.
+    aws_region: str | None = None
     profile: str | None = None
     ca_bundle: str | None = None
     server_side_encryption: str | None = None
@@ -106,8 +108,7 @@ class ClientSettings:
             response_checksum_validation="when_required",
             parameter_validation=False,
         )
-        # botocore itself reads only AWS_DEFAULT_REGION.
-        region = self.region_name or ("auto" if tigris else os.environ.get("AWS_REGION"))
+        region = self.region_name or ("auto" if tigris else self.aws_region)
         return {
             "endpoint_url": self.endpoint_url,
             "region_name": region,

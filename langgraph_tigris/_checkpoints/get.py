@@ -6,22 +6,31 @@ from typing import Any
 from langgraph.checkpoint.base import CheckpointTuple
 
 from langgraph_tigris._checkpoints import clock_skew, delta_channel, lives, sightings, tombstones
-from langgraph_tigris._checkpoints.config import NamespaceRef, locate
+from langgraph_tigris._checkpoints.config import NamespaceRef, locate, runtime_of
 from langgraph_tigris._checkpoints.cursor import Cursor, Finder
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.load import load, reading
 from langgraph_tigris._checkpoints.reader import ObjectReader, needs, values_of
 from langgraph_tigris._errors import ConflictError, TigrisError, missing
+from langgraph_tigris._first_use.check import before_writing
+from langgraph_tigris._first_use.encryption import THREADS
 from langgraph_tigris._format import keys
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op
-from langgraph_tigris._io.waves import batches
+from langgraph_tigris._io.waves import batches, both
 
 
 def get_tuple(ctx: Context, config: Any) -> Op[CheckpointTuple | None]:
     namespace, _, checkpoint_id = locate(ctx, config)
     finder = Finder(ctx, namespace, lives.of_run(namespace, config))
-    return _get_tuple(finder, config, checkpoint_id, lives.begin_run(namespace, config))
+    reading = _get_tuple(finder, config, checkpoint_id, lives.begin_run(namespace, config))
+    return _checking_beside(ctx, reading) if runtime_of(config) is not None else reading
+
+
+def _checking_beside(ctx: Context, reading: Op[CheckpointTuple | None]) -> Op[CheckpointTuple | None]:
+    """A run that could not be saved is refused here, before any of its nodes has started."""
+    loaded, _ = yield from both(reading, before_writing(ctx, THREADS))
+    return loaded
 
 
 def _get_tuple(finder: Finder, config: Any, checkpoint_id: str | None, run: lives.Run) -> Op[CheckpointTuple | None]:

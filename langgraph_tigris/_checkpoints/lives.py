@@ -17,6 +17,7 @@ from langgraph_tigris._checkpoints.config import NamespaceRef, runtime_of
 from langgraph_tigris._errors import FencedError
 from langgraph_tigris._format import keys
 from langgraph_tigris._io.requests import ObjectMeta
+from langgraph_tigris._runs import chains
 
 _DIGITS = 5
 
@@ -75,6 +76,7 @@ class Run:
     """What a graph's run saw when it read its thread. Its subgraphs and its writes learn the fence from this."""
 
     thread: str
+    has_input: bool
     lives: Lives | None = None
 
 
@@ -83,13 +85,18 @@ _RUN: ContextVar[Run | None] = ContextVar("langgraph_tigris_run", default=None)
 
 def begin_run(namespace: NamespaceRef, config: Any) -> Run:
     """Call it in the caller's own context, which LangGraph hands to its tasks and to the threads that save."""
-    run = Run(namespace.thread)
+    run = Run(namespace.thread, chains.has_input())
     if namespace.is_root and runtime_of(config) is not None:
         _RUN.set(run)
     return run
 
 
+def current_run(namespace: NamespaceRef, config: Any) -> Run | None:
+    run = _RUN.get()
+    return run if run and run.thread == namespace.thread and runtime_of(config) is not None else None
+
+
 def of_run(namespace: NamespaceRef, config: Any) -> Lives | None:
     """None outside a run."""
-    run = _RUN.get()
-    return run.lives if run and run.thread == namespace.thread and runtime_of(config) is not None else None
+    run = current_run(namespace, config)
+    return run.lives if run else None

@@ -16,13 +16,13 @@ from langgraph.checkpoint.base import (
     CheckpointMetadata,
     get_checkpoint_metadata,
 )
-from langgraph.checkpoint.serde.jsonplus import EXT_TRANSCRIPT_REF
-from langgraph.checkpoint.serde.types import _DeltaSnapshot, _TranscriptRef, _TranscriptWrite
 
-from langgraph_tigris._checkpoints import delta_channel, lives, pieces, recent, sightings
+from langgraph_tigris._checkpoints import delta_channel, lives, owners, pieces, recent, sightings
 from langgraph_tigris._checkpoints.config import config_of, locate, values_for
+from langgraph_tigris._checkpoints.credentials import without_credentials
 from langgraph_tigris._checkpoints.cursor import Finder, list_top
 from langgraph_tigris._checkpoints.listing import NamespaceListing
+from langgraph_tigris._checkpoints.owners import Act
 from langgraph_tigris._checkpoints.reader import (
     ObjectReader,
     OpenedObject,
@@ -38,7 +38,9 @@ from langgraph_tigris._errors import (
     MissingObjectError,
     UnsupportedError,
 )
-from langgraph_tigris._format import keys, limits
+from langgraph_tigris._first_use.check import before_writing
+from langgraph_tigris._first_use.encryption import THREADS
+from langgraph_tigris._format import beta, keys, limits
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._format.opaque import Extension
 from langgraph_tigris._format.records import Manifest, Typed, Value
@@ -48,12 +50,14 @@ from langgraph_tigris._io.waves import both, each
 
 # How long a sighting of the parent spares a put from looking first.
 FRESH_SECONDS = 60
+# The channel that a run's input goes to.
+START = "__start__"
 
 
 def _refuse_a_transcript(channel: str, value: object) -> None:
     # A migration carries the pointer to a transcript undecoded, and would leave its messages behind.
-    is_pointer = isinstance(value, Extension) and value.code == EXT_TRANSCRIPT_REF
-    if is_pointer or isinstance(value, _TranscriptWrite | _TranscriptRef):
+    is_pointer = isinstance(value, Extension) and value.code == beta.TRANSCRIPT_POINTER
+    if is_pointer or beta.is_transcript(value):
         raise UnsupportedError(
             f"Channel {channel!r} is a TranscriptChannel, which this saver does not store. Use add_messages: "
             "each turn's messages are stored only once with it too."
@@ -79,7 +83,7 @@ class CheckpointPut:
         self.ctx, self.config, self.checkpoint, self.new_versions = ctx, config, checkpoint, new_versions
         self.namespace, self.checkpoint_ns, self.parent_id = locate(ctx, config)
         self.checkpoint_id = str(checkpoint["id"])
-        self.metadata: dict[str, Any] = dict(get_checkpoint_metadata(config, metadata))
+        self.metadata: dict[str, Any] = dict(get_checkpoint_metadata(without_credentials(config), metadata))
         self.indexed = [(field, value) for field in ctx.index_fields for value in values_for(field, config, metadata)]
         self.reader, self.finder = ObjectReader(ctx, self.namespace.thread), Finder(ctx, self.namespace)
         # The keys of the PUTs that went with the manifest's.
@@ -161,6 +165,7 @@ class CheckpointPut:
         tags, new_tags = self._tags(parent, seq)
         manifest = yield from self._manifest(parent, builder, tags)
         body, size = ctx.codec.pack(namespace.thread, key, manifest)
+        yield from before_writing(ctx, THREADS)
         entering = yield from self._enter(parent, seq, tags)
 
         # Erasure relies on the index, so no checkpoint may land without its entries. Run ids change at
@@ -253,9 +258,28 @@ class CheckpointPut:
             # entry may be missing, so we write our own.
             if tag and parent and (parent.seen.own or tag.field != RUN_ID):
                 known[tag[:2]] = tag
-        wanted = (Tag.of(field, value, seq) for field, value in self.indexed)
+        given = [Tag.of(field, value, seq) for field, value in self.indexed]
+        current = recent.values_of(known.values(), *recent.earlier_values(self.activity or {}))
+        wanted = owners.tags_for(self._act(parent), given, current)
         tags = list(dict.fromkeys(known.get(tag[:2], tag) for tag in wanted))
         return tags, [tag for tag in tags if tag.seq == seq]
+
+    def _act(self, parent: _Parent | None) -> Act:
+        run = lives.current_run(self.namespace, self.config)
+        if self.ctx.importing and not self.namespace.is_root:
+            # The root's checkpoints say whose the thread is.
+            return Act.RESUME
+        if parent is None and self.namespace.is_root:
+            return Act.INPUT
+        if run:
+            return Act.INPUT if run.has_input else Act.RESUME
+        if self.metadata.get("source") in ("update", "fork"):
+            return Act.UPDATE
+        if self.ctx.importing and parent:
+            before = self.ctx.codec.loads(*parent.manifest.checkpoint)["channel_versions"].get(START)
+            if before is not None and before == self.checkpoint["channel_versions"].get(START):
+                return Act.RESUME
+        return Act.INPUT
 
     def _manifest(self, parent: _Parent | None, builder: pieces.Pieces, tags: list[Tag]) -> Op[Manifest]:
         ctx, checkpoint = self.ctx, self.checkpoint
@@ -285,7 +309,7 @@ class CheckpointPut:
                 changed[channel] = ctx.codec.dumps(value, f"The value of {channel!r}")
                 total += len(changed[channel][1])
             limits.check_value("The checkpoint so far", total, limits.CHECKPOINT_BYTES)
-            if isinstance(value, _DeltaSnapshot):
+            if beta.is_delta_snapshot(value):
                 self.delta_channels.add(channel)
         if anchors and parent:
             log = yield from delta_channel.next_log(

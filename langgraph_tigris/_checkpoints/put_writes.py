@@ -6,12 +6,15 @@ from typing import Any
 from langgraph.checkpoint.base import WRITES_IDX_MAP
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
 
-from langgraph_tigris._checkpoints import lives, recent, sightings
+from langgraph_tigris._checkpoints import lives, owners, recent, sightings
 from langgraph_tigris._checkpoints.config import NamespaceRef, locate, values_for
 from langgraph_tigris._checkpoints.cursor import list_top
+from langgraph_tigris._checkpoints.owners import Act
 from langgraph_tigris._checkpoints.reader import OpenedObject, remember
 from langgraph_tigris._checkpoints.tombstones import once
 from langgraph_tigris._errors import InvalidArgumentError
+from langgraph_tigris._first_use.check import before_writing
+from langgraph_tigris._first_use.encryption import THREADS
 from langgraph_tigris._format import activity, keys, limits
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._format.records import Write, Writes
@@ -47,6 +50,7 @@ def put_writes(ctx: Context, config: Any, writes: Sequence[tuple[str, Any]], tas
         record = Writes(str(task_id), task_path, tuple(dumped))
         key = keys.part(namespace.folder, checkpoint_id, keys.WRITES, seq)
         body, size = ctx.codec.pack(namespace.thread, key, record)
+        yield from before_writing(ctx, THREADS)
         statuses = {STATUSES[write.channel] for write in dumped if write.channel in STATUSES}
         entering = yield from _enter(ctx, config, namespace, checkpoint_id, seq, statuses)
         beside = [once(ctx, namespace, name) for name in entering.keys_to_put()] if entering else []
@@ -69,8 +73,12 @@ def _enter(
     if (known := sightings.activity(ctx, namespace)) is None:
         known = dict.fromkeys((yield from list_top(namespace)).activity, False)
     entering = recent.Entering(ctx, namespace, known)
+    run = lives.current_run(namespace, config)
     tags = [Tag.of(field, value) for field in ctx.index_fields for value in values_for(field, config, {})]
-    values = recent.values_of(tags, *recent.earlier_values(known))
+    earlier = recent.earlier_values(known)
+    if run and not run.has_input:
+        tags = owners.tags_for(Act.RESUME, tags, recent.values_of((), *earlier))
+    values = recent.values_of(tags, *earlier)
     for status in (activity.WRITTEN, *sorted(statuses)):
         entering.enter(seq, values, status, checkpoint_id)
     return entering

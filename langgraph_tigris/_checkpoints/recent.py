@@ -23,7 +23,7 @@ ENTRY_SECONDS = 60
 
 def values_of(tags: Iterable[Tag | None], *earlier: Iterable[str]) -> set[str]:
     """A field keeps its value until a run gives it another. Whoever approves a step need not name the user again."""
-    values = {value_hash(*tag[:2]) for tag in tags if tag and tag.field != RUN_ID}
+    values = {value_hash(*tag[:2]) for tag in tags if tag and tag.field != RUN_ID and not tag.is_guest}
     for older in earlier:
         given = set(map(field_of, values))
         values.update(value for value in older if field_of(value) not in given)

@@ -145,7 +145,7 @@ def erase(
     namespace: Annotated[list[str] | None, typer.Option(help="A store namespace of theirs. Repeatable.")] = None,
     field: Annotated[str, typer.Option(help="The field that names them.")] = "user_id",
     scan: Annotated[bool, typer.Option("--scan", help="Also read every checkpoint, not just the index.")] = False,
-    clear_cache: Annotated[bool, typer.Option("--clear-cache", help="Also empty the whole node cache.")] = False,
+    clear_cache: Annotated[bool, typer.Option("--clear-cache", help="Empty the node cache, as it always does.")] = True,
     dry_run: DryRun = False,
     yes: Yes = False,
     url: Url = None,
@@ -163,7 +163,7 @@ def erase(
             return persistence.erase(user, namespaces, dry_run=dry_run, **options)
 
         def describe(report: EraseReport, done: bool) -> list[str]:
-            return _erased(report, done) + [f"The whole node cache {'went' if done else 'goes'} too."] * clear_cache
+            return [*_erased(report, done), f"The whole node cache {'went' if done else 'goes'} too."]
 
         report = common.planned(run, describe, dry_run=dry_run, yes=yes, as_json=as_json)
     raise typer.Exit(UNREACHED if report.unreached and not dry_run else 0)

@@ -53,11 +53,12 @@ def _examination(holder: Any) -> Any:
 
 def _settings(url: str | None) -> dict[str, str]:
     from langgraph_tigris._api import databases, settings
+    from langgraph_tigris._api.environment import CREDENTIALS
 
     configured, shown = settings.load(), {} if url is None else {"--url": databases.masked(url)}
     for field in settings.Settings.model_fields:
         if (value := configured.reveal(field)) is not None:
-            secret = field.startswith("aws_") or field == "encryption_keys"
+            secret = field in (*CREDENTIALS, "encryption_keys")
             plain = ",".join(value) if isinstance(value, list) and not secret else value
             shown[configured.variable(field)] = "***" if secret else databases.masked(plain)
     return shown

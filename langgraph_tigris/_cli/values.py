@@ -7,10 +7,11 @@ from typing import Any
 from uuid import UUID
 
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
-from langgraph.checkpoint.serde.types import INTERRUPT, RESUME, _DeltaSnapshot
+from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
 
 from langgraph_tigris._cli import output
 from langgraph_tigris._errors import InvalidArgumentError
+from langgraph_tigris._format import beta
 from langgraph_tigris._format.opaque import Extension, Foreign, unpack
 
 _DEPTH = 100
@@ -25,7 +26,7 @@ def _is_state(channel: str) -> bool:
 def readable(value: Any, depth: int = 0) -> Any:
     if depth > _DEPTH:
         return "<nested too deeply>"
-    if isinstance(value, _DeltaSnapshot):
+    if beta.is_delta_snapshot(value):
         return readable(value.value, depth + 1)
     if isinstance(value, Foreign):
         return f"<{value.type}, {len(value.data):,} bytes>"

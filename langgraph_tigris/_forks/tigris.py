@@ -9,8 +9,8 @@ from langgraph_tigris._errors import (
     UnavailableError,
     UnsupportedError,
 )
+from langgraph_tigris._first_use.bucket import GLOBAL, REGIONS, location_of_bucket
 from langgraph_tigris._forks import tigris_snapshots
-from langgraph_tigris._forks.location import GLOBAL, REGIONS, location_of_bucket
 from langgraph_tigris._forks.records import Fork, ForkRecords, has_forks, taken
 from langgraph_tigris._io.requests import CreateBucket, DeleteBucket, HeadBucket, List, Op, Sleep
 from langgraph_tigris._io.waves import one

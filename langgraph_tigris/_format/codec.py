@@ -1,5 +1,6 @@
 """Values to bytes, and bytes to bodies: compress, then encrypt, then checksum."""
 
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import xxhash
@@ -58,21 +59,10 @@ class Codec:
 
     def open(self, root: str, key: str, body: bytes, bound_to: str = "") -> tuple[memoryview, bool]:
         """The content, and whether it is under the key that we would write with now."""
-        view = memoryview(body)
-        if len(body) < _CHECKED + 2 or not body.startswith(_MAGIC):
-            raise damaged(key, "it does not start as our objects do")
-        if xxhash.xxh3_64_digest(view[_CHECKED:]) != body[len(_MAGIC) : _CHECKED]:
-            raise damaged(key, "its checksum does not match")
-        version, name_length = view[_CHECKED : _CHECKED + 2]
-        if version != VERSION:
-            raise FormatVersionError(
-                f"Object {key!r} has a later format (envelope version {version}) than this release reads. "
-                "Upgrade langgraph-tigris."
-            )
-        name, payload = view[_CHECKED + 2 :][:name_length], view[_CHECKED + 2 + name_length :]
+        name, payload = _envelope(key, body)
         binding = _binding(root, bound_to or key)
         if name:
-            return self._decrypt(key, binding, str(name, "utf-8", "replace"), bytes(payload))
+            return self._decrypt(key, binding, name, bytes(payload))
         if self.ciphers and not self.allow_unencrypted:
             raise EncryptionError(
                 f"Object {key!r} is not encrypted, so anyone could have written it. If it dates from before "
@@ -81,6 +71,17 @@ class Codec:
         if payload[:_SUM] != binding:
             raise damaged(key, "it was written under another object key")
         return payload[_SUM:], not self.ciphers
+
+    def key_age(self, body: bytes) -> int | None:
+        """The position of the key that opens a body, with 0 for the newest, or None if the body is plain."""
+        name, payload = _envelope("", body)
+        if not name:
+            return None
+        for age, cipher in enumerate(self.ciphers):
+            with suppress(Exception):
+                cipher.decrypt("" if name == "?" else name, bytes(payload))
+                return age
+        raise EncryptionError("No key at hand opens the object.")
 
     def _decrypt(self, key: str, binding: bytes, name: str, payload: bytes) -> tuple[memoryview, bool]:
         if not self.ciphers:
@@ -121,6 +122,23 @@ class Codec:
             return records.unpack(shape, content), len(content), current
         except ValueError as error:
             raise damaged(key, str(error)) from None
+
+
+def _envelope(key: str, body: bytes) -> tuple[str, memoryview]:
+    """The cipher's name, which is empty for a plain body, and what follows it."""
+    view = memoryview(body)
+    if len(body) < _CHECKED + 2 or not body.startswith(_MAGIC):
+        raise damaged(key, "it does not start as our objects do")
+    if xxhash.xxh3_64_digest(view[_CHECKED:]) != body[len(_MAGIC) : _CHECKED]:
+        raise damaged(key, "its checksum does not match")
+    version, name_length = view[_CHECKED : _CHECKED + 2]
+    if version != VERSION:
+        raise FormatVersionError(
+            f"Object {key!r} has a later format (envelope version {version}) than this release reads. "
+            "Upgrade langgraph-tigris."
+        )
+    rest = view[_CHECKED + 2 :]
+    return str(rest[:name_length], "utf-8", "replace"), rest[name_length:]
 
 
 def _binding(root: str, key: str) -> bytes:

@@ -30,6 +30,7 @@ TEMPORARY = ".tmp-"
 END = "~"
 
 SEQ = "[0-9a-f]{22}"
+_GUEST = "!guest"
 _PART = rf"((?:[0-9a-f]{{2}})*z)\.({RETIRED}|{UNLISTED}|{WRITES}|{MANIFEST})"
 _NAME = re.compile(rf"(?:{_PART}|({DRAFT}|{FENCE}|{HIDDEN}))\.({SEQ})")
 _THREAD = re.compile(r"(?:[^/]*!/)*[^/]+/")
@@ -59,6 +60,14 @@ class Tag(NamedTuple):
     @classmethod
     def of(cls, field: str, value: object, seq: str = "") -> "Tag":
         return cls(names.label(field), names.digest(names.indexed(value)), seq)
+
+    def as_guest(self) -> "Tag":
+        """For someone who only answered an interrupt or edited the state, in a thread that is not theirs."""
+        return self._replace(field=self.field + _GUEST)
+
+    @property
+    def is_guest(self) -> bool:
+        return self.field.endswith(_GUEST)
 
     @classmethod
     def parse(cls, text: str) -> "Tag | None":

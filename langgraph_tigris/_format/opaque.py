@@ -5,10 +5,9 @@ from typing import Any
 
 import ormsgpack
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from langgraph.checkpoint.serde.jsonplus import EXT_DELTA_SNAPSHOT
-from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
 from langgraph_tigris._errors import EncryptionError, UnsupportedError
+from langgraph_tigris._format import beta
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ def unpack(content: bytes) -> Any:
 
 def _extension(code: int, data: bytes) -> Any:
     # Savers tell a DeltaChannel's snapshot by its type.
-    return _DeltaSnapshot(unpack(data)) if code == EXT_DELTA_SNAPSHOT else Extension(code, data)
+    return beta.delta_snapshot(unpack(data)) if code == beta.DELTA_SNAPSHOT else Extension(code, data)
 
 
 def _pack(value: Any) -> bytes:
@@ -69,8 +68,8 @@ def _pack(value: Any) -> bytes:
 
 
 def _as_extension(value: Any) -> ormsgpack.Ext:
-    if isinstance(value, _DeltaSnapshot):
-        return ormsgpack.Ext(EXT_DELTA_SNAPSHOT, _pack(value.value))
+    if beta.is_delta_snapshot(value):
+        return ormsgpack.Ext(beta.DELTA_SNAPSHOT, _pack(value.value))
     if isinstance(value, Extension):
         return ormsgpack.Ext(value.code, value.data)
     raise TypeError(type(value).__name__)

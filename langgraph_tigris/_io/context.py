@@ -10,6 +10,7 @@ from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._format import keys
 from langgraph_tigris._format.codec import Codec
 from langgraph_tigris._io.byte_cache import ByteCache
+from langgraph_tigris._io.checks import BucketFacts, Checks
 from langgraph_tigris._io.leases import Leases
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.sequencer import Sequencer
@@ -42,6 +43,8 @@ class Context:
     importing: bool = False
     leases: Leases = field(default_factory=Leases)
     fallback: Fallback | None = None
+    bucket: BucketFacts = field(default_factory=BucketFacts)
+    checks: Checks = field(default_factory=Checks)
 
     def moving(self, *thread_ids: str, for_good: bool = True) -> Op[None]:
         if self.fallback:
@@ -52,9 +55,10 @@ class Context:
         if serde is self.codec.serde:
             return self
         codec = Codec(serde, self.codec.allow_unencrypted)
+        if codec.ciphers == self.codec.ciphers:
+            return replace(self, codec=codec)
         # The cache holds decrypted objects, which a serializer with other keys must not be handed.
-        cache = self.cache if codec.ciphers == self.codec.ciphers else ByteCache(self.cache.limit)
-        return replace(self, codec=codec, cache=cache)
+        return replace(self, codec=codec, cache=ByteCache(self.cache.limit), checks=Checks())
 
     def at(self, prefix: str) -> "Context":
         return replace(self, keys=keys.Keys(prefix), fallback=None)

@@ -18,11 +18,11 @@ from langgraph_tigris._adapters.bucket_threads import BucketThreads
 from langgraph_tigris._adapters.entries import Entry
 from langgraph_tigris._checkpoints.config import config_of
 from langgraph_tigris._errors import UnsupportedError, damaged, missing
+from langgraph_tigris._first_use.legacy import legacy_prefix
 from langgraph_tigris._format.opaque import NEEDS_SERDE
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Get
 from langgraph_tigris._io.waves import each
-from langgraph_tigris._threads.legacy import legacy_prefix
 
 
 class LegacyThreads(BucketThreads):

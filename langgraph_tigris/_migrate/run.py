@@ -17,6 +17,7 @@ from langgraph_tigris._api.connection import ConnString
 from langgraph_tigris._api.opening import PersistenceOptions
 from langgraph_tigris._api.persistence import Bundle
 from langgraph_tigris._errors import ConflictError, InvalidArgumentError
+from langgraph_tigris._first_use.legacy import has_legacy_threads
 from langgraph_tigris._io.context import many
 from langgraph_tigris._io.pager import exists
 from langgraph_tigris._migrate import items, omissions
@@ -26,7 +27,6 @@ from langgraph_tigris._migrate.faults import Skips
 from langgraph_tigris._migrate.legacy import LegacyThreads
 from langgraph_tigris._migrate.thread_move import ThreadMove
 from langgraph_tigris._reports import MigrateReport
-from langgraph_tigris._threads.legacy import has_legacy_threads
 
 _COUNTS = ("threads", "checkpoints", "writes", "items", "copied", "replaced")
 Endpoint = ConnString | BaseCheckpointSaver[Any] | Bundle

@@ -5,7 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from langgraph_tigris._errors import ConfigurationError, ConflictError
+from langgraph_tigris._checkpoints.config import NamespaceRef
+from langgraph_tigris._checkpoints.cursor import Finder
+from langgraph_tigris._checkpoints.load import metadata_of
+from langgraph_tigris._checkpoints.reader import ObjectReader
+from langgraph_tigris._errors import UNREADABLE, ConfigurationError, ConflictError
+from langgraph_tigris._first_use import legacy
 from langgraph_tigris._forks import tigris, tigris_snapshots
 from langgraph_tigris._forks.records import ForkRecords
 from langgraph_tigris._format import activity, items, keys, names, overlay_keys, pack_keys
@@ -23,11 +28,15 @@ from langgraph_tigris._retention import kept
 from langgraph_tigris._retention.scan import Scan
 from langgraph_tigris._store import erase as store_erase
 from langgraph_tigris._store import layers
-from langgraph_tigris._threads import index, legacy, locks
+from langgraph_tigris._threads import index, locks
 from langgraph_tigris._threads.delete import delete_thread
-from langgraph_tigris._threads.listing import list_thread
+from langgraph_tigris._threads.listing import ThreadScan, list_thread
 
 _ROUNDS = 5
+_SERVER = (
+    "The copy that LangGraph's server keeps of each thread's last values, in its own table. Delete these threads "
+    "through the server's API too."
+)
 
 
 class _Wanted(NamedTuple):
@@ -51,6 +60,7 @@ class Erasure:
             yield from each([] if self.dry_run else [Put(self.ctx.keys.moved_value(tag))])
             self.report.unreached.append("The saver that is the fallback, which is only read. Erase there too.")
         found = yield from self._level(_Wanted(name, tag, scan, skips), set())
+        yield from self._note_guest(tag, found)
         yield from self._note_blind_spots(name, value, is_empty=not (scan or found))
         skips.finish()
         self.report.threads = sorted(found.difference(skips.reasons).union(self.report.threads))
@@ -86,6 +96,7 @@ class Erasure:
         def erase(thread_id: str) -> Op[None]:
             is_on_a_source = overlay_keys.source_of(ctx.keys.prefix) and thread_id not in inherited
             if thread_id in live:
+                yield from self._note_the_server(thread_id)
                 yield from self._thread(thread_id, tag, wanted_below=bool(is_on_a_source))
             elif thread_id in deleted and not self.dry_run:
                 yield from self._old_versions(thread_id, tag)
@@ -118,16 +129,45 @@ class Erasure:
                 yield from delete_for_good(prefix)
         return forks
 
+    def _note_guest(self, tag: Tag, erased: set[str]) -> Op[None]:
+        for thread_id in sorted((yield from index.indexed_threads(self.ctx, tag.as_guest())) - erased):
+            self.report.unreached.append(
+                f"Thread {thread_id!r}, which is someone else's. This user only answered an interrupt in it, or edited "
+                "its state. delete_thread removes it."
+            )
+
+    def _note_the_server(self, thread_id: str) -> Op[None]:
+        """LangGraph's server names its graph in every checkpoint."""
+        if _SERVER in self.report.unreached:
+            return
+        namespace = NamespaceRef.of(self.ctx, thread_id, "")
+        # A thread that cannot be read is erased all the same.
+        with suppress(*UNREADABLE):
+            if checkpoint := (yield from Finder(self.ctx, namespace).find(None)):
+                reader = ObjectReader(self.ctx, namespace.thread)
+                yield from reader.fetch([checkpoint.manifest])
+                metadata = metadata_of(self.ctx, namespace, reader.manifest(checkpoint))
+                if metadata.keys() & {"graph_id", "assistant_id"} and _SERVER not in self.report.unreached:
+                    self.report.unreached.append(_SERVER)
+
     def _note_blind_spots(self, name: str, value: object, is_empty: bool) -> Op[None]:
         """What the index cannot answer for."""
         layout, text = self.ctx.keys, names.indexed(value)
         unindexed = is_empty and not (yield from exists(f"{layout.index}{names.label(name)}/"))
-        if unindexed and (yield from exists(layout.threads)):
+        if unindexed and (yield from self._has_a_thread()):
             self.report.unreached.append(f"Every thread, since none is indexed by {name}. Try scan.")
         if (stripped := text.replace("\0", "")) != text and (yield from exists(layout.entries(Tag.of(name, stripped)))):
             self.report.unreached.append(
                 f"Threads that version 0.1 indexed under this {name} without its NUL characters. Check whose they are."
             )
+
+    def _has_a_thread(self) -> Op[bool]:
+        """A deleted one leaves its fence for a while."""
+        scan = ThreadScan(self.ctx)
+        while listing := (yield from scan.next()):
+            if listing.objects:
+                return True
+        return False
 
     def _thread(self, thread_id: str, tag: Tag, wanted_below: bool) -> Op[None]:
         """If an overlay's source keeps the thread, its objects must be hidden here. Otherwise no layer is wanted."""
@@ -207,15 +247,12 @@ class Erasure:
             yield from self.under(ctx.keys.prefix + GONE + start, count=False)
         return max(counts)
 
-    def cache(self, clear: bool) -> Op[None]:
-        """The node cache is not kept by user, so it goes whole or not at all."""
+    def cache(self) -> Op[None]:
+        """The node cache is not kept by user, so it goes whole. That costs only a recomputation."""
         for fork in (yield from self._forks()):
-            yield from fork.cache(clear)
-        note = "The node cache, which is not kept by user. Pass clear_cache to empty it."
-        if clear:
-            yield from self.under(self.ctx.keys.prefix + items.CACHE)
-        elif note not in self.report.unreached and (yield from exists(self.ctx.keys.prefix + items.CACHE)):
-            self.report.unreached.append(note)
+            yield from fork.cache()
+        for area in ("", KEPT):
+            yield from self.under(self.ctx.keys.prefix + area + items.CACHE, count=False)
 
     def under(self, prefix: str, count: bool = True) -> Op[None]:
         """Erase every object whose key starts so."""

@@ -55,8 +55,9 @@ class Scan:
 
     def _digests(self, reader: ObjectReader, namespace: NamespaceRef, key: str) -> set[str]:
         manifest = reader[key].content
-        if tagged := {tag.digest for tag in map(Tag.parse, manifest.tags) if tag and tag.field == self.wanted.field}:
-            return tagged
+        tags = [tag for tag in map(Tag.parse, manifest.tags) if tag]
+        if any(tag.field in (self.wanted.field, self.wanted.as_guest().field) for tag in tags):
+            return {tag.digest for tag in tags if tag.field == self.wanted.field}
         try:
             value = metadata_of(self.ctx, namespace, manifest).get(self.name)
         except Exception as error:

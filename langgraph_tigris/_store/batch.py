@@ -7,6 +7,8 @@ from langgraph.store import base
 from langgraph.store.base import GetOp, ListNamespacesOp, PutOp, SearchOp
 
 from langgraph_tigris._errors import InvalidArgumentError
+from langgraph_tigris._first_use.check import before_deleting_items, before_writing
+from langgraph_tigris._first_use.encryption import STORE
 from langgraph_tigris._format import limits, names
 from langgraph_tigris._format.packs import DELETE, NEVER, PUT, Entry, Record
 from langgraph_tigris._io.context import Context
@@ -48,6 +50,10 @@ def batch(ctx: Context, index: Index | None, ops: list[base.Op]) -> Op[list[base
 
 
 def write(ctx: Context, records: Sequence[tuple[Namespace, Record]]) -> Op[None]:
+    if any(record.entry.kind != DELETE for _, record in records):
+        yield from before_writing(ctx, STORE)
+    elif records:
+        yield from before_deleting_items(ctx)
     by_namespace = defaultdict(list)
     for namespace, record in records:
         by_namespace[namespace].append(log.stamped(ctx, record))

@@ -7,6 +7,8 @@ from typing import Any
 from langgraph.cache.base import FullKey, Namespace
 
 from langgraph_tigris._errors import UNREADABLE, DamagedObjectError
+from langgraph_tigris._first_use.check import before_writing
+from langgraph_tigris._first_use.encryption import CACHE
 from langgraph_tigris._format import items, keys, limits, names
 from langgraph_tigris._format.records import Item
 from langgraph_tigris._io.context import Context
@@ -66,6 +68,7 @@ def put(ctx: Context, pairs: Mapping[FullKey, tuple[Any, int | None]]) -> Op[Non
         )
         item = Item(labels, names.to_bytes(full_key[1]), ctx.sequencer.next(), now, now, ttl, typed, ())
         puts.append(Put(key, ctx.codec.pack(ctx.keys.prefix, key, item)[0]))
+    yield from before_writing(ctx, CACHE)
     yield from each(puts)
 
 

@@ -10,6 +10,8 @@ from langgraph_tigris._checkpoints import tombstones
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._errors import ConflictError, MissingObjectError
+from langgraph_tigris._first_use.check import before_writing
+from langgraph_tigris._first_use.encryption import THREADS
 from langgraph_tigris._format import keys
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._io.context import Context
@@ -73,6 +75,7 @@ def copy(
 ) -> Op[int]:
     """Gives the number of objects copied. Starts again when the source changes too much meanwhile."""
     failure: Exception | None = None
+    yield from before_writing(target_ctx, THREADS)
     yield from target_ctx.moving(source_id, target_id)
     started = False
     for _ in range(_ATTEMPTS):

@@ -65,6 +65,7 @@ class History:
         # index_fields may have been named after some threads were saved.
         if texts := metadata_filter.index_texts(self.filter.get(USER_ID)):
             tags = [index.tag_for(self.ctx, USER_ID, text) for text in texts]
+            tags += [tag.as_guest() for tag in tags]
             indexed = yield from gather(index.indexed_threads(self.ctx, tag) for tag in tags)
             listings = yield from gather(list_thread(self.ctx, each) for each in sorted(set().union(*indexed)))
             yield from self._emit([cursor for listing in listings for cursor in self._cursors(listing)])

@@ -10,6 +10,8 @@ from langgraph_tigris._checkpoints import lives, tombstones
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.reader import needs, values_of
 from langgraph_tigris._errors import ConflictError, TigrisError, missing
+from langgraph_tigris._first_use.check import before_writing
+from langgraph_tigris._first_use.encryption import THREADS
 from langgraph_tigris._format import activity, keys
 from langgraph_tigris._format.records import Manifest, Value
 from langgraph_tigris._io.context import Context, Place
@@ -59,6 +61,7 @@ class Draft:
 
     def write(self, is_held: bool = False) -> Op[None]:
         ctx, wanted, plan = self.ctx, self.wanted, copy.whole_plan(self.wanted)
+        yield from before_writing(ctx, THREADS)
         yield [Put(self.marker)]
         empties = [*plan.markers, *(meta.key for meta in wanted.tags.values())]
         pointers = [*map(self._moved, empties), *[self.thread + keys.HELD + self.seq] * is_held]

@@ -57,12 +57,12 @@ def tigris_emulator() -> Iterator[TigrisEmulator]:
 def tigris_bucket(tigris_emulator: TigrisEmulator) -> str:
     """The name of a new snapshot bucket in the emulator."""
     name = f"test-{secrets.token_hex(6)}"
-    with TigrisSaver(name, **tigris_emulator.options) as saver:
+    with TigrisSaver(name, fallback=None, **tigris_emulator.options) as saver:
         saver.setup(location="iad", snapshots=True)
     return name
 
 
 @pytest.fixture
 def tigris_saver(tigris_emulator: TigrisEmulator, tigris_bucket: str) -> Iterator[TigrisSaver]:
-    with TigrisSaver(tigris_bucket, **tigris_emulator.options) as saver:
+    with TigrisSaver(tigris_bucket, fallback=None, **tigris_emulator.options) as saver:
         yield saver

@@ -4,7 +4,8 @@ import uuid
 
 import pytest
 
-from langgraph_tigris import UnsupportedError
+from langgraph_tigris import ConfigurationError, UnsupportedError
+from langgraph_tigris._forks.tigris_snapshots import enabled
 from langgraph_tigris._io.requests import CreateBucket
 from langgraph_tigris._io.waves import one
 from tests.support.backends import Backend
@@ -27,18 +28,20 @@ def unmade(tigris_emulator):
 
 
 @pytest.mark.parametrize(("headers", "kind"), [({}, "Global"), ({"x-tigris-regions": "iad,ord"}, "Dual-region")])
-def test_setup_warns_of_stale_reads_and_doctor_fails(unmade, monkeypatch, capsys, headers, kind):
+def test_setup_refuses_stale_reads_and_doctor_fails(unmade, monkeypatch, capsys, headers, kind):
     unmade.run(one(CreateBucket(unmade.name, headers)))
-    with pytest.warns(UserWarning, match=f"is {kind}.*Single-region"):
-        sh = Shell(unmade, monkeypatch, capsys)
+    with pytest.raises(ConfigurationError, match=f"is {kind}.*Single-region"):
+        unmade.saver().setup()
+    sh = Shell(unmade, monkeypatch, capsys)
     (failed,) = [each for each in sh.json("doctor", code=3)["findings"] if each["status"] == "fail"]
     assert f"is {kind}" in failed["detail"]
 
 
-def test_setup_says_that_it_turns_snapshots_on(unmade):
-    with pytest.warns(UserWarning, match="snapshots on.*snapshots=False"):
-        unmade.saver().setup(location="iad")
-    assert unmade.saver().snapshots() == []
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("options", [{}, {"snapshots": True}])
+def test_snapshots_are_on_only_if_asked_for(unmade, options):
+    (saver := unmade.saver()).setup(location="iad", **options)
+    assert saver._run(enabled(unmade.name)) == bool(options)
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

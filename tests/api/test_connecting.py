@@ -1,13 +1,12 @@
 """Connection strings, clients, setup, and the errors of each."""
 
 import asyncio
+import re
 import sys
-import warnings
 from pathlib import Path
 
 import pytest
 import xxhash
-from botocore.awsrequest import AWSResponse
 
 from benchmarks.servers import SECRET, free_port
 from langgraph_tigris import (
@@ -20,12 +19,12 @@ from langgraph_tigris import (
     TigrisSaver,
     TigrisStore,
     UnavailableError,
-    open_persistence,
 )
-from langgraph_tigris._buckets import s3_calls, s3_direct
+from langgraph_tigris._buckets import s3_calls
 from langgraph_tigris.aio import AsyncTigrisSaver
-from tests.support.backends import counting
+from tests.support.backends import counting, unchecked
 from tests.support.graphs import encrypted, on, prose, put, values
+from tests.support.intercept import EMPTY, intercept
 from tests.support.relay import Relay, error_body
 
 
@@ -90,32 +89,6 @@ def test_bad_options(options):
         TigrisSaver("bucket", **options)
 
 
-def intercept(saver, answer):
-    """Answers the saver's requests in place of the network, so that nothing is sent."""
-    sent = []
-
-    class Raw(bytes):
-        def stream(self):
-            yield bytes(self)
-
-    def before_send(request, **_):
-        sent.append(request)
-        status, body = answer(request)
-        return AWSResponse(request.url, status, {"Date": "Fri, 25 Dec 2026 00:00:00 GMT", "ETag": "e"}, Raw(body))
-
-    def send(route, call, credentials):
-        response = before_send(route.signed(call, credentials, "test"))
-        return s3_direct.result(call, response.status_code, response.headers.items(), response.content)
-
-    clients = saver._connection.driver.bucket.clients
-    clients.sync().meta.events.register("before-send.s3", before_send)
-    clients.pool.send = send
-    return sent
-
-
-EMPTY = b"<ListBucketResult><IsTruncated>false</IsTruncated></ListBucketResult>"
-
-
 def no_bucket_yet():
     made = []
 
@@ -141,10 +114,8 @@ def test_on_tigris_a_new_bucket_needs_a_consistent_location(monkeypatch):
     saver.setup(location="IAD")
     create = next(request for request in sent if request.method == "PUT")
     assert (create.method, create.url, create.body) == ("PUT", "https://my-bucket.t3.storage.dev/", None)
-    assert (create.headers["x-tigris-regions"], create.headers["x-tigris-enable-snapshot"]) == (
-        b"iad",
-        b"true",
-    )
+    assert create.headers["x-tigris-regions"] == b"iad"
+    assert "x-tigris-enable-snapshot" not in create.headers
     assert b"/auto/s3/" in create.headers["Authorization"]
     assert b"x-tigris-regions" in create.headers["Authorization"]
 
@@ -154,7 +125,7 @@ def test_tigris_is_asked_for_the_location_at_the_buckets_own_host(monkeypatch):
     saver = TigrisSaver("my-bucket")
     where = b"<LocationConstraint>global</LocationConstraint>"
     sent = intercept(saver, lambda request: (200, where if "?location" in request.url else EMPTY))
-    with pytest.warns(UserWarning, match="is Global"):
+    with pytest.raises(ConfigurationError, match="is Global"):
         saver.setup()
     assert "https://my-bucket.t3.storage.dev/?location" in [request.url for request in sent]
 
@@ -201,7 +172,8 @@ def test_an_endpoint_that_holds_the_bucket_is_listed_before_any_write(endpoint):
     for call in (lambda: store.get(("n",), "k"), lambda: store.put(("n",), "k", {})):
         with pytest.raises(ConfigurationError, match=f"{endpoint}.* without the bucket's name"):
             call()
-    assert all("list-type" in request.url for request in sent)
+    # The first-use check also asks about the bucket. No request names an object.
+    assert all(re.search(r"\?(list-type|location|lifecycle)", request.url) for request in sent)
 
 
 def test_a_gateway_under_a_path_costs_one_listing():
@@ -209,38 +181,6 @@ def test_a_gateway_under_a_path_costs_one_listing():
     sent = intercept(cache, lambda request: (200, EMPTY) if "?" in request.url else (404, error_body("NoSuchKey")))
     assert [cache.get([(("n",), "k")]), cache.get([(("n",), "k")])] == [{}, {}]
     assert ["list-type" in request.url for request in sent] == [True, False, False]
-
-
-@pytest.mark.parametrize("cls", [TigrisSaver, AsyncTigrisSaver, TigrisStore, TigrisCache])
-def test_encryption_keys_that_a_class_does_not_read_are_warned_of(monkeypatch, cls):
-    monkeypatch.setenv("LANGGRAPH_TIGRIS_ENCRYPTION_KEYS", "k" * 32)
-    with pytest.warns(UserWarning, match="ENCRYPTION_KEYS is set.*open_persistence.*serde=") as caught:
-        cls.from_conn_string("memory://unread")
-    assert "k" * 32 not in str(caught[0].message)
-
-
-@pytest.mark.parametrize(
-    ("name", "value"), [("ENDPOINT_URL", "http://127.0.0.1:9"), ("REGION_NAME", "eu-west-1"), ("ALLOW", "a:B")]
-)
-def test_other_unread_settings_are_warned_of(monkeypatch, name, value):
-    monkeypatch.setenv(f"LANGGRAPH_TIGRIS_{name}", value)
-    with pytest.warns(UserWarning, match=f"{name} is set"):
-        TigrisSaver("bucket")
-    with warnings.catch_warnings(action="error"), open_persistence("bucket", setup=False):
-        pass
-
-
-@pytest.mark.filterwarnings("error")
-def test_no_warning_where_the_keys_are_in_use(monkeypatch):
-    monkeypatch.setenv("LANGGRAPH_TIGRIS_ENCRYPTION_KEYS", "k" * 32)
-    with open_persistence("memory://keys-in-use", endpoint_url="http://127.0.0.1:9") as persistence:
-        put(persistence.fork("f", mode="copy").checkpointer, on("t"), {"x": 1})
-    assert values(TigrisSaver("memory://keys-in-use", serde=encrypted()).open_fork("f"), on("t")) == {"x": 1}
-
-
-def test_a_session_token_without_its_key_is_warned_of():
-    with pytest.warns(UserWarning, match="aws_session_token has no effect"):
-        TigrisSaver("bucket", aws_session_token="token")
 
 
 def failures(backend, **options):
@@ -288,7 +228,7 @@ def test_an_endpoint_that_ends_in_the_bucket(make_backend, server, path):
     with pytest.raises(ConfigurationError, match="without the bucket's name"):
         backend.store(endpoint_url=endpoint).get(("n",), "k")
     in_bucket = [each["Key"] for each in backend.s3.list_objects_v2(Bucket=backend.name)["Contents"]]
-    assert in_bucket == [*keys, "app/upgraded/store", "app/upgraded/threads"]
+    assert in_bucket == ["app/encryption/store", *keys, "app/upgraded/store", "app/upgraded/threads"]
 
 
 def test_denied_access(minio):
@@ -323,7 +263,7 @@ def test_a_file_in_place_of_the_folder(tmp_path):
 
 def test_encryption_keys(memory):
     put(memory.saver(serde=encrypted()), on("secret"), {"x": 1})
-    put(memory.saver(), on("plain"), {"x": prose(1)})
+    put(unchecked(memory.saver()), on("plain"), {"x": prose(1)})
     with pytest.raises(EncryptionError, match="key is wrong"):
         memory.saver(serde=encrypted(b"x" * 32)).get_tuple(on("secret"))
     with pytest.raises(EncryptionError, match="is encrypted"):
@@ -369,7 +309,7 @@ def test_the_callers_client_is_unchanged_for_its_other_uses(minio):
         assert not any("Expect" in headers for _, _, headers in relay.seen)
         client.put_object(Bucket=minio.name, Key="own", Body=b"data")
         assert relay.seen[-1][2]["Expect"] == "100-continue"
-        assert len(client.list_objects_v2(Bucket=minio.name)["Contents"]) == 6
+        assert len(client.list_objects_v2(Bucket=minio.name)["Contents"]) == 7
 
 
 def test_clients_share_one_parsed_model_of_s3():
@@ -403,7 +343,7 @@ def test_the_async_saver_uses_aiohttp_when_it_is_installed(minio, monkeypatch, i
 
     async def main(url):
         async with minio.open(AsyncTigrisSaver, endpoint_url=url) as saver:
-            await saver.aput_writes(on("t", checkpoint_id="1"), [("x", 1)], "task")
+            await unchecked(saver).aput_writes(on("t", checkpoint_id="1"), [("x", 1)], "task")
 
     with Relay(minio.options["endpoint_url"]) as relay:
         asyncio.run(main(relay.url))

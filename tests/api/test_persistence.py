@@ -17,7 +17,7 @@ from langgraph_tigris import (
     open_persistence,
 )
 from langgraph_tigris._api.settings import Settings
-from tests.support.backends import every_version, versioned
+from tests.support.backends import every_version, unchecked, versioned
 from tests.support.graphs import Log, encrypted, line, on, put, values
 from tests.support.models import Words
 
@@ -198,7 +198,7 @@ def test_binary_keys_in_a_dotenv(dotenv, memory):
     keys = [b"\xfb" * 32, b"\xff" * 16]
     dotenv.write_text(f"LANGGRAPH_TIGRIS_ENCRYPTION_KEYS=hex:{'fb' * 32}, base64:{'/' * 21}w==\n")
     for key in keys:
-        put(memory.saver(serde=encrypted(key)), on(key.hex()), {"x": 1})
+        put(unchecked(memory.saver(serde=encrypted(key))), on(key.hex()), {"x": 1})
     with open_persistence(memory.url) as persistence:
         assert [values(persistence.checkpointer, on(key.hex())) for key in keys] == [{"x": 1}] * 2
 

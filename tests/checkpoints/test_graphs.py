@@ -216,7 +216,7 @@ class Ticket:
 def test_with_allowlist_applies_to_the_clone_alone(memory):
     strict = JsonPlusSerializer(allowed_msgpack_modules=None)
     for thread, serde in enumerate((strict, type(graphs.encrypted())(graphs.encrypted().cipher, strict))):
-        saver = memory.saver(serde=serde)
+        saver = memory.saver(serde=serde, prefix=str(thread))
         put(saver, on(thread), {"ticket": Ticket(7)})
         assert values(saver.with_allowlist([(__name__, "Ticket")]), on(thread)) == {"ticket": Ticket(7)}
         assert values(saver, on(thread)) == {"ticket": {"number": 7}}

@@ -7,7 +7,7 @@ import pytest
 
 from langgraph_tigris._checkpoints import pieces
 from tests.conftest import LIVE, in_the_long_form
-from tests.support.backends import counting, set_clock
+from tests.support.backends import checked, counting, set_clock
 from tests.support.graphs import chat, on, prose, put, said, script, talk, values
 
 
@@ -108,7 +108,7 @@ def test_a_large_value_is_stored_once_and_copied_on_the_server(judged):
     for step in range(6):
         config = put(saver, config, {"same": blob, "step": step})
     assert judged.size() < 2_020_000
-    cold = judged.saver()
+    cold = checked(judged.saver())
     with counting(cold) as tally:
         cold.copy_thread("t", "copy")
     assert "Get" not in tally.kinds

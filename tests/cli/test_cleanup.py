@@ -35,8 +35,8 @@ def test_what_deletes_says_so_and_asks(sh, command, plan, left):
 
 def test_erase_exits_with_6_when_data_may_remain(sh):
     put(sh.backend.saver(), on("t", user_id="ann"))
-    sh.backend.saver().fork("exp", mode="overlay").cache().set({(("node",), "key"): (1, None)})
-    assert "Not reached: The node cache" in sh("erase", "ann", "-y", code=6).out
+    sh.backend.store().put(("facts", "ann"), "diet", {})
+    assert "Not reached: The store" in sh("erase", "ann", "-y", code=6).out
 
 
 def test_verify_and_repair(sh):

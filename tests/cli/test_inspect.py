@@ -21,7 +21,7 @@ def test_threads_and_du(sh):
     assert [thread["thread_id"] for thread in sh.json("threads", "--limit", 1)] == ["small"]
     assert re.search(r"small .*\s+large +20\d\d-.* UTC +9 +idle +ann", sh("threads").out)
     usage = sh.json("du", "--limit", 1)
-    assert sum(area["bytes"] for area in usage["areas"]) == sh.backend.size()
+    assert sum(area["bytes"] for area in usage["areas"] if area["name"] != "encryption") == sh.backend.size()
     assert [(thread["name"], thread["objects"]) for thread in usage["threads"]] == [("large", 17)]
     assert "small" in sh("du").out
 

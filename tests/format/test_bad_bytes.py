@@ -17,6 +17,7 @@ from langgraph_tigris._checkpoints import delta_channel
 from langgraph_tigris._format import deltas, limits
 from langgraph_tigris._format.records import Link, Value
 from tests import fuzz
+from tests.support.backends import unchecked
 from tests.support.graphs import counter, encrypted, on, prose, put, said, script, talk
 from tests.support.planting import manifests, plant, rewrite
 from tests.support.simulation import LONG, World
@@ -65,7 +66,7 @@ def test_unencrypted_objects_planted_in_an_encrypted_bucket():
     world = World()
     talk(world.open(TigrisSaver, serde=encrypted()), on("t"), 1)
     talk(world.open(TigrisSaver, serde=encrypted()), on("u"), 1)
-    planter, strict = world.open(TigrisSaver), world.open(TigrisSaver, serde=encrypted())
+    planter, strict = unchecked(world.open(TigrisSaver)), world.open(TigrisSaver, serde=encrypted())
     planter.put_writes(strict.get_tuple(on("u")).config, [("messages", "planted")], "task")
     put(planter, on("t"), {"messages": []})
     planter.store().put(("n",), "k", {"planted": True})

@@ -5,8 +5,8 @@ import time
 import pytest
 
 from langgraph_tigris import TigrisSaver
+from langgraph_tigris._first_use.bucket import location_of_bucket, stale_reads
 from langgraph_tigris._forks import tigris_snapshots
-from langgraph_tigris._forks.location import location_of_bucket, stale_reads
 from langgraph_tigris._forks.tigris import IS_PARENT, SOURCE
 from langgraph_tigris._io.requests import CreateBucket, DeleteBucket, Get, HeadBucket, Put
 from langgraph_tigris._io.versions import list_versions, purge

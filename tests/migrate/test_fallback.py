@@ -162,11 +162,13 @@ def test_an_erasure_as_a_large_thread_starts_to_move(monkeypatch):
     assert dump(world.open(TigrisSaver), "t") == []
 
 
-def test_a_constructor_says_that_it_does_not_read_the_setting(memory, monkeypatch):
-    monkeypatch.setenv("LANGGRAPH_TIGRIS_FALLBACK_URL", "postgresql://host/db")
+def test_a_constructor_refuses_the_setting_that_it_cannot_obey(memory, monkeypatch):
+    monkeypatch.setenv("LANGGRAPH_TIGRIS_FALLBACK_URL", "postgresql://me:hunter2@host/db")
     for construct in (TigrisSaver, TigrisStore):
-        with pytest.warns(UserWarning, match="FALLBACK_URL is set"):
+        with pytest.raises(ConfigurationError, match=r"FALLBACK_URL is set.*pass fallback=") as raised:
             construct(memory.url)
+        assert "hunter2" not in str(raised.value)
+        assert construct(memory.url, fallback=None).url == memory.url
 
 
 def test_a_pass_with_nothing_new_reads_no_history(old_url, memory):

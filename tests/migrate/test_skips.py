@@ -5,6 +5,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 from langgraph_tigris import ConflictError, DamagedObjectError, EncryptionError, UnsupportedError, migrate
+from tests.support.backends import unchecked
 from tests.support.graphs import dump, encrypted, nested, on, put, said, script, talk, values
 from tests.support.models import Words
 
@@ -55,8 +56,8 @@ def test_an_item_that_the_target_refuses(memory, make_database):
 def test_a_thread_and_an_item_under_another_key(memory, backup):
     put(backup.saver(serde=encrypted()), on("a"), {"x": 1})
     backup.store(serde=encrypted()).put(("n",), "a", {"n": 0})
-    put(backup.saver(), on("b"), {"x": 1})
-    backup.store().put(("n",), "b", {"n": 0})
+    put(unchecked(backup.saver()), on("b"), {"x": 1})
+    unchecked(backup.store()).put(("n",), "b", {"n": 0})
     with pytest.raises(EncryptionError, match=r"1 thread.*1 item.*In the source"):
         migrate(backup.url, memory.url, workers=1)
     assert (values(memory.saver(), on("b")), held(memory)) == ({"x": 1}, {"b": 0})

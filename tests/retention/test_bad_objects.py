@@ -10,7 +10,7 @@ from langgraph.store.base import PutOp
 
 from langgraph_tigris import ConfigurationError, TigrisSaver, UnavailableError
 from langgraph_tigris._format import limits
-from tests.support.backends import counting, set_clock
+from tests.support.backends import counting, set_clock, unchecked
 from tests.support.graphs import encrypted, on, put
 from tests.support.shell import Shell
 
@@ -27,7 +27,7 @@ def newer_format(body):
 def fill(backend, harm):
     """Three threads of two checkpoints. The middle one is bad."""
     for name in "abc":
-        saver = backend.saver(serde=encrypted() if (name, harm) == ("b", "another key") else None)
+        saver = unchecked(backend.saver(serde=encrypted() if (name, harm) == ("b", "another key") else None))
         config = put(saver, on(name, user_id=name, run_id="1"), {"large": os.urandom(300_000)})
         put(saver, on(**config["configurable"], user_id=name, run_id="2"), {"x": 1})
     for key in backend.bodies("threads/b/root/") if callable(harm) else ():
@@ -121,7 +121,7 @@ def test_the_background_sweeper_logs_what_it_skipped(memory, caplog, monkeypatch
 @pytest.mark.parametrize("harm", [flip, "another key"])
 def test_one_bad_item_among_500_expired(memory, harm, caplog, monkeypatch, capsys):
     def earlier(**options):
-        return set_clock(memory.store(**options), lambda: time.time() - 600)
+        return set_clock(unchecked(memory.store(**options)), lambda: time.time() - 600)
 
     earlier().batch([PutOp(("n",), str(number), {}, ttl=1) for number in range(500)])
     earlier(serde=None if harm is flip else encrypted()).put(("n",), "k", {}, ttl=1)
@@ -154,7 +154,7 @@ def test_a_bad_cache_entry_is_a_miss(memory, harm):
     memory.saver(serde=None if callable(harm) else encrypted()).cache().set({bad: (1, None)})
     if callable(harm):
         memory.write(key := memory.keys()[0], harm(memory.read(key)))
-    cache = memory.saver().cache()
+    cache = unchecked(memory.saver()).cache()
     cache.set({good: (2, None), (("n",), "expired"): (3, 0)})
     assert cache.get([bad, good]) == {good: 2}
     assert cache.sweep_ttl() == 1 + (harm is flip)

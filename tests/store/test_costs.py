@@ -12,7 +12,7 @@ from langgraph.store.base import GetOp, PutOp
 from langgraph_tigris import ConfigurationError
 from langgraph_tigris._io.requests import Get, Put
 from langgraph_tigris._store import merge
-from tests.support.backends import Backend, counting
+from tests.support.backends import Backend, checked, counting
 from tests.support.graphs import prose
 
 N, SIZE, DIMS = ("n",), 1500, 384
@@ -96,7 +96,7 @@ def test_a_namespace_larger_than_the_cache_gives_the_same_results_from_fewer_byt
 
 def test_a_batch_is_one_log_and_one_listing(judged):
     (store := judged.store()).setup()
-    with counting(store) as tally:
+    with counting(checked(store)) as tally:
         store.batch([PutOp(N, str(number), {"text": prose(number, 40)}) for number in range(1000)])
     assert tally.kinds == {"Put": 1, "List": 1}
     with counting(cold := judged.store()) as tally:

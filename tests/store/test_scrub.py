@@ -8,7 +8,7 @@ from langgraph.store.base import PutOp
 from langgraph_tigris import ConfigurationError, TigrisStore
 from langgraph_tigris._store.merge import FEWEST
 from langgraph_tigris.aio import AsyncTigrisStore
-from tests.support.backends import counting
+from tests.support.backends import checked, counting
 from tests.support.items import stored_values
 from tests.support.simulation import World
 
@@ -44,7 +44,7 @@ def test_two_pods_that_delete_at_once_keep_neither_item():
 
 def test_only_a_delete_in_a_small_namespace_costs_more(memory):
     (store := memory.store()).setup()
-    with counting(store) as tally:
+    with counting(checked(store)) as tally:
         store.put(N, "k", {"n": 1})
         store.put(N, "k", {"n": 2})
         store.put(N, "large", {"blob": os.urandom(5 << 20)})

@@ -9,7 +9,7 @@ from langgraph_tigris import DamagedObjectError, UpgradeReport, open_persistence
 from langgraph_tigris._io.requests import Get
 from langgraph_tigris._retention.erase import Erasure
 from langgraph_tigris._store import upgrade
-from tests.support.backends import counting
+from tests.support.backends import checked, counting
 from tests.support.items import put_old, stored_values
 from tests.support.shell import Shell
 
@@ -55,7 +55,7 @@ def test_old_items_keep_their_times_ttl_and_vectors(old, caplog):
     assert (calls, old.keys("store/"), old.keys("stamps/")) == ([4], [], [])
     cold = old.store(INDEX)
     assert everything(store) == everything(cold) == before
-    with counting(cold) as tally:
+    with counting(checked(cold)) as tally:
         cold.put(N, "new", {}, index=False)
     assert (tally.kinds, cold.sweep_ttl(), cold.upgrade().items) == ({"Put": 1, "List": 1}, 1, 0)
 

@@ -10,6 +10,7 @@ import boto3
 
 from langgraph_tigris import TigrisSaver
 from langgraph_tigris._api.connection import connect
+from langgraph_tigris._first_use.check import before_writing
 from langgraph_tigris._io import waves
 from langgraph_tigris._io.driver import Driver
 from langgraph_tigris._io.pager import Pager
@@ -17,7 +18,7 @@ from langgraph_tigris._io.requests import Get, List, Put
 
 # For pass_time(). The hour is a little long, so that it outlasts the grace period.
 HOUR, DAY = 3700, 86400
-UPGRADED = re.compile("upgraded/(store|threads)$")
+UPGRADED = re.compile("(upgraded|encryption)/(store|threads|cache)$")
 
 
 class Backend:
@@ -66,7 +67,7 @@ class Backend:
         return self.client()
 
     def objects(self, under=""):
-        """All but the empty objects with which `setup` marks a new prefix as upgraded."""
+        """All but the markers that say of the whole prefix that it is upgraded, and how it is encrypted."""
         listed = self.run(Pager(self.prefix + under).rest())
         return [meta for meta in listed if not UPGRADED.search(meta.key)]
 
@@ -145,4 +146,16 @@ def counting(holder):
 
 def set_clock(holder, clock):
     holder._connection = replace(holder._connection, ctx=replace(holder._connection.ctx, clock=clock))
+    return holder
+
+
+def checked(holder):
+    """Makes the first-use check now, so that a count of requests leaves it out."""
+    holder._run(before_writing(holder._ctx, holder._area))
+    return holder
+
+
+def unchecked(holder):
+    """It writes beside data under any key, as release 0.2 did."""
+    holder._ctx.checks.once = lambda name, check: waves.delete([])
     return holder

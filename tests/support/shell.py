@@ -23,7 +23,8 @@ class Shell:
         monkeypatch.setenv("LANGGRAPH_TIGRIS_URL", backend.url)
         monkeypatch.setenv("LANGGRAPH_TIGRIS_TRACEBACK", "1")
         monkeypatch.setenv("AWS_ENDPOINT_URL", backend.options.get("endpoint_url", "http://127.0.0.1:9"))
-        backend.saver().setup()
+        saver = backend.saver(fallback=None)
+        saver._run(saver._create_if_missing(None, None))
 
     def __call__(self, *args, typed="", code=0):
         self.monkeypatch.setattr(sys, "argv", ["langgraph-tigris", *map(str, args)])

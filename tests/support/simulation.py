@@ -6,6 +6,7 @@ Sync calls run request by request, and can be stopped at one. Async calls hand t
 import contextvars
 import os
 import random
+import re
 import types
 from collections import Counter
 from contextlib import suppress
@@ -181,7 +182,8 @@ class World:
         return driven(holder, Stepping(self.bucket, seed=self.now))
 
     def keys(self, prefix=""):
-        return [stored.key for stored in self.bucket.scan(prefix, "")]
+        """All but the markers of how the prefix is encrypted."""
+        return [stored.key for stored in self.bucket.scan(prefix, "") if not re.search(r"(^|/)encryption/", stored.key)]
 
     def clone(self):
         other = World(self.random.random())

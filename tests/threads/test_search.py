@@ -11,7 +11,7 @@ from langgraph.types import Command, interrupt
 from langgraph_tigris import InvalidArgumentError, TigrisSaver, migrate
 from langgraph_tigris._io.requests import Later
 from langgraph_tigris.aio import AsyncTigrisSaver
-from tests.support.backends import HOUR, counting
+from tests.support.backends import HOUR, counting, unchecked
 from tests.support.graphs import Review, counter, encrypted, line, nested, on, prose, put, talk
 from tests.support.simulation import World
 
@@ -216,7 +216,7 @@ def test_verify_and_sweep_mend_the_entries(memory, saver):
 
 def test_a_thread_that_does_not_open_does_not_stop_the_others(memory, saver, caplog):
     put(memory.saver(serde=encrypted()), on("secret"))
-    put(saver, on("plain"))
+    put(unchecked(saver), on("plain"))
     assert [(row.thread_id, row.status) for row in saver.search_threads()] == [
         ("plain", "idle"),
         ("secret", "unreadable"),

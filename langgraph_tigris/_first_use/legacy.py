@@ -7,9 +7,10 @@ from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Op
 
 _LEGACY_KEY = re.compile(r"(?:[^/]+/){3}(?:manifest\.json|checkpoint\.bin|writes/[^/]+/\d+\.bin)")
-LEGACY_ADVICE = (
+ADVICE = (
     "This bucket holds threads written by langgraph-checkpoint-tigris, which this library does not read in place. "
-    "Bring them over with `langgraph-tigris migrate {url} {url}`, then delete the old objects under checkpoints/."
+    "Bring them over with `langgraph-tigris migrate URL URL`, giving this place's URL twice. Then delete the old "
+    "objects under checkpoints/."
 )
 
 

@@ -1,0 +1,1 @@
+"""What a process checks about a prefix before it first writes there."""
