@@ -147,3 +147,6 @@ class MigrateReport:
     # What was not migrated, with the reason: threads by id, and items as "label.label/key" or by their object's key.
     skipped: dict[str, str] = field(default_factory=dict)
     skipped_items: dict[str, str] = field(default_factory=dict)
+    # What `delete=True` removed because the source had deleted it. Without that, these are among the skipped.
+    deleted: list[str] = field(default_factory=list)
+    deleted_items: list[str] = field(default_factory=list)

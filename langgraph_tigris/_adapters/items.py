@@ -1,6 +1,7 @@
 """Reading the items of any store, with their times and TTL where it tells them."""
 
 import json
+import struct
 import time
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -12,12 +13,16 @@ from langgraph_tigris._adapters import documents
 from langgraph_tigris._adapters.entries import seconds
 from langgraph_tigris._adapters.kinds import DOCUMENTS, kind_of
 from langgraph_tigris._adapters.sql import Database
-from langgraph_tigris._errors import DamagedObjectError
+from langgraph_tigris._errors import DamagedObjectError, UnsupportedError
 from langgraph_tigris._format.packs import NEVER, Record
 from langgraph_tigris._store import export
 from langgraph_tigris._store.search import fields_of
 
 _ALL = 2**31 - 1
+LOSES_VECTORS = (
+    "The items have vectors that cannot be copied, so a search by meaning would miss them. To compute them again, pass "
+    "index= or set LANGGRAPH_TIGRIS_EMBED. To do without them, give migrate index={}."
+)
 
 
 class Memory(NamedTuple):
@@ -63,6 +68,25 @@ def read(store: Any, only: tuple[str, ...] | None = None) -> Iterator[Memory | U
         for namespace in namespaces(store, ()) if only is None else [only]:
             in_and_below = store.search(namespace, limit=_ALL, refresh_ttl=False)
             yield from (Memory(item) for item in in_and_below if tuple(item.namespace) == namespace)
+
+
+def has_vectors(store: Any) -> bool:
+    """For a store that is no bucket, and whose items `read` therefore gives without their vectors."""
+    if database := Database.behind(store):
+        return bool(database.columns("store_vectors") and database.rows("select 1 from store_vectors limit 1"))
+    if kind_of(store) == "mongodb":
+        return store.collection.find_one({"embedding": {"$exists": True}}, ["_id"]) is not None
+    if kind_of(store) == "redis":
+        return any(store._redis.scan_iter(match=f"{store.vector_prefix}:*", count=1000))
+    return not hasattr(store, "_runner") and bool(getattr(store, "index_config", None))
+
+
+def with_vectors(store: Any, memory: Memory) -> Memory:
+    """For a store that `has_vectors`, when there is no index to compute them again."""
+    if (database := Database.behind(store)) is None:
+        raise UnsupportedError(LOSES_VECTORS)
+    found = database.vectors(".".join(memory.item.namespace), memory.item.key)
+    return memory._replace(vectors=tuple(struct.pack(f"<{len(each)}f", *each) for each in found))
 
 
 def _from_bucket(store: Any, namespace: Sequence[str], record: Record) -> Memory | Unread:

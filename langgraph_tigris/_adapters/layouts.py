@@ -35,6 +35,7 @@ checkpoint_blobs as not materialized (
 
 def as_today(saver: Any, database: Database) -> tuple[Any, str]:
     """A saver that reads the tables as they are, and the WITH clause that our own queries need for that."""
+    database.check_encoding()
     saver, columns = copy.copy(saver), database.columns("checkpoints")
     if columns and not columns >= {"thread_id", "checkpoint_ns", "checkpoint", "metadata"}:
         raise UnsupportedError(

@@ -24,6 +24,9 @@ class Threads:
     def thread_ids(self) -> Iterator[str]:
         yield from dict.fromkeys(saved.config["configurable"]["thread_id"] for saved in self.saver.list(None))
 
+    def has(self, thread_id: str) -> bool:
+        return bool(self._keys(thread_id))
+
     def entries(self, thread_id: str) -> Iterator[Entry]:
         task_paths: defaultdict[tuple[str, str], dict[tuple[str, str], str]] = defaultdict(dict)
         for checkpoint_ns, checkpoint_id, task_id, channel, path in self._task_paths(thread_id):
@@ -83,7 +86,9 @@ class DatabaseThreads(Threads):
         self.database, self.clause = database, ""
         if is_source:
             saver, self.clause = layouts.as_today(saver, database)
-        elif database.kind == "sqlite":
+        elif database.kind == "postgres":
+            database.check_encoding()
+        else:
             # It makes its tables at its own first query, and ours come before that.
             with cast(Any, saver).cursor():
                 pass

@@ -17,16 +17,19 @@ def migrate(
     replace: Annotated[
         bool, typer.Option("--replace", help="Roll back the threads and items that have changed in the target.")
     ] = False,
+    delete: Annotated[
+        bool, typer.Option("--delete", help="Delete the copies of what a source database has deleted since.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Copy and verify threads and store items between buckets, folders and databases. Run it again to resume.
 
-    Exits with 6 when the source is an empty prefix, lacks a --thread, or is behind the target.
+    Exits with 6 when the source is an empty prefix, lacks a --thread, is behind the target, or has deleted what an
+    earlier run copied.
 
     Example: langgraph-tigris migrate postgresql://localhost/app my-bucket
     """
-    import langgraph_tigris
-    from langgraph_tigris._api import databases
+    from langgraph_tigris._migrate import run
 
     report = MigrateReport()
 
@@ -37,16 +40,15 @@ def migrate(
 
     try:
         with output.progress("Threads and items") as advance:
-            report = langgraph_tigris.migrate(
-                source, target, thread_ids=thread or None, workers=workers, replace=replace, progress=progress
-            )
+            report = run.attempt(source, target, run.Choices(thread or None, workers, replace, delete, progress), {})
     except Exception:
-        if report.skipped or report.skipped_items:
+        if report.skipped or report.skipped_items or report.deleted or report.deleted_items:
             _show(report, as_json)
         raise
     _show(report, as_json)
-    # Empty tables show that a database is the right one. An empty prefix looks just like a mistyped one.
-    if report.skipped or not (report.threads or report.items or databases.kind(source)):
+    if report == MigrateReport():
+        output.say(run.EMPTY, stderr=True)
+    if report.skipped or report.skipped_items or run.may_be_mistyped(source, report):
         raise typer.Exit(6)
 
 
@@ -58,6 +60,8 @@ def _show(report: MigrateReport, as_json: bool) -> None:
         as_json,
         report,
         f"Verified {verified}. {report.copied:,} checkpoints and items were new.{replaced}",
+        *(f"Deleted thread {name!r}." for name in report.deleted),
+        *(f"Deleted item {name!r}." for name in report.deleted_items),
         *(f"Skipped thread {name!r}. {why}" for name, why in report.skipped.items()),
         *(f"Skipped item {name!r}. {why}" for name, why in report.skipped_items.items()),
     )

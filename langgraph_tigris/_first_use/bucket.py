@@ -22,6 +22,7 @@ _LASTING = (
     "recent/",
     "deleted/",
     "moved/",
+    "origins/",
     "forks/",
     "forked/",
     "overlays/",

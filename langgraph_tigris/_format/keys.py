@@ -105,6 +105,11 @@ class Keys:
         return f"{self.prefix}moved/"
 
     @property
+    def origins(self) -> str:
+        """For each database that items were migrated from, the record of which they were."""
+        return f"{self.prefix}origins/"
+
+    @property
     def moving(self) -> str:
         """The tickets of those who move a thread or a namespace."""
         return f"{self.prefix}moving/"

@@ -4,7 +4,8 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import takewhile
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,6 +13,7 @@ from langgraph.store import base
 from langgraph.store.base import GetOp, ListNamespacesOp, PutOp, SearchOp
 
 from langgraph_tigris._adapters import items as old_items
+from langgraph_tigris._adapters.checks import check_fallback
 from langgraph_tigris._adapters.entries import fingerprint, seconds
 from langgraph_tigris._adapters.items import Memory, Unread
 from langgraph_tigris._format import names
@@ -127,6 +129,7 @@ class ItemFallback:
     old: base.BaseStore
     # Around each call to the old side. It explains that side's errors.
     guard: Callable[[], AbstractContextManager[object]]
+    _is_checked: bool = field(default=False, init=False)
 
     def before(self, ctx: Context, index: Index | None, ops: Iterable[base.Op]) -> Op[None]:
         """Move every namespace that these operations could touch."""
@@ -138,7 +141,7 @@ class ItemFallback:
             elif not ctx.cache.get(f"{ctx.keys.moved_namespace(prefix := _prefix_of(op))} below"):
                 prefixes.append(prefix)
         for prefix in prefixes:
-            for namespace in (yield from self._ask(old_items.namespaces, prefix)):
+            for namespace in (yield from self._ask(ctx, old_items.namespaces, prefix)):
                 wanted.setdefault(namespace, False)
         yield from gather(self._move(ctx, index, *pair) for pair in wanted.items())
         for prefix in prefixes:
@@ -153,7 +156,7 @@ class ItemFallback:
                 yield [Put(marker, max(map(_time_of, memories)), immutable=True)]
 
         if not ctx.cache.get(marker) and not (yield from is_closed(ctx, namespace)):
-            if memories := (yield from self._ask(_read_whole, namespace)):
+            if memories := (yield from self._ask(ctx, partial(_read_whole, embeds=bool(index)), namespace)):
                 yield from exclusively(ctx, marker, move(memories))
             elif for_good:
                 yield [Put(marker)]
@@ -161,20 +164,26 @@ class ItemFallback:
                 return
         ctx.cache.set(marker, True)
 
-    def _ask(self, function: Callable[[Any, Namespace], T], namespace: Namespace) -> Op[T]:
+    def _ask(self, ctx: Context, function: Callable[[Any, Namespace], T], namespace: Namespace) -> Op[T]:
         def ask() -> T:
             with self.guard():
+                if not self._is_checked:
+                    check_fallback(self.old, "store", ctx.codec)
+                    self._is_checked = True
                 return function(self.old, namespace)
 
         return blocking(ask)
 
 
-def _read_whole(store: base.BaseStore, namespace: Namespace) -> list[Memory]:
+def _read_whole(store: base.BaseStore, namespace: Namespace, embeds: bool) -> list[Memory]:
     memories = []
     for memory in old_items.read(store, namespace):
         if isinstance(memory, Unread):
             raise memory.error
         memories.append(memory)
+    # A namespace moves once, and a process with no index, such as a command, may be the first to touch it.
+    if memories and not embeds and old_items.has_vectors(store):
+        return [old_items.with_vectors(store, memory) for memory in memories]
     return memories
 
 

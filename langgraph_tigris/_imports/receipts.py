@@ -1,6 +1,7 @@
 """Telling that a thread has not changed at either end since it was imported, without reading it.
 
 A *receipt* is an empty object in the thread. Its key has a digest of what each end held, and the counts for a report.
+It also marks the database that the thread came from, so that a later pass can tell that it was deleted there.
 """
 
 import re
@@ -13,7 +14,9 @@ from langgraph_tigris._io.requests import Op, Put
 from langgraph_tigris._io.waves import delete
 from langgraph_tigris._threads.listing import ThreadListing
 
-_RECEIPT = re.compile(rf"{keys.RECEIPT}([0-9a-f]{{16}})\.([0-9a-f]{{16}})\.(\d+)\.(\d+)\.{keys.SEQ}")
+_RECEIPT = re.compile(rf"{keys.RECEIPT}([0-9a-f]{{16}})\.([0-9a-f]{{16}})\.(\d+)\.(\d+)\.(?:(\w+)\.)?{keys.SEQ}")
+# The mark of a thread that came from no database, or that the target had before.
+UNMARKED = "0"
 
 
 class Outline(NamedTuple):
@@ -28,6 +31,11 @@ def digest_of(rows: object) -> str:
     return names.digest(repr(rows))[:16]
 
 
+def mark_of(origin: str | None, thread_id: str) -> str:
+    """It depends on the id, so that it does not hold for a copy of the thread."""
+    return digest_of([origin, thread_id]) if origin else UNMARKED
+
+
 def outline_of(listing: ThreadListing) -> Outline:
     parts = (part.meta for namespace in listing.namespaces.values() for part in namespace.hidden + namespace.parts)
     rows = sorted((meta.key[len(listing.thread) :], meta.etag) for meta in (*parts, *listing.values))
@@ -40,6 +48,8 @@ class Receipt(NamedTuple):
     target: str
     checkpoints: int
     writes: int
+    # None in a receipt of release 0.2.
+    origin: str | None
 
     def name(self, seq: str) -> str:
         return keys.RECEIPT + ".".join(map(str, (*self, seq)))
@@ -48,10 +58,10 @@ class Receipt(NamedTuple):
 def receipt_in(listing: ThreadListing) -> Receipt | None:
     newest = max((meta.key for meta in listing.receipts), key=lambda key: key[-22:], default="")
     match = _RECEIPT.fullmatch(newest, len(listing.thread))
-    return Receipt(match[1], match[2], int(match[3]), int(match[4])) if match else None
+    return Receipt(match[1], match[2], int(match[3]), int(match[4]), match[5]) if match else None
 
 
-def leave(ctx: Context, listing: ThreadListing, source: str, checkpoints: int, writes: int) -> Op[None]:
-    receipt = Receipt(source, outline_of(listing).digest, checkpoints, writes)
+def leave(ctx: Context, listing: ThreadListing, source: str, checkpoints: int, writes: int, origin: str) -> Op[None]:
+    receipt = Receipt(source, outline_of(listing).digest, checkpoints, writes, origin)
     yield [Put(listing.thread + receipt.name(lives.stamped(ctx.sequencer.next(), listing.lives.fence)))]
     yield from delete(meta.key for meta in listing.receipts)

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
+from langgraph_tigris._adapters.checks import check_fallback
 from langgraph_tigris._checkpoints import lives
 from langgraph_tigris._errors import ConflictError, TigrisError
 from langgraph_tigris._format import names
@@ -70,6 +71,7 @@ class ThreadImport:
     old: OldThreads
     thread_id: str
     most_bytes: float = float("inf")
+    mark: str = receipts.UNMARKED
 
     def run(self, outline: Outline, there: ThreadListing) -> Op[Receipt | None]:
         """None if there was nothing to bring, or if it belongs to a user who has been erased."""
@@ -99,7 +101,7 @@ class ThreadImport:
                 raise ConflictError(f"Thread {self.thread_id!r} was written to as it was being imported.")
             ours = [meta for meta in now.objects if lives.is_stamped(meta.key, seq)]
             target = receipts.outline_of(ThreadListing(ctx, self.thread_id, ours, now.now))
-            receipt = Receipt(outline.digest, target.digest, len(staging.digests), staging.writes)
+            receipt = Receipt(outline.digest, target.digest, len(staging.digests), staging.writes, self.mark)
             yield from draft.add(
                 receipt.name(seq), *(meta.key[len(staged.thread) :] for meta in staged.imports.values())
             )
@@ -164,13 +166,14 @@ class ThreadFallback:
     old: OldThreads
     # It carries values as bytes where it can, as the old side's does.
     serde: Callable[[SerializerProtocol], SerializerProtocol]
+    _is_checked: bool = field(default=False, init=False)
 
     def move(self, ctx: Context, thread_id: str, for_good: bool) -> Op[None]:
         marker = ctx.keys.moved_thread(thread_id)
         if ctx.cache.get(marker):
             return
         if not (yield from one(Head(marker))):
-            outline = yield from blocking(lambda: self.old.outline(thread_id))
+            outline = yield from blocking(lambda: self._outline(ctx, thread_id))
             if outline.newest is not None:
                 yield from twice_if_overtaken(lambda: exclusively(ctx, marker, self._move(ctx, thread_id, outline)))
             elif for_good:
@@ -178,6 +181,13 @@ class ThreadFallback:
             else:
                 return
         ctx.cache.set(marker, True)
+
+    def _outline(self, ctx: Context, thread_id: str) -> Outline:
+        if not self._is_checked:
+            with self.old.guard():
+                check_fallback(self.old.open().saver, "checkpoints", ctx.codec)
+            self._is_checked = True
+        return self.old.outline(thread_id)
 
     def _move(self, ctx: Context, thread_id: str, outline: Outline) -> Op[None]:
         marker, carrying = ctx.keys.moved_thread(thread_id), ctx.with_serde(self.serde(ctx.codec.serde))

@@ -14,6 +14,7 @@ from langgraph_tigris._imports.thread_import import ThreadImport, TooLarge
 from langgraph_tigris._io.pager import exists
 from langgraph_tigris._io.requests import Get, Op
 from langgraph_tigris._io.waves import both, one
+from langgraph_tigris._migrate import deletions
 from langgraph_tigris._migrate.items import TO_RESTORE
 from langgraph_tigris._migrate.thread_move import ThreadMove
 from langgraph_tigris._reports import MigrateReport
@@ -23,6 +24,11 @@ T = TypeVar("T")
 # A larger thread goes checkpoint by checkpoint, and not through memory.
 _MOST_BYTES = 64 << 20
 _LEFT_BEHIND = f"The source has been written to since this thread moved over. Stop what writes there. {TO_RESTORE}"
+MAY_HAVE_DIVERGED = f"The target has newer turns, and may lack some of the source's. {TO_RESTORE}"
+_STARTED_AGAIN = (
+    "The source has deleted it since it was copied, and has a new thread by that id. To put that in the place of the "
+    "copy, pass --delete or delete=True."
+)
 
 
 class _InTheSource(Exception):
@@ -30,9 +36,8 @@ class _InTheSource(Exception):
 
 
 class BucketMove:
-    AHEAD = ThreadMove.AHEAD
-
-    def __init__(self, move: ThreadMove) -> None:
+    def __init__(self, move: ThreadMove, origin: str | None, delete: bool) -> None:
+        self.origin, self.delete = origin, delete
         self.move, self.old = move, OldThreads(lambda: move.reader, self._reading)
         self.saver: Any = move.into.saver
         # The threads that were deleted or erased beside a fallback, and so were not brought.
@@ -77,10 +82,11 @@ class BucketMove:
             return _report(receipt)
         if has_fallback and not thread_import.is_due(outline, there):
             is_ahead = receipt is None or receipt.source != outline.digest
-            return MigrateReport(skipped={thread_id: self.AHEAD}) if is_ahead else _report(receipt)
+            return MigrateReport(skipped={thread_id: MAY_HAVE_DIVERGED}) if is_ahead else _report(receipt)
         if not has_fallback and there.listed():
             is_unchanged = receipt and receipt[:2] == (outline.digest, receipts.outline_of(there).digest)
-            return _report(receipt) if is_unchanged and not self.move.replace else None
+            is_marked = receipt and (receipt.origin or not self.origin)
+            return _report(receipt) if is_unchanged and is_marked and not self.move.replace else None
         if not locked:
             return (
                 yield from thread_import.twice_if_overtaken(
@@ -89,7 +95,8 @@ class BucketMove:
             )
         with suppress(TooLarge):
             most_bytes = float("inf") if has_fallback else _MOST_BYTES
-            brought = yield from ThreadImport(ctx, self.old, thread_id, most_bytes).run(outline, there)
+            mark = self._mark(thread_id, receipt, is_whole=not there.listed())
+            brought = yield from ThreadImport(ctx, self.old, thread_id, most_bytes, mark).run(outline, there)
             if brought is None and has_fallback:
                 self.left_out.add(thread_id)
             report, had = _report(brought), receipt.checkpoints if receipt and there.listed() else 0
@@ -107,7 +114,13 @@ class BucketMove:
                 )
             if self._run(exists(ctx.keys.moved)):
                 return None
+            if started_again := self._has_started_again(thread_id):
+                if not self.delete:
+                    return MigrateReport(skipped={thread_id: _STARTED_AGAIN})
+                with self.move.target.blamed():
+                    self.move.into.delete(thread_id)
             report = self.move.run(thread_id)
+            report.deleted = [thread_id] if started_again else []
             # An erasure that began meanwhile may have looked before the thread was in the index.
             is_new = report.copied == report.checkpoints > 0
             if is_new and self._run(exists(ctx.keys.moved + "index/")):
@@ -115,8 +128,27 @@ class BucketMove:
                 return None
             if report.threads:
                 there = self._run(list_thread(ctx, thread_id))
-                self._run(receipts.leave(ctx, there, outline.digest, report.checkpoints, report.writes))
+                mark = self._mark(thread_id, receipts.receipt_in(there), is_whole=is_new)
+                self._run(receipts.leave(ctx, there, outline.digest, report.checkpoints, report.writes, mark))
             return report
+
+    def _has_started_again(self, thread_id: str) -> bool:
+        """Whether the source deleted the thread and then used its id again. Copying would join the two histories."""
+        ctx = self.saver._ctx
+        if not (self.origin and self._run(deletions.is_a_copy(ctx, self.origin, thread_id))):
+            return False
+        first, latest = next(self.old.entries(thread_id), None), self._run(list_thread(ctx, thread_id)).latest
+        # After a prune, the oldest checkpoint that is left is from a later step.
+        if first is None or latest is None or first.parent_id or first.saved.metadata.get("step", 0) > 0:
+            return False
+        return bool(first.key[1] > latest.checkpoint_id)
+
+    def _mark(self, thread_id: str, earlier: Receipt | None, is_whole: bool) -> str:
+        """A thread is the source's only if all of it came from there. Release 0.2 did not record that."""
+        ours = receipts.mark_of(self.origin, thread_id)
+        if earlier and not is_whole:
+            return earlier.origin or ours
+        return ours if is_whole else receipts.UNMARKED
 
 
 def _report(receipt: Receipt | None) -> MigrateReport:

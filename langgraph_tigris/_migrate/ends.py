@@ -1,7 +1,6 @@
 """The source and the target of a migration, from a URL, a saver or a bundle."""
 
 import copy
-import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, NamedTuple
@@ -20,11 +19,8 @@ from langgraph_tigris._api.persistence import Bundle
 from langgraph_tigris._api.stores import Store
 from langgraph_tigris._format.opaque import OpaqueSerializer
 from langgraph_tigris._migrate.faults import Side
+from langgraph_tigris._migrate.loading import LoadingSerializer
 
-_LOADS = (
-    "Redis stores values in its own JSON, so this migration loads them, and the classes that they name must be "
-    "importable. The Redis end uses neither serde nor encryption keys: what is there is in plain text."
-)
 Change = Callable[[SerializerProtocol], SerializerProtocol | None]
 
 
@@ -51,7 +47,6 @@ def opaque(source: End, target: End) -> tuple[End, End]:
     Loading a value could run its type, and under an allowlist would turn an object into a dict.
     """
     if any(kind_of(end.saver.serde) == "redis" for end in (source, target)):
-        warnings.warn(_LOADS, stacklevel=3)
         return _using(source, _loading), _using(target, _loading)
     store = target.store
     if all(carrying(end.saver.serde) for end in (source, target)):
@@ -68,7 +63,7 @@ def _loading(serde: SerializerProtocol, allowed: tuple[()] | None = None) -> Ser
         return inner and EncryptedSerializer(serde.cipher, inner)
     if not isinstance(serde, OpaqueSerializer):
         return None
-    return JsonPlusSerializer() if allowed is None else JsonPlusSerializer(allowed_msgpack_modules=allowed)
+    return LoadingSerializer() if allowed is None else JsonPlusSerializer(allowed_msgpack_modules=allowed)
 
 
 def _using(end: End, change: Change) -> End:

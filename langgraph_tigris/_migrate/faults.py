@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeVar
 
 from langgraph.store.base import InvalidNamespaceError
@@ -54,12 +54,14 @@ class Side(NamedTuple):
             return error
         kinds = {kind.__name__ for kind in type(error).__mro__}
         if self.name == "target" and kinds & {"TypeError", "DataError"}:
-            return UnsupportedError(_JSON)
+            said = f" {databases.reason(self.url, error)}" if databases.is_failure(error) else ""
+            return UnsupportedError(_JSON + said)
         if self.url is None or not databases.is_failure(error):
             return None
         if databases.is_about_a_row(error):
+            said = databases.reason(self.url, error)
             kind = DamagedObjectError if self.name == "source" else UnsupportedError
-            return kind(f"The database failed on one of its rows, with {type(error).__name__}.")
+            return kind(f"The database failed on one of its rows, with {type(error).__name__}. {said}")
         return databases.failure(self.url, error)
 
 
@@ -74,7 +76,7 @@ def is_fatal(error: Exception) -> bool:
 @dataclass
 class Skips:
     report: MigrateReport
-    first: Exception | None = field(default=None, init=False)
+    first: Exception | None = None
 
     def thread(self, thread_id: str, error: Exception) -> None:
         self.report.skipped[thread_id] = self._reason(error)

@@ -9,7 +9,8 @@ from typing import Any
 
 from langgraph.store.base import BaseStore, GetOp, PutOp
 
-from langgraph_tigris._adapters.items import Memory, read
+from langgraph_tigris._adapters.items import LOSES_VECTORS, Memory, Unread, has_vectors, read, with_vectors
+from langgraph_tigris._adapters.origins import origin_of
 from langgraph_tigris._api.stores import Store
 from langgraph_tigris._errors import ConflictError, DamagedObjectError, EncryptionError, UnsupportedError
 from langgraph_tigris._imports import item_import
@@ -18,7 +19,7 @@ from langgraph_tigris._imports.item_import import Held, Namespace, has_arrived, 
 from langgraph_tigris._io.pager import Pager, exists
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.waves import batches
-from langgraph_tigris._migrate import omissions
+from langgraph_tigris._migrate.deletions import GONE, ItemLedger
 from langgraph_tigris._migrate.ends import End
 from langgraph_tigris._migrate.faults import TELLING, Skips, is_fatal
 from langgraph_tigris._reports import MigrateReport
@@ -31,7 +32,7 @@ _HAS_MOVED = "Store item {!r} was written in the source after its namespace move
 
 
 class ItemMove:
-    def __init__(self, source: End, target: End, replace: bool, skips: Skips) -> None:
+    def __init__(self, source: End, target: End, replace: bool, needs_vectors: bool, skips: Skips) -> None:
         self.source, self.target, self.replace, self.skips = source, target, replace, skips
         self.store: Any = copy.copy(target.store) if isinstance(target.store, Store) else target.store
         if isinstance(self.store, Store):
@@ -40,10 +41,39 @@ class ItemMove:
         self.embeds = bool(
             self.store._index if isinstance(self.store, Store) else getattr(self.store, "index_config", 0)
         )
+        self.copies_vectors = needs_vectors and not self.embeds
+        with source.side.blamed():
+            origin = origin_of(source.store, "store") if isinstance(self.store, Store) else None
+        with target.side.blamed():
+            self.ledger = ItemLedger(self.store, origin) if origin else None
+        self._is_all_read = True
 
     def run(self) -> Iterator[MigrateReport]:
         """Yields the counts of each batch."""
-        moved = vectors = False
+        try:
+            yield from self._batches()
+        finally:
+            self._save_ledger()
+
+    def settle_deletions(self, delete: bool) -> None:
+        """Name or delete the copies that the source no longer has. A row that does not open may be one of them."""
+        if self.ledger is None or not self._is_all_read:
+            return
+        report = self.skips.report
+        with self.target.side.blamed():
+            for batch in batches(self.ledger.gone(), _BATCH):
+                if delete:
+                    report.deleted_items += [each.name for each in self.store._run(self.ledger.delete(batch))]
+                else:
+                    report.skipped_items |= {each.name: GONE for each in batch}
+        self._save_ledger()
+
+    def _save_ledger(self) -> None:
+        if self.ledger:
+            with self.target.side.blamed():
+                self.ledger.save()
+
+    def _batches(self) -> Iterator[MigrateReport]:
         for batch in batches(self._readable(), _BATCH):
             if isinstance(self.store, Store) and self.store._run(exists(self.store._ctx.keys.moved)):
                 yield from self._beside_a_fallback(batch)
@@ -59,12 +89,6 @@ class ItemMove:
             copied = self._step(self._verify, written)
             verified = len(batch) - (len(self.skips.report.skipped_items) - before)
             yield MigrateReport(items=verified, copied=len(copied), replaced=sum(each.replaces for each in copied))
-            moved = moved or bool(copied)
-            vectors = vectors or any(each.vectors for each in copied)
-        if moved:
-            with self.source.side.blamed():
-                lost = (vectors and not isinstance(self.store, Store)) or omissions.has_vectors(self.source.store)
-            omissions.check_items(self.source, self.target, lost and not self.embeds)
 
     def _beside_a_fallback(self, batch: list[Memory]) -> Iterator[MigrateReport]:
         for namespace, group in groupby(batch, lambda memory: tuple(memory.item.namespace)):
@@ -73,6 +97,8 @@ class ItemMove:
                 with self.target.side.blamed():
                     copied = self.store._run(_bring(self.store, namespace, memories))
                     left = self.store._run(_left_behind(self.store, namespace, memories))
+                    for pair in zip(memories, self._held(memories), strict=True) if self.ledger else ():
+                        self._note(*pair)
             except Exception as error:
                 for memory in memories:
                     self.skips.item(memory.name, error)
@@ -82,15 +108,26 @@ class ItemMove:
             yield MigrateReport(items=len(memories) - len(left), copied=copied)
 
     def _readable(self) -> Iterator[Memory]:
-        for each in self.source.side.each(read(self.source.store)):
+        for each in self.source.side.each(self._read()):
             if isinstance(each, Memory):
+                if self.ledger:
+                    self.ledger.seen(each.item)
+                if each.vectors and self.copies_vectors and not isinstance(self.store, Store):
+                    raise UnsupportedError(LOSES_VECTORS)
                 yield each
                 continue
+            self._is_all_read = False
             try:
                 with self.source.side.blamed():
                     raise each.error
             except Exception as error:
                 self.skips.item(each.name, error)
+
+    def _read(self) -> Iterator[Memory | Unread]:
+        store = self.source.store
+        fetches_vectors = self.copies_vectors and has_vectors(store)
+        for each in read(store):
+            yield with_vectors(store, each) if fetches_vectors and isinstance(each, Memory) else each
 
     def _step(self, step: Callable[[list[Memory]], list[Memory]], batch: list[Memory]) -> list[Memory]:
         """When a batch fails, its items go one by one, to find those at fault."""
@@ -116,6 +153,13 @@ class ItemMove:
         items = self.store.batch([GetOp(each.item.namespace, each.item.key, False) for each in batch])
         return [item and Held(item) for item in items]
 
+    def _note(self, memory: Memory, there: Held | None, is_written: bool = False) -> None:
+        """A copy keeps the source's time. An item that the target had by itself has another, whatever its value."""
+        if not (self.ledger and there and has_arrived(memory, there)):
+            return
+        if is_written or there.item.updated_at == memory.item.updated_at:
+            self.ledger.arrived(there.item)
+
     def _lacking(self, batch: list[Memory]) -> list[Memory]:
         try:
             held = self._held(batch)
@@ -125,6 +169,7 @@ class ItemMove:
             raise
         lacking = []
         for memory, there in zip(batch, held, strict=True):
+            self._note(memory, there)
             if has_arrived(memory, there):
                 # An earlier run without an index may have left it with no vectors.
                 if self.replace and self.embeds and memory.vectors is None:
@@ -147,6 +192,7 @@ class ItemMove:
         for memory, there in zip(batch, self._held(batch), strict=True):
             if not has_arrived(memory, there):
                 raise ConflictError(f"Store item {memory.name!r} does not read back as it was stored.")
+            self._note(memory, there, is_written=True)
         return batch
 
 

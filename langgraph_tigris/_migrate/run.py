@@ -5,23 +5,26 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from pydantic import TypeAdapter
 
-from langgraph_tigris._adapters import items as old_items
 from langgraph_tigris._adapters.bucket_threads import BucketThreads
 from langgraph_tigris._adapters.choice import reader_of
+from langgraph_tigris._adapters.origins import origin_of
 from langgraph_tigris._adapters.threads import Threads
+from langgraph_tigris._api import databases, settings
 from langgraph_tigris._api.connection import ConnString
 from langgraph_tigris._api.opening import PersistenceOptions
 from langgraph_tigris._api.persistence import Bundle
-from langgraph_tigris._errors import ConflictError, InvalidArgumentError
+from langgraph_tigris._errors import ConfigurationError, ConflictError, InvalidArgumentError, UnsupportedError
 from langgraph_tigris._first_use.legacy import has_legacy_threads
 from langgraph_tigris._io.context import many
 from langgraph_tigris._io.pager import exists
-from langgraph_tigris._migrate import items, omissions
-from langgraph_tigris._migrate.bucket_move import BucketMove
+from langgraph_tigris._migrate import deletions, items, omissions
+from langgraph_tigris._migrate.bucket_move import MAY_HAVE_DIVERGED, BucketMove
+from langgraph_tigris._migrate.deletions import GONE
 from langgraph_tigris._migrate.ends import End, opaque, open_end
 from langgraph_tigris._migrate.faults import Skips
 from langgraph_tigris._migrate.legacy import LegacyThreads
@@ -29,7 +32,17 @@ from langgraph_tigris._migrate.thread_move import ThreadMove
 from langgraph_tigris._reports import MigrateReport
 
 _COUNTS = ("threads", "checkpoints", "writes", "items", "copied", "replaced")
+EMPTY = "The source has no threads or items, so nothing was migrated. Check its URL and prefix."
+_ABSENT = "The source has no such thread."
 Endpoint = ConnString | BaseCheckpointSaver[Any] | Bundle
+
+
+class Choices(NamedTuple):
+    thread_ids: list[str] | None
+    workers: int
+    replace: bool
+    delete: bool
+    progress: Callable[[MigrateReport], None]
 
 
 def migrate(
@@ -39,6 +52,7 @@ def migrate(
     thread_ids: Iterable[str] | None = None,
     workers: int = 8,
     replace: bool = False,
+    delete: bool = False,
     progress: Callable[[MigrateReport], None] | None = None,
     **options: Unpack[PersistenceOptions],
 ) -> MigrateReport:
@@ -46,58 +60,139 @@ def migrate(
 
     Each end is a URL (opened with `options`), a saver or a bundle. `thread_ids` copies just those threads, and no
     items. After an interruption, call it again: until it returns, a thread in the target may be at an earlier turn.
-    A thread or item that has changed in the target is skipped and named, unless `replace` rolls it back.
+    What could not be copied raises at the end. The report names a thread that has only gone on in the target, unless
+    `replace` rolls it back, and a copy of what a database has deleted since, unless `delete` removes it.
     """
-    if not isinstance(workers, int) or workers < 1:
+    chosen = None if thread_ids is None else many("thread_ids", thread_ids)
+    report = attempt(source, target, Choices(chosen, workers, replace, delete, progress or (lambda _: None)), options)
+    if left := {name: why for name, why in report.skipped.items() if why not in (GONE, ThreadMove.AHEAD)}:
+        kind = InvalidArgumentError if set(left.values()) == {_ABSENT} else ConflictError
+        Skips(report, kind(next(iter(left.values())))).raise_first()
+    # The target holds all that the source has, and more.
+    if extra := [*report.skipped.items(), *report.skipped_items.items()]:
+        name, why = extra[0]
+        warnings.warn(
+            f"{len(extra):,} threads and items were left as they are, among them {name!r}. {why}", stacklevel=2
+        )
+    if chosen is None and may_be_mistyped(source, report):
+        raise ConfigurationError(EMPTY)
+    return report
+
+
+def may_be_mistyped(source: Endpoint, report: MigrateReport) -> bool:
+    """Empty tables show that a database is the right one. An empty prefix looks just like a mistyped one."""
+    is_a_prefix = not (isinstance(source, BaseCheckpointSaver | Bundle) or databases.kind(source))
+    return is_a_prefix and report == MigrateReport()
+
+
+def attempt(source: Endpoint, target: Endpoint, choices: Choices, options: PersistenceOptions) -> MigrateReport:
+    """As `migrate`, but a skip that no error caused is only in the report."""
+    if not isinstance(choices.workers, int) or choices.workers < 1:
         raise InvalidArgumentError("workers must be 1 or more.")
+    if not isinstance(choices.delete, bool):
+        raise InvalidArgumentError("delete must be True or False.")
     if options.get("fallback"):
         raise InvalidArgumentError("migrate takes no fallback. It sees by itself whether the target has one.")
     if "store_url" in options:
         raise InvalidArgumentError("store_url would name one store for both ends. Pass two opened bundles instead.")
     if options.get("thread_ttl") or options.get("store_ttl"):
-        omissions.warn("migrate applies no thread_ttl or store_ttl. Give them to the application's saver and store.")
-    chosen = None if thread_ids is None else many("thread_ids", thread_ids)
+        raise InvalidArgumentError(
+            "migrate applies no thread_ttl or store_ttl. Give them to the application's saver and store."
+        )
     with ExitStack() as stack:
-        ends = [open_end(stack, source, True, options)]
+        old = open_end(stack, source, True, options)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "This bucket holds threads written by")
-            ends.append(open_end(stack, target, False, options))
-        return Migration(*opaque(*ends), replace, progress or (lambda report: None)).run(chosen, workers)
+            new = open_end(stack, target, False, options)
+        omissions.check(old, new, bool(old.store) and choices.thread_ids is None, _may_decrypt(options))
+        return Migration(*opaque(old, new), choices, needs_vectors=options.get("index") != {}).run()
+
+
+def _may_decrypt(options: PersistenceOptions) -> bool:
+    given = options.get("allow_unencrypted")
+    try:
+        # It often comes from the environment, where "false" is text and would count as true.
+        return TypeAdapter(bool).validate_python(
+            (settings.load().allow_unencrypted if given is None else given) or False
+        )
+    except ValueError:
+        raise InvalidArgumentError("allow_unencrypted must be True or False.") from None
 
 
 class Migration:
-    def __init__(self, source: End, target: End, replace: bool, progress: Callable[[MigrateReport], None]) -> None:
-        self.source, self.target, self.replace, self.progress = source, target, replace, progress
-        with source.side.blamed():
-            self.own = reader_of(source.saver, True)
+    def __init__(self, source: End, target: End, choices: Choices, needs_vectors: bool) -> None:
+        self.source, self.target, self.needs_vectors = source, target, needs_vectors
+        self.chosen, self.workers, self.replace, self.delete, self.progress = choices
         with target.side.blamed():
             self.into = reader_of(target.saver, False)
+        with source.side.blamed():
+            self.own = reader_of(source.saver, True)
+            # Only a bucket has a place to record where its threads came from.
+            self.origin = origin_of(source.saver, "checkpoints") if isinstance(self.into, BucketThreads) else None
         self.in_place = isinstance(self.own, BucketThreads) and _place(self.own) == _place(self.into)
         self.report = MigrateReport()
         self.skips = Skips(self.report)
         self.verified: set[str] = set()
         self.stopping = threading.Event()
 
-    def run(self, chosen: list[str] | None, workers: int) -> MigrateReport:
+    def run(self) -> MigrateReport:
+        chosen, report, item_move = self.chosen, self.report, None
+        if self.source.store and self.target.store and chosen is None and not self.in_place:
+            item_move = items.ItemMove(self.source, self.target, self.replace, self.needs_vectors, self.skips)
+        if self.delete and not (self.origin or (item_move and item_move.ledger)):
+            raise UnsupportedError(
+                "delete works only from SQLite, MongoDB or PostgreSQL, whose role must be able to call "
+                "pg_control_system(), into a bucket or a folder. A backup keeps what its bucket has deleted."
+            )
         if self.replace:
             self._refuse_to_undo_a_cutover()
         for reader in self._readers():
-            self._threads(reader, self.source.side.each(reader.thread_ids() if chosen is None else chosen), workers)
-        if self.source.store and chosen is None and not self.in_place:
-            self._items()
-        report = self.report
-        found_nothing = chosen != [] and not (report.threads or report.items or report.skipped or report.skipped_items)
-        with self.source.side.blamed():
-            omissions.check_tables(self.source, found_nothing)
-        for thread_id in chosen or ():
-            if thread_id not in self.verified:
-                report.skipped.setdefault(thread_id, "The source has no such thread.")
+            self._threads(reader, self.source.side.each(reader.thread_ids() if chosen is None else chosen))
+        for part in item_move.run() if item_move else ():
+            self._add(part)
+        self._deletions(item_move)
+        for thread_id in set(chosen or ()) - self.verified - set(report.deleted):
+            report.skipped.setdefault(thread_id, _ABSENT)
+        if report.skipped or report.skipped_items or report.deleted or report.deleted_items:
+            self.progress(report)
         self.skips.raise_first()
-        if report.skipped:
-            omissions.warn(f"{self.skips.summary()} {next(iter(report.skipped.values()))}")
-        elif found_nothing:
-            omissions.warn("The source has no threads or items, so nothing was migrated. Check its URL and prefix.")
         return report
+
+    def _deletions(self, item_move: items.ItemMove | None) -> None:
+        report = self.report
+        # A database that was emptied once its data had moved must not take the only copy with it.
+        is_emptied = self.chosen is None and report == MigrateReport()
+        delete = self.delete and not is_emptied
+        if self.origin:
+            self._deleted_threads(self.origin, delete)
+        if item_move:
+            item_move.settle_deletions(delete)
+        if self.delete and is_emptied and (report.skipped or report.skipped_items):
+            self.progress(report)
+            raise ConflictError(
+                "The source is now empty, so delete would remove all that ever came from it. Nothing was deleted. If "
+                "you mean that, name the threads with --thread or thread_ids, and delete the items through the store."
+            )
+
+    def _deleted_threads(self, origin: str, delete: bool) -> None:
+        saver: Any = self.into.saver
+        with self.target.side.blamed():
+            copies = saver._run(deletions.copied_threads(saver._ctx, origin)) if self.chosen is None else self.chosen
+        for thread_id in dict.fromkeys(copies):
+            if thread_id in self.verified or thread_id in self.report.skipped:
+                continue
+            try:
+                with self.source.side.blamed():
+                    # It may have been created after the listing of the source had passed its id.
+                    if self.own.has(thread_id):
+                        continue
+                with self.target.side.blamed():
+                    if delete and saver._run(deletions.delete_copy(saver._ctx, origin, thread_id)):
+                        self.report.deleted.append(thread_id)
+                    elif not delete and saver._run(deletions.is_a_copy(saver._ctx, origin, thread_id)):
+                        self.report.skipped[thread_id] = GONE
+            except Exception as error:
+                self.skips.thread(thread_id, error)
 
     def _refuse_to_undo_a_cutover(self) -> None:
         holders: list[Any] = [each for each in (self.target.saver, self.target.store) if hasattr(each, "_runner")]
@@ -118,19 +213,9 @@ class Migration:
             raise InvalidArgumentError("The source and the target are the same place.")
         return readers
 
-    def _items(self) -> None:
-        if self.target.store:
-            for part in items.ItemMove(self.source, self.target, self.replace, self.skips).run():
-                self._add(part)
-            # The last batch may have held nothing but items that do not open.
-            if self.report.skipped_items:
-                self.progress(self.report)
-        elif next(self.source.side.each(old_items.read(self.source.store)), None):
-            omissions.warn("The source has store items, and the target is only a saver. Pass a URL or a bundle.")
-
-    def _threads(self, reader: Threads, thread_ids: Iterator[str], workers: int) -> None:
+    def _threads(self, reader: Threads, thread_ids: Iterator[str]) -> None:
         move = ThreadMove(reader, self.source.side, self.into, self.target.side, self.replace, self.stopping)
-        mover = BucketMove(move) if isinstance(self.into, BucketThreads) else move
+        mover = BucketMove(move, self.origin, self.delete) if isinstance(self.into, BucketThreads) else move
         running: dict[Future[MigrateReport], str] = {}
 
         def collect() -> None:
@@ -144,14 +229,14 @@ class Migration:
                 if part.threads:
                     self.verified.add(thread_id)
                     # A converted bucket has the thread twice, and the target is ahead only of the old one.
-                    if self.report.skipped.get(thread_id) == move.AHEAD:
+                    if self.report.skipped.get(thread_id) in (move.AHEAD, MAY_HAVE_DIVERGED):
                         del self.report.skipped[thread_id]
                 self._add(part)
 
-        with ThreadPoolExecutor(workers, "langgraph-tigris-migrate") as pool:
+        with ThreadPoolExecutor(self.workers, "langgraph-tigris-migrate") as pool:
             try:
                 for thread_id in thread_ids:
-                    if len(running) >= workers:
+                    if len(running) >= self.workers:
                         collect()
                     running[pool.submit(mover.run, thread_id)] = thread_id
                 while running:
@@ -160,15 +245,22 @@ class Migration:
                 self.stopping.set()
                 raise
         if isinstance(mover, BucketMove) and mover.left_out:
-            omissions.warn(
-                f"{len(mover.left_out):,} of the threads were removed from the target while it had a fallback, and "
-                f"stay gone. {items.TO_RESTORE}"
-            )
+            self._tell_of_left_out(mover.left_out)
+
+    def _tell_of_left_out(self, thread_ids: set[str]) -> None:
+        """In a whole migration that is the right result. A thread that was asked for by its id has not come."""
+        why = f"removed from the target while it had a fallback. {items.TO_RESTORE}"
+        if self.chosen is None:
+            warnings.warn(f"{len(thread_ids):,} of the threads stay gone, because they were {why}", stacklevel=1)
+        else:
+            self.report.skipped |= dict.fromkeys(sorted(thread_ids), f"It was {why}")
+            self.report.threads -= len(thread_ids)
 
     def _add(self, part: MigrateReport) -> None:
         for name in _COUNTS:
             setattr(self.report, name, getattr(self.report, name) + getattr(part, name))
         self.report.skipped |= part.skipped
+        self.report.deleted += part.deleted
         self.progress(self.report)
 
 

@@ -124,11 +124,38 @@ def test_a_mistyped_database_is_refused_and_not_created(mongodb, memory):
     assert contents(mongodb) == {}
 
 
+@pytest.mark.parametrize(
+    ("collection", "thread_id", "says"), [("checkpoints_aio", "2", "checkpoints_aio"), ("checkpoints", 2, "not text")]
+)
+def test_threads_that_would_not_be_read_are_refused(mongodb, memory, collection, thread_id, says):
+    with open_persistence(mongodb) as old:
+        talk(old.checkpointer, on("1"), 1)
+        old.checkpointer.db[collection].insert_one({"thread_id": thread_id})
+    with pytest.raises(ConfigurationError, match=says):
+        migrate(mongodb, memory.url)
+    with open_persistence(memory.url, fallback=mongodb) as new, pytest.raises(ConfigurationError, match=says):
+        talk(new.checkpointer, on("2"), 1)
+    assert memory.keys("moved/") == []
+
+
+def test_what_it_deleted_is_deleted(mongodb, memory):
+    source = mongodb.replace("root", "reader")
+    with open_persistence(mongodb) as old:
+        for name in ("kept", "gone"):
+            talk(old.checkpointer, on(name), 1)
+            old.store.put(("n",), name, {})
+        migrate(source, memory.url)
+        old.checkpointer.delete_thread("gone")
+        old.store.delete(("n",), "gone")
+    report = migrate(source, memory.url, delete=True)
+    assert (report.deleted, report.deleted_items, report.threads, report.items) == (["gone"], ["n/gone"], 1, 1)
+
+
 def test_items_keep_their_dates_and_ttl_past_a_damaged_one(mongodb, memory):
     from langgraph.store.base import PutOp
     from langgraph.store.mongodb import MongoDBStore
 
-    from langgraph_tigris import DamagedObjectError
+    from langgraph_tigris import DamagedObjectError, UnsupportedError
     from langgraph_tigris._migrate.items import read
 
     value = {"on": datetime(2024, 5, 6)}
@@ -136,8 +163,10 @@ def test_items_keep_their_dates_and_ttl_past_a_damaged_one(mongodb, memory):
         store = MongoDBStore(db["persistent-store"], {"default_ttl": 3600, "refresh_on_read": False})
         store.batch([PutOp(("a",), str(number), value) for number in range(250)])
         store.collection.insert_one({"_id": "junk", "embedding": [1.0]})
-    with pytest.raises(DamagedObjectError, match="junk"), pytest.warns(UserWarning, match="vectors"):
+    with pytest.raises(UnsupportedError, match="vectors"):
         migrate(mongodb, memory.url)
+    with pytest.raises(DamagedObjectError, match="junk"):
+        migrate(mongodb, memory.url, index={})
     with open_persistence(memory.url) as persistence:
         assert [(each.item.value, each.ttl_seconds) for each in read(persistence.store)] == [(value, 3600)] * 250
 

@@ -173,20 +173,6 @@ def test_tables_in_another_schema(restore, sh):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("change", "warning"),
-    [
-        ("create schema memory; alter table store set schema memory;", "`store` is in the schema 'memory'"),
-        ("alter table store enable row level security;", "row-level security"),
-        ("create table store_vectors (prefix text);", "vectors in the source and none in the target"),
-    ],
-)
-def test_what_a_database_keeps_back_is_told(restore, memory, change, warning):
-    with pytest.warns(UserWarning, match=warning):
-        assert migrate(as_reader(restore("postgres-0.6.11", change)), memory.url).threads == 1
-
-
-@pytest.mark.slow
 def test_an_error_names_the_side_and_the_cause(restore, make_database, memory, tmp_path):
     url, text = restore("postgres-0.6.11"), tmp_path / "notes.db"
     text.write_text("Not a database at all. " * 10)

@@ -125,8 +125,8 @@ def test_a_stale_copy_is_brought_up_to_date_and_a_late_write_is_named(old_url, m
         assert (said(new.checkpointer, on("ann")), new.store.get(ANN, "home").value) == (script(3), {"text": "moved"})
         for name, turn in (("ann", 3), ("bob", 2)):
             talk(old.checkpointer, on(name, user_id=name), 1, start=turn)
-        with pytest.warns(UserWarning, match="Stop what writes there"):
-            assert list(migrate(old_url, memory.url).skipped) == ["ann"]
+        with pytest.raises(ConflictError, match=r"1 thread.*\['ann'\].*Stop what writes there"):
+            migrate(old_url, memory.url)
         assert (said(memory.saver(), on("bob")), new.checkpointer.verify().problems) == (script(3), [])
 
 
@@ -141,8 +141,10 @@ def test_a_backup_can_be_restored_after_a_fallback(memory, make_backend):
     talk(saver := memory.saver(), on("ann"), 1, start=2)
     saver.delete_thread("bob")
     memory.store().delete(ANN, "home")
-    with pytest.warns(UserWarning, match="folder moved/"):
-        assert list(migrate(backup, memory.url).skipped) == ["ann"]
+    with pytest.raises(ConflictError, match=r"1 thread.*\['ann'\].*folder moved/"), pytest.warns(match="stay gone"):
+        migrate(backup, memory.url)
+    with pytest.raises(ConflictError, match=r"'bob'.*was removed.*folder moved/"):
+        migrate(backup, memory.url, thread_ids=["bob"])
     with pytest.raises(ConflictError, match="folder moved/"):
         migrate(backup, memory.url, replace=True)
     memory.delete(*memory.keys("moved/"))

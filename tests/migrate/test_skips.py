@@ -4,7 +4,16 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
-from langgraph_tigris import ConflictError, DamagedObjectError, EncryptionError, UnsupportedError, migrate
+from langgraph_tigris import (
+    ConfigurationError,
+    ConflictError,
+    DamagedObjectError,
+    EncryptionError,
+    InvalidArgumentError,
+    UnsupportedError,
+    migrate,
+    open_persistence,
+)
 from tests.support.backends import unchecked
 from tests.support.graphs import dump, encrypted, nested, on, put, said, script, talk, values
 from tests.support.models import Words
@@ -134,14 +143,43 @@ def test_nothing_to_migrate_is_no_success(sh, backup):
     assert (report["threads"], report["skipped"]) == (1, {"typo": "The source has no such thread."})
 
 
-def test_what_the_target_cannot_take_is_told(memory, backup, make_database):
+def test_in_python_it_is_an_error_unless_the_target_lacks_nothing(memory, backup):
+    with pytest.raises(ConfigurationError, match="Check its URL and prefix"):
+        migrate(backup.url + "/typo", memory.url)
+    talk(backup.saver(), on("t"), 1)
+    with pytest.raises(InvalidArgumentError, match=r"'typo'.*no such thread"):
+        migrate(backup.url, memory.url, thread_ids=["t", "typo"])
+    talk(memory.saver(), on("t"), 1, start=1)
+    with pytest.warns(UserWarning, match=r"'t'.*newer turns"):
+        assert list(migrate(backup.url, memory.url).skipped) == ["t"]
+
+
+def test_what_the_target_cannot_take_is_refused(memory, backup, make_database):
     memory.store(Words().index).put(("n",), "k", {"text": "red"})
-    with pytest.warns(UserWarning, match="vectors in the source and none"):
+    with pytest.raises(UnsupportedError, match=r"vectors.*LANGGRAPH_TIGRIS_EMBED"):
         migrate(memory.url, database := make_database("sqlite"))
+    assert migrate(memory.url, database, index={}).copied == 1
     put(memory.saver(), on("t"), {"x": 1})
-    with pytest.warns(UserWarning, match="only a saver"):
-        migrate(memory.url, InMemorySaver())
-    with pytest.warns(UserWarning, match="applies no thread_ttl"):
+    with pytest.raises(InvalidArgumentError, match="only a saver"):
+        migrate(memory.url, saver := InMemorySaver())
+    assert list(saver.list(None)) == []
+    with pytest.raises(InvalidArgumentError, match="applies no thread_ttl"):
         migrate(database, backup.url, thread_ttl={"default_ttl": 1})
+    migrate(database, backup.url)
     migrate(database, backup.url, index=Words().index, replace=True)
     assert backup.store(Words().index).search(("n",), query="red")[0].score > 0
+
+
+def test_nothing_is_decrypted_unless_that_is_asked_for(memory, backup, make_database):
+    serde, database = encrypted(), make_database("sqlite")
+    put(memory.saver(serde=serde), on("t"), {"x": "xylophone"})
+    with pytest.raises(EncryptionError, match=r"threads are encrypted.*allow_unencrypted"):
+        migrate(memory.saver(serde=serde), backup.url)
+    assert backup.keys("threads/") == []
+    assert migrate(memory.url, database, serde=serde).threads == 1
+    memory.store(serde=serde).put(("n",), "k", {"text": "xylophone"})
+    with pytest.raises(EncryptionError, match=r"items are encrypted.*allow_unencrypted"):
+        migrate(memory.url, database, serde=serde)
+    with open_persistence(database) as target:
+        assert target.store.search(()) == []
+    assert migrate(memory.url, database, serde=serde, allow_unencrypted=True).items == 1

@@ -365,8 +365,8 @@ def test_a_move_does_not_replace_turns_that_only_the_bucket_has():
     put(world.open(TigrisSaver), first, {"x": "bucket"})
     put(old, first, {"x": "old"})
     assert values(world.open(TigrisSaver, fallback=old), T) == {"x": "bucket"}
-    with pytest.warns(UserWarning, match="written to since"):
-        assert list(migrate(old, world.open(TigrisSaver)).skipped) == ["t"]
+    with pytest.raises(ConflictError, match=r"1 thread.*\['t'\].*written to since"):
+        migrate(old, world.open(TigrisSaver))
 
 
 def test_a_migration_names_the_turns_that_a_move_left_behind():
@@ -376,8 +376,8 @@ def test_a_migration_names_the_turns_that_a_move_left_behind():
     put(old, first, {"x": "old"})
     put(world.open(TigrisSaver), first, {"x": "bucket"})
     assert values(world.open(TigrisSaver, fallback=old), T) == {"x": "bucket"}
-    with pytest.warns(UserWarning, match="written to since"):
-        assert list(migrate(old, world.open(TigrisSaver)).skipped) == ["t"]
+    with pytest.raises(ConflictError, match=r"1 thread.*\['t'\].*written to since"):
+        migrate(old, world.open(TigrisSaver))
 
 
 def test_a_move_replaces_a_pruned_copy_of_a_thread_that_was_pruned_on_the_old_side_too():
