@@ -1,6 +1,5 @@
 """Native forks: Tigris makes a new bucket that shares its source's objects."""
 
-import warnings
 from contextlib import suppress
 
 from langgraph_tigris._errors import (
@@ -24,12 +23,9 @@ _FORCE = {"tigris-force-delete": "true", "x-tigris-force-delete": "true"}
 
 def create(records: ForkRecords, name: str, version: str | None) -> Op[Fork]:
     headers = {SOURCE: records.bucket} | ({f"{SOURCE}-snapshot": version} if version else {})
-    # Tigris does not promise that a fork inherits its source's location.
-    if (location := (yield from location_of_bucket())) is None:
-        message = f"The location of bucket {records.bucket!r} cannot be read, so fork {name!r} may be Global."
-        warnings.warn(f"{message} Allow s3:GetBucketLocation, and check the fork in the dashboard.", stacklevel=1)
-    elif location != GLOBAL:
-        headers[REGIONS] = location
+    # Tigris does not promise that a fork inherits its source's location. The fork's first write checks what it got.
+    if (location := (yield from location_of_bucket())) not in (None, GLOBAL):
+        headers[REGIONS] = str(location)
     while True:
         # The record comes first, so that erasure can report the fork even if we crash.
         record = yield from records.claim(wanted := records.new("native", name))

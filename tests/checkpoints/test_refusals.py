@@ -1,5 +1,7 @@
 """What a put refuses, and how soon."""
 
+import subprocess
+import sys
 from typing import Annotated, TypedDict
 
 import pytest
@@ -34,3 +36,20 @@ def test_too_much_is_refused_as_soon_as_the_total_passes_the_limit(memory, monke
     with pytest.raises(InvalidArgumentError, match="writes so far is 2,000 bytes"):
         saver.put_writes(on("t", checkpoint_id="1"), list(values.items()), "task")
     assert (len(dumped), memory.keys()) == (5 + 2, [])
+
+
+@pytest.mark.slow
+def test_no_private_name_of_a_beta_channel_is_needed_to_import():
+    program = """
+import langgraph.graph
+from langgraph.checkpoint.serde import jsonplus, types
+for module in (jsonplus, types):
+    for name in [name for name in vars(module) if "transcript" in name.lower() or "snapshot" in name.lower()]:
+        delattr(module, name)
+from langgraph_tigris import *
+from langgraph_tigris.aio import *
+import langgraph_tigris._cli.values
+print(TigrisSaver("memory://").get_tuple({"configurable": {"thread_id": "t"}}))
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("None\n", "")
