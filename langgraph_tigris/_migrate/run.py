@@ -101,9 +101,7 @@ def attempt(source: Endpoint, target: Endpoint, choices: Choices, options: Persi
         )
     with ExitStack() as stack:
         old = open_end(stack, source, True, options)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "This bucket holds threads written by")
-            new = open_end(stack, target, False, options)
+        new = open_end(stack, target, False, options)
         omissions.check(old, new, bool(old.store) and choices.thread_ids is None, _may_decrypt(options))
         return Migration(*opaque(old, new), choices, needs_vectors=options.get("index") != {}).run()
 

@@ -239,7 +239,7 @@ def test_a_sqlite_source_is_not_changed(memory, tmp_path):
 def test_a_bucket_that_the_published_tigris_saver_wrote(minio):
     plant_legacy(minio)
     saver, before = minio.saver(), minio.objects()
-    with pytest.warns(UserWarning, match=f"langgraph-tigris migrate {minio.url} {minio.url}"):
+    with pytest.raises(ConfigurationError, match="langgraph-tigris migrate URL URL"):
         saver.setup()
     assert migrate(minio.url, minio.url, **minio.options).threads == 3
     assert minio.objects("checkpoints/") == before
