@@ -8,6 +8,9 @@ import pytest
 
 from benchmarks import servers
 from langgraph_tigris._api.settings import Settings
+from langgraph_tigris._forks import overlays
+from langgraph_tigris._format import limits
+from langgraph_tigris._io.requests import Sleep
 from langgraph_tigris._io.versions import delete_for_good
 from tests.support import other_servers
 from tests.support.backends import Backend
@@ -78,6 +81,19 @@ def _offline():
         # A developer's own .env must not point the tests at a real bucket.
         patch.setitem(Settings.model_config, "env_file", None)
         yield
+
+
+@pytest.fixture(autouse=True)
+def _short_margins(request, monkeypatch):
+    """Each snapshot on a server would wait three seconds, and the test servers have one clock."""
+    if not (request.node.get_closest_marker("live") or "margins" in request.fixturenames):
+        monkeypatch.setattr(limits, "SKEW_SECONDS", 0)
+        monkeypatch.setattr(overlays, "Sleep", lambda seconds, if_remote=False: Sleep(0 if if_remote else seconds))
+
+
+@pytest.fixture
+def margins():
+    """Keeps the real waits around a cut."""
 
 
 def require(program):

@@ -11,7 +11,7 @@ from langgraph_tigris._first_use.bucket import expiry_by_rules, location_of_buck
 from langgraph_tigris._forks import overlays, tigris_snapshots
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager, delete_under, exists
-from langgraph_tigris._io.requests import Copy, Describe, Get, Head, List, Op, Put, Request, Sleep
+from langgraph_tigris._io.requests import Copy, Delete, Describe, Get, Head, List, Op, Put, Request, Sleep
 from langgraph_tigris._io.waves import both, one
 from langgraph_tigris._retention.erase import Erasure
 from langgraph_tigris._threads.listing import ThreadScan
@@ -19,6 +19,7 @@ from langgraph_tigris._threads.listing import ThreadScan
 Status = Literal["ok", "warn", "fail", "unknown"]
 _SAMPLES = 5
 _SLOW_MS = 100
+_ORDER = ("b", "a/x", "a-1", "a!", "a0", "a.z")
 _LONG_KEY_BYTES = 1000
 
 
@@ -69,7 +70,13 @@ class Doctor:
         key = self.probe + "a"
         readable = yield from self._try("GET and HEAD", _holds_probe(key))
         yield from self._try("COPY", _copies(key, self.probe + "b"))
-        yield from self._listing()
+        try:
+            yield from self._listing()
+        except TigrisError as error:
+            self._note("listing", "fail", error)
+            # The last step finds what to delete by listing it.
+            with suppress(TigrisError):
+                yield [Delete([self.probe + "order/" + name for name in _ORDER])]
         if not self.is_local:
             yield from self._long_keys()
         self._can_overlay = (yield from one(Put(key, b"probe", immutable=True))) is None
@@ -88,7 +95,7 @@ class Doctor:
 
     def _listing(self) -> Op[None]:
         folder = self.probe + "order/"
-        keys = [folder + name for name in ("b", "a/x", "a-1", "a!", "a0", "a.z")]
+        keys = [folder + name for name in _ORDER]
         for count, key in enumerate(keys, 1):
             yield [Put(key)]
             if (listed := [s.key for s in (yield from Pager(folder, limit=2).rest())]) != sorted(keys[:count]):

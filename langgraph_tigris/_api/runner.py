@@ -21,7 +21,7 @@ class Runner:
 
     def __init__(self, driver: Driver, ctx: Context, bucket: str) -> None:
         self.driver, self._bucket = driver, bucket
-        self._layered = partial(layered, root=overlay_keys.root_of(ctx.keys.prefix), cache=ctx.cache)
+        self._layered = partial(layered, root=overlay_keys.root_of(ctx.keys.prefix), cache=ctx.cache, clock=ctx.clock)
 
     def run(self, op: Op[T], name: str = "") -> T:
         with self._span(name):

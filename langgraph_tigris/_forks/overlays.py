@@ -51,6 +51,9 @@ def _check_depth(prefix: str) -> None:
 
 
 def _pin(level: str, key: str, token: str, at: Pin | None) -> Op[Pin]:
+    if at is None:
+        # The gateway that stamped the caller's last write may be ahead of the one that will stamp the pin.
+        yield [Sleep(limits.SKEW_SECONDS, if_remote=True)]
     yield [Put(key)]
     if (yield from one(Put(key))) is not None:
         raise UnsupportedError(IGNORES_CONDITIONS)
@@ -61,8 +64,11 @@ def _pin(level: str, key: str, token: str, at: Pin | None) -> Op[Pin]:
     # The snapshot's pin must outlast the landing of ours, or something may have been freed in between.
     if (pin := next((each for each in pins if each.token == token), None)) is None or (at and at not in pins):
         raise ConflictError("The snapshot was dropped, or a sweep took this fork, while it was being made.")
-    # A write that follows us must get a later time than the cut, and S3 gives whole seconds.
-    yield [Sleep(0 if at else 0.01 if pin.cut % 10**6 else 1.0)]
+    if at is None:
+        # A write that follows us must get a later time than the cut, and S3 gives whole seconds.
+        yield [Sleep(0.01 if pin.cut % 10**6 else 1.0)]
+        # So must one through a gateway that is behind. And what has a time before the cut must have landed.
+        yield [Sleep(limits.SKEW_SECONDS + limits.SLOW_WRITE_SECONDS, if_remote=True)]
     return pin
 
 

@@ -4,7 +4,7 @@ An overlay is compared with its source as of the cut. Other forks keep no such v
 as it is now, and the times of the objects tell which of the two made each difference.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,12 +13,13 @@ from langgraph_tigris._forks import comparing
 from langgraph_tigris._forks.comparing import Choice, note
 from langgraph_tigris._forks.forks import Forks
 from langgraph_tigris._forks.records import STARTED, Fork, ForkRecords, refuse_beside_a_fallback
-from langgraph_tigris._format import keys, names, overlay_keys
+from langgraph_tigris._format import keys, limits, names, overlay_keys
 from langgraph_tigris._format.packs import Record
 from langgraph_tigris._io.context import Context, Place
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.skips import Skips
+from langgraph_tigris._overlays import late
 from langgraph_tigris._reports import Changes
 from langgraph_tigris._store import compare
 from langgraph_tigris._store.listing import ItemListing
@@ -58,11 +59,14 @@ def promote(
     refuse_beside_a_fallback(forks.records.ctx)
     fork, ctx = (yield from forks.open(name)), forks.records.ctx
     origin: Place | Birth
+    unseen: set[str] = set()
     if source := overlay_keys.source_of(fork.prefix) if fork.kind == "overlay" else None:
         origin = Place(ctx.at(source[1].prefix(source[0], bare=True)))
+        if not looks_only:
+            unseen = yield from late.unseen_by(*source)
     else:
         origin = yield from _birth_of(forks.records, name)
-    return (yield from _Promotion(ctx, place_of(fork), origin, choice, looks_only, dry_run).run())
+    return (yield from _Promotion(ctx, place_of(fork), origin, choice, looks_only, dry_run, unseen).run())
 
 
 def unless_refused(report: Changes) -> Changes:
@@ -85,6 +89,8 @@ class _Promotion:
     choice: Choice
     looks_only: bool
     dry_run: bool
+    # The slow writes that the cut includes, and that the overlay may not have seen.
+    unseen: set[str]
     report: Changes = field(default_factory=Changes)
 
     def run(self) -> Op[Changes]:
@@ -110,11 +116,13 @@ class _Promotion:
                 is_touched or (existed and not theirs) or not (we_changed or ours <= theirs)
             )
             we_changed |= existed and not ours
+            we_changed |= bool(ours & theirs) and _missed_the_latest(forked, there, self.origin.started)
         else:
             was = (base or there).contents
             existed, they_changed = bool(was), theirs != was
             # An earlier promotion of the same thread is no change of the source's own.
             we_changed = ours != was and not was <= ours <= theirs
+            we_changed |= self._landed_late(meta.key for meta in (base or there).objects)
         if self.choice.thread_ids and not (ours or theirs or existed):
             self.report.skipped[thread_id] = "Neither the fork nor its source has that thread."
         elif self.looks_only:
@@ -149,6 +157,7 @@ class _Promotion:
             if theirs and base:
                 differing = (yield from compare.difference(source, fork)).items
                 we_changed = bool(differing.keys() & (yield from compare.difference(cut, source)).items.keys())
+                we_changed |= self._landed_late(pack.key for pack in base.listed)
                 theirs = {key: differing[key] for key in theirs if key in differing}
         if theirs and we_changed and not self.looks_only:
             self.report.refused[".".join(namespace)] = _CHANGED
@@ -159,6 +168,19 @@ class _Promotion:
             )
         for key, pair in theirs.items():
             note(self.report.items, (namespace, names.to_text(key)), *pair)
+
+    def _landed_late(self, at_the_cut: Iterable[str]) -> bool:
+        if not (self.unseen and isinstance(self.origin, Place)):
+            return False
+        return any(late.name_of(self.origin.ctx.keys.prefix, key) in self.unseen for key in at_the_cut)
+
+
+def _missed_the_latest(forked: ThreadListing, there: ThreadListing, started: float) -> bool:
+    """Its PUT may have been under way while the fork was made, on a server that stamps a PUT when it begins."""
+    latest = there.latest
+    if latest is None or there.written_at(latest.manifest.meta) < started - limits.DEADLINE_SECONDS:
+        return False
+    return all(checkpoint.checkpoint_id != latest.checkpoint_id for checkpoint in forked.checkpoints())
 
 
 def _is_touched(listing: ThreadListing, seq: str, since: float) -> bool:

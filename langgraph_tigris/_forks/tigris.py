@@ -31,7 +31,8 @@ def create(records: ForkRecords, name: str, version: str | None) -> Op[Fork]:
         record = yield from records.claim(wanted := records.new("native", name))
         fork = records.fork(record)
         try:
-            if (yield from one(CreateBucket(fork.bucket, headers))) is None:
+            request = CreateBucket(fork.bucket, headers)
+            if (yield from one(request) if version else tigris_snapshots.between_margins(request)) is None:
                 raise taken(name)
             break
         except ConfigurationError:

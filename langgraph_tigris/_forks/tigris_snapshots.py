@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from urllib.parse import quote, unquote
 
 from langgraph_tigris._errors import ConfigurationError, UnsupportedError
-from langgraph_tigris._format import names
-from langgraph_tigris._io.requests import CreateBucket, DeleteBucket, HeadBucket, ListBuckets, Op
+from langgraph_tigris._format import limits, names
+from langgraph_tigris._io.requests import CreateBucket, DeleteBucket, HeadBucket, ListBuckets, Op, Sleep
 from langgraph_tigris._io.waves import one
 from langgraph_tigris._reports import Snapshot
 
@@ -44,8 +44,17 @@ def snapshots(bucket: str) -> Op[list[Snapshot]]:
 
 
 def snapshot(bucket: str, name: str) -> Op[Snapshot]:
-    headers = yield from one(CreateBucket(bucket, {_SNAPSHOT: f"true; name={quote(names.to_bytes(name), safe='')}"}))
+    request = CreateBucket(bucket, {_SNAPSHOT: f"true; name={quote(names.to_bytes(name), safe='')}"})
+    headers = yield from between_margins(request)
     return _snapshot((headers or {}).get(_VERSION, ""), name)
+
+
+def between_margins(request: CreateBucket) -> Op[dict[str, str] | None]:
+    """Tigris's own snapshots are times too, and one gateway's clock may differ from the next one's."""
+    yield [Sleep(limits.SKEW_SECONDS)]
+    headers = yield from one(request)
+    yield [Sleep(limits.SKEW_SECONDS)]
+    return headers
 
 
 def drop(bucket: str, version: str) -> Op[None]:

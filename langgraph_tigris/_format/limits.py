@@ -26,6 +26,10 @@ NAMESPACE_BYTES = 1 << 30
 FILTER_DEPTH, ITEM_DEPTH = 100, 250
 # A put that ends later than this after it looked at the bucket looks again.
 DEADLINE_SECONDS = 300
+# How far apart the clocks of a service's gateways may be. Nothing that they stamp so near a cut can be placed.
+SKEW_SECONDS = 1.0
+# A new overlay waits this long for the writes that are under way. A slower write leaves a mark.
+SLOW_WRITE_SECONDS = 1.0
 # How long hidden objects wait to be freed. It must be well above the deadline.
 GRACE_SECONDS = 3600.0
 

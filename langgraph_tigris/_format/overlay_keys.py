@@ -14,6 +14,8 @@ REKEYING = PINS + "!rekeying"
 # A later format puts an object that starts so if this release could not safely delete its objects.
 LATER_FORMAT = PINS + "!format"
 KEPT = "kept/"
+# Under KEPT, so that the mark of a slow write is freed with the cuts that it concerns.
+LATE = "late/"
 # An empty object there says that the overlay has deleted its source's object of that key.
 GONE = "gone/"
 OVERLAID = "overlaid/"

@@ -170,7 +170,7 @@ class Driver:
 
     def _perform(self, request: Request[Any]) -> Any:
         if isinstance(request, Sleep):
-            return time.sleep(request.seconds)
+            return time.sleep(self._seconds(request))
         if isinstance(request, Elsewhere):
             return request.perform(request.request)
         if isinstance(request, Later):
@@ -178,6 +178,9 @@ class Driver:
         if isinstance(request, Settle):
             return self.settle()
         return request.function() if isinstance(request, Call) else self.bucket.perform(request)
+
+    def _seconds(self, sleep: Sleep) -> float:
+        return 0 if sleep.if_remote and not self.bucket.is_remote else sleep.seconds
 
     # The same on an event loop.
 
@@ -219,7 +222,7 @@ class Driver:
         request = flight.request
         try:
             if isinstance(request, Sleep):
-                return await asyncio.sleep(request.seconds)
+                return await asyncio.sleep(self._seconds(request))
             if isinstance(request, Call):
                 return await request.afunction()
             if isinstance(request, Settle | Later):

@@ -165,6 +165,8 @@ class Describe(Request[dict[str, Any] | None]):
 @dataclass(slots=True)
 class Sleep(Request[None]):
     seconds: float
+    # Skipped in memory and in a folder, which have one clock and no network.
+    if_remote: bool = False
 
 
 @dataclass(slots=True)

@@ -4,32 +4,50 @@ The keys say it all. One under an overlay's prefix is looked up in its view, and
 operation can work on a source and its overlays together, and a turn outside any overlay passes through unchanged.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from langgraph_tigris._format import overlay_keys
+from langgraph_tigris._errors import TigrisError
+from langgraph_tigris._format import limits, overlay_keys
 from langgraph_tigris._format.overlay_keys import OVERLAID, Pin
 from langgraph_tigris._io.byte_cache import ByteCache
 from langgraph_tigris._io.requests import Copy, Delete, Get, Head, Later, List, Op, Put, Raw, Request, Wave
 from langgraph_tigris._io.waves import G, Joined, gather, one, outcome_of, relayed
-from langgraph_tigris._overlays import pins
+from langgraph_tigris._overlays import late, pins
 from langgraph_tigris._overlays.view import View
 
 
-def layered(op: G, root: str, cache: ByteCache) -> G:
+def layered(op: G, root: str, cache: ByteCache, clock: Callable[[], float]) -> G:
     """`root` is the prefix without the parts that forks have added."""
-    return relayed(op, _Layer(root, cache).relay)
+    return relayed(op, _Layer(root, cache, clock).relay)
 
 
 class _Layer:
-    def __init__(self, root: str, cache: ByteCache) -> None:
-        self._root, self._cache = root, cache
+    def __init__(self, root: str, cache: ByteCache, clock: Callable[[], float]) -> None:
+        self._root, self._cache, self._clock = root, cache, clock
         # By level. They hold for as long as the operation does nothing but delete.
         self._pins: dict[str, list[Pin]] = {}
 
     def relay(self, wave: Wave) -> Op[Sequence[object]]:
+        written = {at: request.key for at, request in enumerate(wave) if isinstance(request, Put | Copy)}
+        if not written:
+            return (yield from self._send(wave))
+        started = self._clock()
+        answers = yield from self._send(wave)
+        seconds = self._clock() - started
+        if seconds > limits.SLOW_WRITE_SECONDS:
+            try:
+                yield from late.mark(self._root, written.values(), seconds)
+            except TigrisError as error:
+                # Without its mark, a promotion could undo the write, so it must not be acknowledged.
+                if not isinstance(wave, Joined):
+                    raise
+                return [error if at in written else answer for at, answer in enumerate(answers)]
+        return answers
+
+    def _send(self, wave: Wave) -> Op[Sequence[object]]:
         """An operation hides or replaces an object before it deletes it, and we look for pins in between. A fork
         that is made after our look therefore has the marker, or the pack, and can do without the object too.
         """
@@ -46,9 +64,9 @@ class _Layer:
     def _with_its_followers(self, request: Request[Any]) -> Request[Any]:
         """The driver runs these operations by itself."""
         if isinstance(request, Later):
-            return Later(layered(request.op, self._root, self._cache))
+            return Later(layered(request.op, self._root, self._cache, self._clock))
         if isinstance(request, Put) and (undo := request.if_repeated):
-            return replace(request, if_repeated=lambda: layered(undo(), self._root, self._cache))
+            return replace(request, if_repeated=lambda: layered(undo(), self._root, self._cache, self._clock))
         return request
 
     def _is_ours(self, request: Request[Any]) -> bool:

@@ -115,6 +115,17 @@ def test_doctor_warns_of_a_server_that_refuses_long_keys(minio):
     assert minio.keys() == []
 
 
+def test_doctor_reports_a_server_that_lists_out_of_order(minio):
+    def reverse(request):
+        return "reversed page" if "order" in request.path else None
+
+    with Relay(minio.options["endpoint_url"], reverse) as relay:
+        saver = minio.saver(endpoint_url=relay.url)
+        findings = saver._run(Doctor(saver._ctx, minio.url, minio.name, is_local=False, on_tigris=False).run())
+    (finding,) = (each for each in findings if each.check == "listing")
+    assert (finding.status, "out of order" in finding.detail, minio.keys()) == ("fail", True, [])
+
+
 def test_a_server_that_ignores_range():
     data = os.urandom(3 << 20)
     spans = [(0, 5), (1_000_000, 2_200_000), (3_000_000, 4_000_000), (4_000_000, 4_000_001), (7, 7)]

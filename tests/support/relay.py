@@ -115,6 +115,9 @@ class _Handler(BaseHTTPRequestHandler):
                 self.far.close()
         if fault in ("short page", "empty page") and status == 200 and "list-type" in self.path:
             data = self.shorten(data, int(fault == "short page"))
+        if fault == "reversed page":
+            entries = re.findall(rb"<Contents>.*?</Contents>", data)
+            data = data.replace(b"".join(entries), b"".join(reversed(entries)))
         if fault == "499 after landing":
             return self.error(499, "ClientDisconnected")
         if fault == "lost reply" or (fault == "cut body" and not data):
