@@ -12,6 +12,7 @@ nav:
       - cookbook.md
       - reference.md
       - production.md
+      - permissions.md
       - observability.md
       - migrating.md
       - databases.md

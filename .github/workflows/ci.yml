@@ -57,3 +57,24 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: make test
+
+  # The Makefile and the test servers need a Unix, so this runs the buckets' tests and the demo directly.
+  platforms:
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 20
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [windows-latest, macos-latest]
+    env:
+      PYTHONUTF8: "1"
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: python -m pip install --quiet -r requirements-dev.txt
+      - run: python -m pytest -m "not slow" tests/buckets tests/io
+      - run: langgraph-tigris demo

@@ -1,4 +1,4 @@
-"""The manual's policy is enough, for a key that has nothing else."""
+"""The manual's policies are enough, for a key that has nothing else."""
 
 import json
 import re
@@ -12,10 +12,11 @@ from tests.support.backends import Backend, versioned
 from tests.support.graphs import on, said, script, talk
 from tests.support.shell import Shell
 
+MANUAL = (Path(__file__).parents[2] / "docs/permissions.md").read_text()
+TIGRIS, S3, EVALS = re.findall(r"```json\n(.*?)```", MANUAL, re.S)
 
-def limited(minio, monkeypatch, *sids, which=0, **placeholders):
-    manual = (Path(__file__).parents[2] / "docs/production.md").read_text()
-    text = re.findall(r"```json\n(.*?)```", manual, re.S)[which]
+
+def limited(minio, monkeypatch, *sids, text=S3, **placeholders):
     for placeholder, value in {"my-bucket": minio.name, **placeholders}.items():
         text = text.replace(placeholder, value)
     policy = json.loads(text)
@@ -52,8 +53,15 @@ def test_the_whole_policy(minio, monkeypatch, capsys):
     assert "unknown" not in {each["status"] for each in findings}
 
 
-def test_the_first_statement_alone(minio, monkeypatch):
-    backend = limited(minio, monkeypatch, "Everyday")
+@pytest.mark.parametrize("text", [TIGRIS, EVALS], ids=["application", "evals"])
+def test_tigris_is_given_only_actions_that_it_lists(text):
+    listed = "GetObject PutObject DeleteObject ListBucket GetLifecycleConfiguration CreateBucket DeleteBucket"
+    assert set(re.findall(r'"s3:(.*?)"', text)) <= {*listed.split(), "ListAllMyBuckets"}
+
+
+@pytest.mark.parametrize("text", [TIGRIS, S3], ids=["tigris", "s3"])
+def test_the_first_statement_alone(minio, monkeypatch, text):
+    backend = limited(minio, monkeypatch, "Everyday", text=text)
     everyday(backend)
     with pytest.raises(ConfigurationError, match="denied"):
         Backend("minio", f"s3://{minio.name}-other", **minio.options).saver().setup()
@@ -63,7 +71,7 @@ def test_an_overlay_runs_with_a_key_that_may_only_read_its_source(minio, monkeyp
     talk(source := minio.saver(), on("t", user_id="ann"), 2)
     source.store().put(("ann",), "k", {"v": 1})
     prefix = source.fork("exp", mode="overlay")._connection.address.prefix
-    saver = limited(minio, monkeypatch, which=1, FORK_PREFIX=prefix.rstrip("/")).saver()
+    saver = limited(minio, monkeypatch, text=EVALS, FORK_PREFIX=prefix.rstrip("/")).saver()
     fork = saver.open_fork("exp")
     with fork.lock("t"):
         talk(fork, on("t", user_id="ann"), 1, start=2)
