@@ -45,7 +45,8 @@ def test_a_put_looks_for_its_parent_again_after_300_seconds(monkeypatch, seconds
     config = put(saver, put(saver, ROOT), {"text": prose(1)})
     requests = before(monkeypatch, world, puts_a_manifest, lambda: setattr(world, "now", world.now + seconds))
     put(saver, config, {"text": prose(1) + "."})
-    assert any(isinstance(request, List) for request in requests) == looks
+    # Any slow put also lists the pins.
+    assert any(isinstance(request, List) and request.prefix != "pins/" for request in requests) == looks
     assert sum(map(puts_a_manifest, requests)) == 1
 
 
