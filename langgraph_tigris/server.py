@@ -20,10 +20,10 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde.event_hooks import SerdeEvent, register_serde_event_listener
 from langgraph.store.base import BaseStore
 
-from langgraph_tigris._api import databases
 from langgraph_tigris._api.environment import PREFIX
 from langgraph_tigris._api.opening import Opening, opened
 from langgraph_tigris._api.persistence import Persistence
+from langgraph_tigris._databases import databases
 from langgraph_tigris._errors import UnsupportedError
 
 __all__ = ["checkpointer", "store"]

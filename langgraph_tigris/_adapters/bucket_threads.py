@@ -7,7 +7,8 @@ from typing import Any, cast
 
 from langgraph_tigris._adapters.entries import Entry
 from langgraph_tigris._adapters.threads import Threads
-from langgraph_tigris._threads import export, index
+from langgraph_tigris._index import lookup
+from langgraph_tigris._threads import export
 from langgraph_tigris._threads.delete import delete_thread
 
 
@@ -21,7 +22,7 @@ class BucketThreads(Threads):
         )
 
     def thread_ids(self) -> Iterator[str]:
-        for thread in self.saver._runner.stream(index.threads(self.saver._ctx, {})):
+        for thread in self.saver._runner.stream(lookup.threads(self.saver._ctx, {})):
             yield thread.thread_id
 
     def entries(self, thread_id: str) -> Iterator[Entry]:

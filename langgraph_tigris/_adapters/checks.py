@@ -4,8 +4,8 @@ from typing import Any
 
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
-from langgraph_tigris._adapters.kinds import kind_of
 from langgraph_tigris._adapters.sql import Database
+from langgraph_tigris._databases.kinds import kind_of
 from langgraph_tigris._errors import ConfigurationError, EncryptionError
 from langgraph_tigris._first_use.legacy import has_legacy_threads
 from langgraph_tigris._format.codec import Codec

@@ -9,7 +9,7 @@ from typing import Any
 from langgraph.store.base import Item
 
 from langgraph_tigris._adapters.entries import seconds
-from langgraph_tigris._adapters.kinds import kind_of
+from langgraph_tigris._databases.kinds import kind_of
 from langgraph_tigris._format.packs import NEVER
 
 _PAGE = 200

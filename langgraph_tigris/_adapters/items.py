@@ -11,8 +11,8 @@ from langgraph.store.base import Item
 
 from langgraph_tigris._adapters import documents
 from langgraph_tigris._adapters.entries import seconds
-from langgraph_tigris._adapters.kinds import DOCUMENTS, kind_of
 from langgraph_tigris._adapters.sql import Database
+from langgraph_tigris._databases.kinds import DOCUMENTS, kind_of
 from langgraph_tigris._errors import DamagedObjectError, UnsupportedError
 from langgraph_tigris._format.packs import NEVER, Record
 from langgraph_tigris._store import export

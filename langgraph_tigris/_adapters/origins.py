@@ -3,8 +3,8 @@
 import os
 from typing import Any
 
-from langgraph_tigris._adapters.kinds import kind_of
 from langgraph_tigris._adapters.sql import Database
+from langgraph_tigris._databases.kinds import kind_of
 from langgraph_tigris._format import names
 
 _POSTGRES = """

@@ -7,7 +7,7 @@ from array import array
 from collections.abc import Iterator
 from typing import Any
 
-from langgraph_tigris._adapters.kinds import kind_of
+from langgraph_tigris._databases.kinds import kind_of
 from langgraph_tigris._errors import ConfigurationError, UnsupportedError
 
 _PAGE = 200

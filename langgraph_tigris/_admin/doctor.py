@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from langgraph_tigris._checkpoints.reader import ObjectReader
+from langgraph_tigris._checkpoints.thread_listing import ThreadScan
 from langgraph_tigris._errors import ConfigurationError, EncryptionError, TigrisError
 from langgraph_tigris._first_use import encryption, legacy
 from langgraph_tigris._first_use.bucket import expiry_by_rules, location_of_bucket, stale_reads
@@ -14,7 +15,6 @@ from langgraph_tigris._io.pager import Pager, delete_under, exists
 from langgraph_tigris._io.requests import Copy, Delete, Describe, Get, Head, List, Op, Put, Request, Sleep
 from langgraph_tigris._io.waves import both, one
 from langgraph_tigris._retention.erase import Erasure
-from langgraph_tigris._threads.listing import ThreadScan
 
 Status = Literal["ok", "warn", "fail", "unknown"]
 _SAMPLES = 5

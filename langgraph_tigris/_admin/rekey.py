@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import compress
 
+from langgraph_tigris._checkpoints.thread_listing import ThreadListing, ThreadScan, list_thread
 from langgraph_tigris._errors import (
     UNREADABLE,
     ConfigurationError,
@@ -19,6 +20,7 @@ from langgraph_tigris._errors import (
 )
 from langgraph_tigris._first_use import encryption
 from langgraph_tigris._forks.forks import Forks
+from langgraph_tigris._forks.pins import list_pins
 from langgraph_tigris._format import items, keys, limits, overlay_keys, pack_keys
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager, exists
@@ -26,13 +28,11 @@ from langgraph_tigris._io.requests import Get, ListVersions, ObjectMeta, Op, Put
 from langgraph_tigris._io.skips import Skips, log_skipped
 from langgraph_tigris._io.versions import purge_keys
 from langgraph_tigris._io.waves import delete, each, gather, in_sizes, one
-from langgraph_tigris._overlays.pins import list_pins
 from langgraph_tigris._reports import RekeyReport
 from langgraph_tigris._retention.prune import Removal
 from langgraph_tigris._store import layers, merge, upgrade
 from langgraph_tigris._store.listing import ItemListing, ItemScan
 from langgraph_tigris._threads import export, fences
-from langgraph_tigris._threads.listing import ThreadListing, ThreadScan, list_thread
 
 _PASSES = 4
 # We free what a sweep could free this soon, so that none can take an object from under us.

@@ -7,12 +7,15 @@ from functools import partial
 from langgraph_tigris._admin.verify_items import ItemVerification
 from langgraph_tigris._checkpoints.cursor import Cursor, Finder
 from langgraph_tigris._checkpoints.delta_channel import Walk
+from langgraph_tigris._checkpoints.lineage import Lineage
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.load import fetch_whole, reading
 from langgraph_tigris._checkpoints.reader import ObjectReader
+from langgraph_tigris._checkpoints.thread_listing import ThreadListing, ThreadScan, list_thread
 from langgraph_tigris._errors import DamagedObjectError, MissingObjectError
 from langgraph_tigris._format import activity, keys, limits
 from langgraph_tigris._format.keys import Tag
+from langgraph_tigris._index import status
 from langgraph_tigris._io import upgraded
 from langgraph_tigris._io.context import RUN_ID, Context
 from langgraph_tigris._io.requests import Head, Op, Put
@@ -20,9 +23,6 @@ from langgraph_tigris._io.skips import Skips
 from langgraph_tigris._io.waves import batches, each, gather
 from langgraph_tigris._reports import Problem, VerifyReport
 from langgraph_tigris._retention import collect
-from langgraph_tigris._threads import status
-from langgraph_tigris._threads.lineage import Lineage
-from langgraph_tigris._threads.listing import ThreadListing, ThreadScan, list_thread
 
 
 @dataclass

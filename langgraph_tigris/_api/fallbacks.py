@@ -12,8 +12,8 @@ from langgraph.store.base import BaseStore
 
 from langgraph_tigris._adapters.choice import reader_of
 from langgraph_tigris._adapters.layouts import carrying
-from langgraph_tigris._api import databases
 from langgraph_tigris._api.connection import refuse_unmet
+from langgraph_tigris._databases import databases
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._imports.item_import import ItemFallback
 from langgraph_tigris._imports.old_threads import OldThreads

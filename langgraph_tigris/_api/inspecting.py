@@ -7,11 +7,12 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from langgraph_tigris._api import databases, settings
+from langgraph_tigris._api import settings
 from langgraph_tigris._api.connection import ConnString
 from langgraph_tigris._api.opening import Opening, PersistenceOptions, opened
 from langgraph_tigris._api.persistence import Persistence
 from langgraph_tigris._buckets import address
+from langgraph_tigris._databases import databases
 from langgraph_tigris._errors import ConfigurationError, UnsupportedError
 from langgraph_tigris._format.opaque import OpaqueSerializer
 

@@ -12,7 +12,7 @@ from langgraph_tigris._errors import TigrisError
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.leases import Lease
 from langgraph_tigris._io.waves import delete
-from langgraph_tigris._threads import locks
+from langgraph_tigris._locks import locks
 
 logger = logging.getLogger("langgraph_tigris")
 # A renewal can fail twice before the lease ends.

@@ -19,7 +19,7 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.store.base import IndexConfig, TTLConfig
 
-from langgraph_tigris._api import databases, settings
+from langgraph_tigris._api import settings
 from langgraph_tigris._api.connected import Connected
 from langgraph_tigris._api.connection import ConnString, Options
 from langgraph_tigris._api.environment import PREFIX
@@ -28,6 +28,7 @@ from langgraph_tigris._api.persistence import AsyncPersistence, Persistence
 from langgraph_tigris._api.saver import AsyncTigrisSaver, BaseSaver, TigrisSaver
 from langgraph_tigris._api.stores import AsyncTigrisStore, TigrisCache, TigrisStore
 from langgraph_tigris._api.ttl import ThreadTTL
+from langgraph_tigris._databases import databases
 from langgraph_tigris._errors import InvalidArgumentError, UnsupportedError
 
 if TYPE_CHECKING:

@@ -10,11 +10,11 @@ from langgraph.cache.base import BaseCache
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.store.base import BaseStore
 
-from langgraph_tigris._api.database_store import DatabaseStore
 from langgraph_tigris._api.methods import awaited, blocking
 from langgraph_tigris._api.runner import Runner
 from langgraph_tigris._api.saver import AsyncTigrisSaver, BaseSaver, TigrisSaver
 from langgraph_tigris._api.stores import AsyncTigrisStore, Store, TigrisCache, TigrisStore
+from langgraph_tigris._databases.database_store import DatabaseStore
 from langgraph_tigris._errors import InvalidArgumentError, TigrisError, UnsupportedError
 from langgraph_tigris._forks import promote, restore
 from langgraph_tigris._forks.comparing import Choice, outermost

@@ -6,12 +6,12 @@ from functools import partial
 from typing import TypeVar
 
 from langgraph_tigris._api.spans import span
+from langgraph_tigris._forks.layer import layered
 from langgraph_tigris._format import overlay_keys
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.driver import Driver
 from langgraph_tigris._io.requests import Elsewhere, Op, Stream
 from langgraph_tigris._io.waves import wrapped
-from langgraph_tigris._overlays.layer import layered
 
 T = TypeVar("T")
 

@@ -29,8 +29,7 @@ from langgraph_tigris._api.lock import ThreadLock
 from langgraph_tigris._api.methods import aiterated, awaited, blocking, iterated
 from langgraph_tigris._api.stores import AsyncTigrisStore, TigrisCache, TigrisStore
 from langgraph_tigris._api.ttl import ThreadTTL, thread_ttl
-from langgraph_tigris._checkpoints import delta_channel, get, put_writes
-from langgraph_tigris._checkpoints.put import CheckpointPut
+from langgraph_tigris._checkpoints import delta_channel
 from langgraph_tigris._first_use.encryption import THREADS
 from langgraph_tigris._forks import promote, restore
 from langgraph_tigris._forks.comparing import Choice
@@ -38,6 +37,8 @@ from langgraph_tigris._forks.copies import Progress
 from langgraph_tigris._forks.forks import Forks, Mode
 from langgraph_tigris._forks.records import Fork, ForkRecords
 from langgraph_tigris._format.limits import GRACE_SECONDS
+from langgraph_tigris._index import lookup, status
+from langgraph_tigris._index.search import Before, ThreadSearch
 from langgraph_tigris._io.context import USER_ID, Context, Place, many
 from langgraph_tigris._io.requests import Op, Stream
 from langgraph_tigris._io.skips import Skips
@@ -56,10 +57,10 @@ from langgraph_tigris._reports import (
 from langgraph_tigris._retention.erase import Erasure
 from langgraph_tigris._retention.prune import Removal
 from langgraph_tigris._retention.sweep import Sweep
-from langgraph_tigris._runs import chains
-from langgraph_tigris._threads import branch, copy, delete, fences, holds, index, status
+from langgraph_tigris._runs import chains, get, put_writes
+from langgraph_tigris._runs.put import CheckpointPut
+from langgraph_tigris._threads import branch, copy, delete, fences, holds
 from langgraph_tigris._threads.history import History
-from langgraph_tigris._threads.search import Before, ThreadSearch
 
 
 class SaverOptions(Options, total=False):
@@ -351,7 +352,7 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
 
     def _threads(self, /, **where: object) -> Stream[ThreadInfo]:
         """Every thread, lazily, or those that have ever had these values: `threads(user_id="ann")`."""
-        return index.threads(self._ctx, where)
+        return lookup.threads(self._ctx, where)
 
     def _search_threads(
         self,

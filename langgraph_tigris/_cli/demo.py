@@ -25,9 +25,9 @@ def demo(
     Example: langgraph-tigris demo s3://my-bucket --reject
     """
     from langgraph_tigris import TigrisSaver, open_graph
-    from langgraph_tigris._api.databases import masked
+    from langgraph_tigris._checkpoints.thread_listing import list_thread
     from langgraph_tigris._cli import demo_graph
-    from langgraph_tigris._threads.listing import list_thread
+    from langgraph_tigris._databases.databases import masked
 
     if url.strip().lower().startswith("memory://"):
         raise InvalidArgumentError("A second process cannot see memory://. Give the demo a folder or a bucket.")

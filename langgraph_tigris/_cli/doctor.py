@@ -52,8 +52,9 @@ def _examination(holder: Any) -> Any:
 
 
 def _settings(url: str | None) -> dict[str, str]:
-    from langgraph_tigris._api import databases, settings
+    from langgraph_tigris._api import settings
     from langgraph_tigris._api.environment import CREDENTIALS
+    from langgraph_tigris._databases import databases
 
     configured, shown = settings.load(), {} if url is None else {"--url": databases.masked(url)}
     for field in settings.Settings.model_fields:

@@ -28,7 +28,7 @@ def threads(
     Example: langgraph-tigris threads --status interrupted --value title
     """
     from langgraph_tigris._cli import values
-    from langgraph_tigris._threads.search import with_sizes
+    from langgraph_tigris._index.search import with_sizes
 
     fields = common.pairs([*(where or ()), *[f"user_id={user}"] * (user is not None)])
     wanted: Any = status if status is None else status.strip().lower()

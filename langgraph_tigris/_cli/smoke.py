@@ -31,8 +31,8 @@ def smoke(
     from langgraph.types import Command, interrupt
 
     from langgraph_tigris import aio, open_graph
-    from langgraph_tigris._api.databases import masked
     from langgraph_tigris._checkpoints import tombstones
+    from langgraph_tigris._databases.databases import masked
     from langgraph_tigris._format import pack_keys
     from langgraph_tigris._io.pager import delete_under
 

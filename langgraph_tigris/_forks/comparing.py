@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from langgraph_tigris._checkpoints.thread_listing import ThreadListing, ThreadScan, list_thread
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._format import items, names, overlay_keys, pack_keys
 from langgraph_tigris._io.context import Place, many
@@ -14,7 +15,6 @@ from langgraph_tigris._io.waves import batches, gather, raw
 from langgraph_tigris._reports import Changed, Changes
 from langgraph_tigris._store import layers
 from langgraph_tigris._store.listing import ItemListing, list_folder
-from langgraph_tigris._threads.listing import ThreadListing, ThreadScan, list_thread
 
 T = TypeVar("T")
 Namespace = tuple[str, ...]

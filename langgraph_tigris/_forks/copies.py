@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from langgraph_tigris._checkpoints.thread_listing import ThreadScan
 from langgraph_tigris._errors import (
     ConfigurationError,
     ConflictError,
@@ -25,7 +26,6 @@ from langgraph_tigris._io.waves import each, gather, one
 from langgraph_tigris._store import layers
 from langgraph_tigris._store.listing import ItemListing, ItemScan
 from langgraph_tigris._threads import copy
-from langgraph_tigris._threads.listing import ThreadScan
 
 Progress = Callable[[int, int], None]
 

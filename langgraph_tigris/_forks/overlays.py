@@ -3,6 +3,7 @@
 from os.path import commonprefix
 
 from langgraph_tigris._errors import ConflictError, TigrisError, UnavailableError, UnsupportedError
+from langgraph_tigris._forks.pins import list_pins, pins_among, shows_a_rekey
 from langgraph_tigris._forks.records import OVERLAYS, SNAPSHOTS, STARTED, Fork, ForkRecords, pin_of
 from langgraph_tigris._format import items, limits, names, overlay_keys
 from langgraph_tigris._format.overlay_keys import KEPT, OVERLAID, PINS, REKEYING, Pin
@@ -11,7 +12,6 @@ from langgraph_tigris._io.pager import Pager, exists, folders
 from langgraph_tigris._io.requests import List, Op, Put, Sleep
 from langgraph_tigris._io.versions import delete_for_good, purge_keys
 from langgraph_tigris._io.waves import delete, gather, one
-from langgraph_tigris._overlays.pins import list_pins, pins_among, shows_a_rekey
 
 IGNORES_CONDITIONS = (
     "This server ignores or refuses create-only PUTs. A retried write would then change an object's time, on which "

@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from langgraph_tigris._checkpoints.thread_listing import ThreadListing
 from langgraph_tigris._errors import ConflictError
-from langgraph_tigris._forks import comparing
+from langgraph_tigris._forks import comparing, late
 from langgraph_tigris._forks.comparing import Choice, note
 from langgraph_tigris._forks.forks import Forks
 from langgraph_tigris._forks.records import STARTED, Fork, ForkRecords, refuse_beside_a_fallback
@@ -19,13 +20,11 @@ from langgraph_tigris._io.context import Context, Place
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.skips import Skips
-from langgraph_tigris._overlays import late
 from langgraph_tigris._reports import Changes
 from langgraph_tigris._store import compare
 from langgraph_tigris._store.listing import ItemListing
-from langgraph_tigris._threads import replace
+from langgraph_tigris._threads import draft
 from langgraph_tigris._threads.delete import without_cut_off
-from langgraph_tigris._threads.listing import ThreadListing
 
 _CHANGED = "The source has changed it since the fork was made."
 
@@ -129,13 +128,13 @@ class _Promotion:
             if they_changed and (existed or theirs):
                 note(self.report.threads, thread_id, existed, theirs)
         elif ours == theirs and there.lives.fence and not self.dry_run:
-            yield from replace.tidy(self.ctx, thread_id)
+            yield from draft.tidy(self.ctx, thread_id)
         elif they_changed and ours != theirs and we_changed:
             self.report.refused[thread_id] = _CHANGED
         elif they_changed and ours != theirs:
             if not self.dry_run:
                 yield from self.fork.do(without_cut_off(self.fork.ctx, forked))
-                yield from replace.replace(self.fork, forked, self.ctx, there, overrule=False)
+                yield from draft.replace(self.fork, forked, self.ctx, there, overrule=False)
             note(self.report.threads, thread_id, ours, theirs)
 
     def _namespace(self, forked: ItemListing, there: ItemListing, base: ItemListing | None = None) -> Op[None]:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from langgraph_tigris._errors import ConflictError, DamagedObjectError, InvalidArgumentError, UnsupportedError
+from langgraph_tigris._forks.pins import list_pins
 from langgraph_tigris._format import limits, names, overlay_keys
 from langgraph_tigris._format.codec import Codec
 from langgraph_tigris._format.overlay_keys import Pin
@@ -16,7 +17,6 @@ from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Get, HeadBucket, Op, Put
 from langgraph_tigris._io.skips import Skips
 from langgraph_tigris._io.waves import delete, gather, one
-from langgraph_tigris._overlays.pins import list_pins
 
 Kind = Literal["native", "link", "copy", "overlay", "snapshot"]
 # Version 0.1 fails on a kind of record that it does not know, so the newer kinds have areas of their own.

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from langgraph_tigris._checkpoints.thread_listing import ThreadListing
 from langgraph_tigris._errors import TigrisError
 from langgraph_tigris._forks import comparing
 from langgraph_tigris._forks.comparing import Choice, note
@@ -15,9 +16,8 @@ from langgraph_tigris._io.skips import Skips
 from langgraph_tigris._reports import Changes, Snapshot
 from langgraph_tigris._store import compare
 from langgraph_tigris._store.listing import ItemListing
-from langgraph_tigris._threads import replace
+from langgraph_tigris._threads import draft
 from langgraph_tigris._threads.delete import without_cut_off
-from langgraph_tigris._threads.listing import ThreadListing
 
 
 def restore(
@@ -61,12 +61,12 @@ class _Restore:
         yield from self.snapshot.do(without_cut_off(self.snapshot.ctx, wanted))
         if there.contents != wanted.contents:
             if not self.dry_run:
-                yield from replace.replace(self.snapshot, wanted, self.ctx, there, overrule=True)
+                yield from draft.replace(self.snapshot, wanted, self.ctx, there, overrule=True)
             note(self.report.threads, there.thread_id, there.contents, wanted.contents)
         elif self.choice.thread_ids and not wanted.contents:
             self.report.skipped[there.thread_id] = "Neither the snapshot nor the bucket has that thread."
         elif there.lives.fence and not self.dry_run:
-            yield from replace.tidy(self.ctx, there.thread_id)
+            yield from draft.tidy(self.ctx, there.thread_id)
 
     def _namespace(self, there: ItemListing, wanted: ItemListing) -> Op[None]:
         sides = (

@@ -10,7 +10,7 @@ from langgraph_tigris._errors import ThreadBusyError, TigrisError, UnavailableEr
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Call, Op, Wave
 from langgraph_tigris._io.waves import delete, one, relayed
-from langgraph_tigris._threads import locks
+from langgraph_tigris._locks import locks
 
 T = TypeVar("T")
 LEASE_SECONDS, WAIT_SECONDS = 60, 300

@@ -8,9 +8,9 @@ from functools import cached_property
 from langgraph_tigris._adapters.bucket_threads import BucketThreads
 from langgraph_tigris._adapters.entries import Entry
 from langgraph_tigris._adapters.threads import DatabaseThreads, Threads
+from langgraph_tigris._checkpoints.thread_listing import list_thread
 from langgraph_tigris._imports.receipts import Outline, digest_of, outline_of
 from langgraph_tigris._threads.export import Extras
-from langgraph_tigris._threads.listing import list_thread
 
 
 @dataclass

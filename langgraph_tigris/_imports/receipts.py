@@ -8,11 +8,11 @@ import re
 from typing import NamedTuple
 
 from langgraph_tigris._checkpoints import lives
+from langgraph_tigris._checkpoints.thread_listing import ThreadListing
 from langgraph_tigris._format import keys, names
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op, Put
 from langgraph_tigris._io.waves import delete
-from langgraph_tigris._threads.listing import ThreadListing
 
 _RECEIPT = re.compile(rf"{keys.RECEIPT}([0-9a-f]{{16}})\.([0-9a-f]{{16}})\.(\d+)\.(\d+)\.(?:(\w+)\.)?{keys.SEQ}")
 # The mark of a thread that came from no database, or that the target had before.

@@ -7,8 +7,6 @@ from langgraph_tigris._adapters.entries import Entry
 from langgraph_tigris._buckets.memory import MemoryBucket
 from langgraph_tigris._checkpoints import lives
 from langgraph_tigris._checkpoints.config import config_of
-from langgraph_tigris._checkpoints.put import CheckpointPut
-from langgraph_tigris._checkpoints.put_writes import put_writes
 from langgraph_tigris._errors import ConflictError
 from langgraph_tigris._format.codec import Codec
 from langgraph_tigris._format.keys import Keys
@@ -16,6 +14,8 @@ from langgraph_tigris._io.byte_cache import ByteCache
 from langgraph_tigris._io.context import Context, Place
 from langgraph_tigris._io.requests import Emit, Op, Put
 from langgraph_tigris._io.sequencer import Sequencer
+from langgraph_tigris._runs.put import CheckpointPut
+from langgraph_tigris._runs.put_writes import put_writes
 from langgraph_tigris._threads import export
 
 T = TypeVar("T")

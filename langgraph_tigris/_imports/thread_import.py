@@ -10,6 +10,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from langgraph_tigris._adapters.checks import check_fallback
 from langgraph_tigris._checkpoints import lives
+from langgraph_tigris._checkpoints.thread_listing import ThreadListing, list_thread
 from langgraph_tigris._errors import ConflictError, TigrisError
 from langgraph_tigris._format import names
 from langgraph_tigris._format.keys import Tag
@@ -25,8 +26,7 @@ from langgraph_tigris._io.sequencer import Sequencer
 from langgraph_tigris._io.waves import both, delete, each, one
 from langgraph_tigris._retention.prune import Removal
 from langgraph_tigris._threads import export, fences
-from langgraph_tigris._threads.listing import ThreadListing, list_thread
-from langgraph_tigris._threads.replace import Draft, tidy
+from langgraph_tigris._threads.draft import Draft, tidy
 
 T = TypeVar("T")
 # So many checkpoints are read between two chances to renew the lease.

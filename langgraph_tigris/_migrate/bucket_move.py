@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from langgraph_tigris._api.lock import ThreadLock
+from langgraph_tigris._checkpoints.thread_listing import list_thread
 from langgraph_tigris._imports import receipts, thread_import
 from langgraph_tigris._imports.exclusive import LEASE_SECONDS, WAIT_SECONDS, exclusively, tickets_for
 from langgraph_tigris._imports.old_threads import OldThreads
@@ -18,7 +19,6 @@ from langgraph_tigris._migrate import deletions
 from langgraph_tigris._migrate.items import TO_RESTORE
 from langgraph_tigris._migrate.thread_move import ThreadMove
 from langgraph_tigris._reports import MigrateReport
-from langgraph_tigris._threads.listing import list_thread
 
 T = TypeVar("T")
 # A larger thread goes checkpoint by checkpoint, and not through memory.

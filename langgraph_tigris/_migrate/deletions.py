@@ -12,6 +12,7 @@ from langgraph.store.base import Item, PutOp
 from langgraph_tigris._adapters import items as old_items
 from langgraph_tigris._adapters.entries import seconds
 from langgraph_tigris._adapters.items import Memory
+from langgraph_tigris._checkpoints.thread_listing import ThreadListing, ThreadScan, list_thread
 from langgraph_tigris._format import names
 from langgraph_tigris._imports import item_import, receipts
 from langgraph_tigris._imports.exclusive import exclusively
@@ -20,7 +21,6 @@ from langgraph_tigris._io.requests import Get, Head, Op, Put
 from langgraph_tigris._io.waves import both, one
 from langgraph_tigris._store import batch as store_batch
 from langgraph_tigris._threads.delete import delete_thread
-from langgraph_tigris._threads.listing import ThreadListing, ThreadScan, list_thread
 
 GONE = "The source has deleted it since it was copied. To delete the copy too, pass --delete or delete=True."
 # The digest of an item's name, and its `updated_at` in the target.

@@ -11,12 +11,12 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.store.base import BaseStore
 
-from langgraph_tigris._adapters.kinds import kind_of
 from langgraph_tigris._adapters.layouts import carrying
 from langgraph_tigris._api.inspecting import inspecting
 from langgraph_tigris._api.opening import PersistenceOptions
 from langgraph_tigris._api.persistence import Bundle
 from langgraph_tigris._api.stores import Store
+from langgraph_tigris._databases.kinds import kind_of
 from langgraph_tigris._format.opaque import OpaqueSerializer
 from langgraph_tigris._migrate.faults import Side
 from langgraph_tigris._migrate.loading import LoadingSerializer

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 from langgraph.store.base import InvalidNamespaceError
 
-from langgraph_tigris._api import databases
+from langgraph_tigris._databases import databases
 from langgraph_tigris._errors import (
     ConfigurationError,
     DamagedObjectError,

@@ -14,10 +14,11 @@ from langgraph_tigris._adapters.bucket_threads import BucketThreads
 from langgraph_tigris._adapters.choice import reader_of
 from langgraph_tigris._adapters.origins import origin_of
 from langgraph_tigris._adapters.threads import Threads
-from langgraph_tigris._api import databases, settings
+from langgraph_tigris._api import settings
 from langgraph_tigris._api.connection import ConnString
 from langgraph_tigris._api.opening import PersistenceOptions
 from langgraph_tigris._api.persistence import Bundle
+from langgraph_tigris._databases import databases
 from langgraph_tigris._errors import ConfigurationError, ConflictError, InvalidArgumentError, UnsupportedError
 from langgraph_tigris._first_use.legacy import has_legacy_threads
 from langgraph_tigris._io.context import many

@@ -1,12 +1,12 @@
 """Which checkpoints a prune keeps, and which outlast the deletion of some runs."""
 
+from langgraph_tigris._checkpoints.lineage import Lineage
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
+from langgraph_tigris._checkpoints.thread_listing import ThreadListing
 from langgraph_tigris._format import keys
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._format.records import Manifest
 from langgraph_tigris._io.requests import Op
-from langgraph_tigris._threads.lineage import Lineage
-from langgraph_tigris._threads.listing import ThreadListing
 
 # The field and digest of each run's tags.
 Runs = set[tuple[str, str]]

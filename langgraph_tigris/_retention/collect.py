@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from langgraph_tigris._checkpoints.lineage import Lineage, may_need
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
+from langgraph_tigris._checkpoints.thread_listing import ThreadListing
 from langgraph_tigris._format import activity, keys
 from langgraph_tigris._io.context import RUN_ID, Context
 from langgraph_tigris._io.requests import ObjectMeta, Op
 from langgraph_tigris._io.waves import delete
-from langgraph_tigris._threads.lineage import Lineage, may_need
-from langgraph_tigris._threads.listing import ThreadListing
 
 
 class Garbage(NamedTuple):

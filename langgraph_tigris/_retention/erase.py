@@ -9,28 +9,29 @@ from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.cursor import Finder
 from langgraph_tigris._checkpoints.load import metadata_of
 from langgraph_tigris._checkpoints.reader import ObjectReader
+from langgraph_tigris._checkpoints.thread_listing import ThreadScan, list_thread
 from langgraph_tigris._errors import UNREADABLE, ConfigurationError, ConflictError
 from langgraph_tigris._first_use import legacy
 from langgraph_tigris._forks import tigris, tigris_snapshots
+from langgraph_tigris._forks.pins import list_pins
 from langgraph_tigris._forks.records import ForkRecords
 from langgraph_tigris._format import activity, items, keys, names, overlay_keys, pack_keys
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._format.overlay_keys import FORKED, GONE, KEPT, OVERLAID
+from langgraph_tigris._index import lookup
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager, delete_under, exists, folders
 from langgraph_tigris._io.requests import HeadBucket, ObjectMeta, Op, Put
 from langgraph_tigris._io.skips import Skips
 from langgraph_tigris._io.versions import delete_for_good, list_versions, purge, purge_keys
 from langgraph_tigris._io.waves import delete, each, gather, one, raw
-from langgraph_tigris._overlays.pins import list_pins
+from langgraph_tigris._locks import locks
 from langgraph_tigris._reports import EraseReport
 from langgraph_tigris._retention import kept
 from langgraph_tigris._retention.scan import Scan
 from langgraph_tigris._store import erase as store_erase
 from langgraph_tigris._store import layers
-from langgraph_tigris._threads import index, locks
 from langgraph_tigris._threads.delete import delete_thread
-from langgraph_tigris._threads.listing import ThreadScan, list_thread
 
 _ROUNDS = 5
 _SERVER = (
@@ -55,7 +56,7 @@ class Erasure:
 
     def threads(self, name: str, value: object, scan: bool) -> Op[None]:
         """Here, and in every overlay, copy and snapshot under the prefix."""
-        tag, skips = index.tag_for(self.ctx, name, value, must_be_indexed=not scan), Skips()
+        tag, skips = lookup.tag_for(self.ctx, name, value, must_be_indexed=not scan), Skips()
         if self.ctx.fallback:
             yield from each([] if self.dry_run else [Put(self.ctx.keys.moved_value(tag))])
             self.report.unreached.append("The saver that is the fallback, which is only read. Erase there too.")
@@ -70,9 +71,9 @@ class Erasure:
         """`inherited` has the threads whose objects go from under this overlay. Gives the ids that it erased."""
         ctx, (_, tag, _, skips) = self.ctx, wanted
         entries = ctx.keys.entries(tag)
-        live = index.threads_of(ctx, (yield from Pager(entries).rest()))
+        live = lookup.threads_of(ctx, (yield from Pager(entries).rest()))
         # A thread that was deleted earlier is still in the old versions, and so is its entry.
-        deleted = index.threads_of(ctx, (yield from self._versions(entries)))
+        deleted = lookup.threads_of(ctx, (yield from self._versions(entries)))
         # For each thread, the last cut at which it was the user's. Its id may have gone to someone else since.
         until = yield from kept.threads_with(ctx, tag)
         if wanted.scan:
@@ -109,7 +110,7 @@ class Erasure:
 
     def _scan(self, ctx: Context, wanted: _Wanted) -> Op[set[str]]:
         yield from (scanned := Scan(ctx, wanted.name, wanted.tag, wanted.skips)).run()
-        indexed = yield from index.indexed_threads(ctx, wanted.tag)
+        indexed = yield from lookup.indexed_threads(ctx, wanted.tag)
         if anonymous := sorted(set(scanned.anonymous) - indexed):
             note = f"{len(anonymous):,} thread(s) have no {wanted.name}, among them {anonymous[:5]}."
             note += " Any may be this user's."
@@ -130,7 +131,7 @@ class Erasure:
         return forks
 
     def _note_guest(self, tag: Tag, erased: set[str]) -> Op[None]:
-        for thread_id in sorted((yield from index.indexed_threads(self.ctx, tag.as_guest())) - erased):
+        for thread_id in sorted((yield from lookup.indexed_threads(self.ctx, tag.as_guest())) - erased):
             self.report.unreached.append(
                 f"Thread {thread_id!r}, which is someone else's. This user only answered an interrupt in it, or edited "
                 "its state. delete_thread removes it."

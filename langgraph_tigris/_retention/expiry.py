@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 
 from langgraph_tigris._checkpoints.reader import ObjectReader
+from langgraph_tigris._checkpoints.thread_listing import ThreadListing, list_thread
 from langgraph_tigris._errors import UNREADABLE
 from langgraph_tigris._format import activity
 from langgraph_tigris._format.limits import GRACE_SECONDS
+from langgraph_tigris._index import status
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.waves import delete
 from langgraph_tigris._retention.prune import Removal
-from langgraph_tigris._threads import status
 from langgraph_tigris._threads.delete import hide
-from langgraph_tigris._threads.listing import ThreadListing, list_thread
 
 
 @dataclass

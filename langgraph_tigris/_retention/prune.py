@@ -7,11 +7,14 @@ from functools import partial
 from itertools import chain
 
 from langgraph_tigris._checkpoints import sightings, tombstones
+from langgraph_tigris._checkpoints.lineage import Lineage, may_need
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.reader import ObjectReader
+from langgraph_tigris._checkpoints.thread_listing import ThreadListing, list_thread
 from langgraph_tigris._errors import ConflictError, InvalidArgumentError, MissingObjectError, TigrisError
 from langgraph_tigris._format import keys, names
 from langgraph_tigris._format.keys import Tag
+from langgraph_tigris._index import status
 from langgraph_tigris._io.context import RUN_ID, Context, many
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import ObjectMeta, Op, Put
@@ -20,10 +23,7 @@ from langgraph_tigris._io.waves import batches, each, gather
 from langgraph_tigris._reports import SweepReport
 from langgraph_tigris._retention import collect
 from langgraph_tigris._retention.choose import newest, other_runs
-from langgraph_tigris._threads import status
 from langgraph_tigris._threads.delete import delete_thread
-from langgraph_tigris._threads.lineage import Lineage, may_need
-from langgraph_tigris._threads.listing import ThreadListing, list_thread
 
 Choice = Callable[[Lineage, ThreadListing], Op[set[CheckpointObjects]]]
 _ATTEMPTS = 8

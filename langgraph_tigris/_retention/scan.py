@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from langgraph_tigris._checkpoints.config import NamespaceRef, members
 from langgraph_tigris._checkpoints.load import metadata_of
 from langgraph_tigris._checkpoints.reader import ObjectReader
+from langgraph_tigris._checkpoints.thread_listing import ThreadListing, ThreadScan
 from langgraph_tigris._errors import MissingObjectError, TigrisError, damaged
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.skips import Skips
 from langgraph_tigris._io.waves import batches, gather
-from langgraph_tigris._threads.listing import ThreadListing, ThreadScan
 
 
 @dataclass

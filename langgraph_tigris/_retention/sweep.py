@@ -5,20 +5,22 @@ from datetime import timedelta
 
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.cursor import list_top
+from langgraph_tigris._checkpoints.thread_listing import ThreadListing, ThreadScan
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._forks import copies, overlays
 from langgraph_tigris._format import activity, keys
+from langgraph_tigris._index import status
 from langgraph_tigris._io import upgraded
 from langgraph_tigris._io.pager import Pager, exists
 from langgraph_tigris._io.requests import PAGE, Head, ObjectMeta, Op, Put
 from langgraph_tigris._io.waves import delete, each, gather, one
+from langgraph_tigris._locks import locks
 from langgraph_tigris._reports import SweepReport
 from langgraph_tigris._retention.expiry import Expiry
 from langgraph_tigris._retention.prune import Removal
 from langgraph_tigris._retention.tombstones import OldTombstones
 from langgraph_tigris._retention.versions import purge_deleted
-from langgraph_tigris._threads import fences, locks, status
-from langgraph_tigris._threads.listing import ThreadListing, ThreadScan
+from langgraph_tigris._threads import fences
 
 logger = logging.getLogger("langgraph_tigris")
 

@@ -3,20 +3,20 @@
 from dataclasses import dataclass, field
 from typing import Self
 
+from langgraph_tigris._checkpoints.lineage import Lineage
 from langgraph_tigris._checkpoints.reader import ObjectReader
+from langgraph_tigris._checkpoints.thread_listing import ThreadListing
 from langgraph_tigris._checkpoints.tombstones import builds_on_deleted
 from langgraph_tigris._errors import MissingObjectError
 from langgraph_tigris._format import keys
 from langgraph_tigris._format.keys import Tag
+from langgraph_tigris._index import status
 from langgraph_tigris._io.context import RUN_ID
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Op, Put
 from langgraph_tigris._io.waves import delete, each
 from langgraph_tigris._retention.prune import Removal
-from langgraph_tigris._threads import status
 from langgraph_tigris._threads.delete import cut_off
-from langgraph_tigris._threads.lineage import Lineage
-from langgraph_tigris._threads.listing import ThreadListing
 
 
 @dataclass

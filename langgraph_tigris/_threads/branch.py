@@ -6,16 +6,16 @@ from typing import Any
 from langgraph.checkpoint.serde.types import INTERRUPT
 
 from langgraph_tigris._checkpoints.config import locate
+from langgraph_tigris._checkpoints.lineage import Lineage
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.reader import ObjectReader
+from langgraph_tigris._checkpoints.thread_listing import ThreadListing
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._format import keys
 from langgraph_tigris._io.context import RUN_ID, Context
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.waves import gather
 from langgraph_tigris._threads.copy import Plan, copy
-from langgraph_tigris._threads.lineage import Lineage
-from langgraph_tigris._threads.listing import ThreadListing
 
 
 def branch(ctx: Context, config: Any, target_id: str) -> Op[Any]:

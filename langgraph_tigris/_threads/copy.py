@@ -7,21 +7,22 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from langgraph_tigris._checkpoints import tombstones
+from langgraph_tigris._checkpoints.lineage import Lineage
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.reader import ObjectReader
+from langgraph_tigris._checkpoints.thread_listing import ThreadListing, list_thread
 from langgraph_tigris._errors import ConflictError, MissingObjectError
 from langgraph_tigris._first_use.check import before_writing
 from langgraph_tigris._first_use.encryption import THREADS
+from langgraph_tigris._forks.pins import is_rekeying
 from langgraph_tigris._format import keys
 from langgraph_tigris._format.keys import Tag
+from langgraph_tigris._index import status
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Copy, Op, Put
 from langgraph_tigris._io.waves import both, delete, each, gather
-from langgraph_tigris._overlays.pins import is_rekeying
-from langgraph_tigris._threads import fences, status
+from langgraph_tigris._threads import fences
 from langgraph_tigris._threads.delete import delete_thread, list_undeleted
-from langgraph_tigris._threads.lineage import Lineage
-from langgraph_tigris._threads.listing import ThreadListing, list_thread
 
 _ATTEMPTS = 8
 

@@ -3,14 +3,14 @@
 from langgraph_tigris._checkpoints import delta_channel, tombstones
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.reader import ObjectReader, needs, values_of
+from langgraph_tigris._checkpoints.thread_listing import ThreadListing, list_thread
 from langgraph_tigris._errors import ConflictError, MissingObjectError
+from langgraph_tigris._forks.pins import is_rekeying
 from langgraph_tigris._format import activity, keys
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op, Put, Settle
 from langgraph_tigris._io.waves import delete, each
-from langgraph_tigris._overlays.pins import is_rekeying
 from langgraph_tigris._threads import fences
-from langgraph_tigris._threads.listing import ThreadListing, list_thread
 
 _ROUNDS = 50
 

@@ -7,18 +7,19 @@ from langgraph.checkpoint.base import CheckpointTuple
 
 from langgraph_tigris._checkpoints import lives
 from langgraph_tigris._checkpoints.cursor import Finder
+from langgraph_tigris._checkpoints.lineage import Lineage
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.load import load, merge, reading
 from langgraph_tigris._checkpoints.reader import ObjectReader
+from langgraph_tigris._checkpoints.thread_listing import ThreadListing, list_thread
 from langgraph_tigris._errors import ConflictError
 from langgraph_tigris._format import keys
 from langgraph_tigris._format.keys import Tag
+from langgraph_tigris._index import status
 from langgraph_tigris._io.context import RUN_ID, Context
 from langgraph_tigris._io.requests import Emit, Op, Put, Stream
 from langgraph_tigris._io.waves import batches, delete, each
-from langgraph_tigris._threads import holds, status
-from langgraph_tigris._threads.lineage import Lineage
-from langgraph_tigris._threads.listing import ThreadListing, list_thread
+from langgraph_tigris._threads import holds
 
 # By task id and channel.
 TaskPaths = dict[tuple[str, str], str]

@@ -8,14 +8,14 @@ from langchain_core.runnables import RunnableConfig
 from langgraph_tigris._checkpoints import lives
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.cursor import list_top
-from langgraph_tigris._checkpoints.put import CheckpointPut
+from langgraph_tigris._checkpoints.thread_listing import ThreadListing, list_thread
 from langgraph_tigris._errors import FencedError, TigrisError
 from langgraph_tigris._format import activity, keys
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import ObjectMeta, Op, Put, Settle
 from langgraph_tigris._io.versions import purge_keys
 from langgraph_tigris._io.waves import delete
-from langgraph_tigris._threads.listing import ThreadListing, list_thread
+from langgraph_tigris._runs.put import CheckpointPut
 
 
 def fresh_seq(ctx: Context, listing: ThreadListing) -> str:

@@ -10,19 +10,20 @@ from langgraph.checkpoint.base import CheckpointTuple
 
 from langgraph_tigris._checkpoints.config import NamespaceRef, locate
 from langgraph_tigris._checkpoints.cursor import Cursor, Finder
-from langgraph_tigris._checkpoints.get import load_listed
 from langgraph_tigris._checkpoints.listing import CheckpointObjects, NamespaceListing
 from langgraph_tigris._checkpoints.lives import Lives
 from langgraph_tigris._checkpoints.load import metadata_of, reading
 from langgraph_tigris._checkpoints.reader import ObjectReader, link_key, values_of
+from langgraph_tigris._checkpoints.thread_listing import ThreadListing, ThreadScan, list_thread
 from langgraph_tigris._errors import MissingObjectError, TigrisError
 from langgraph_tigris._format import keys, names
+from langgraph_tigris._index import lookup
 from langgraph_tigris._io.context import USER_ID, Context
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import PAGE, Emit, Op, Stream
 from langgraph_tigris._io.waves import gather
-from langgraph_tigris._threads import index, metadata_filter
-from langgraph_tigris._threads.listing import ThreadListing, ThreadScan, list_thread
+from langgraph_tigris._runs.get import load_listed
+from langgraph_tigris._threads import metadata_filter
 
 _BATCH = 32
 # How much to download ahead of the caller.
@@ -64,9 +65,9 @@ class History:
         # Only user_id is sure to be in the index. A crash can lose the entry of a run_id, and a field of
         # index_fields may have been named after some threads were saved.
         if texts := metadata_filter.index_texts(self.filter.get(USER_ID)):
-            tags = [index.tag_for(self.ctx, USER_ID, text) for text in texts]
+            tags = [lookup.tag_for(self.ctx, USER_ID, text) for text in texts]
             tags += [tag.as_guest() for tag in tags]
-            indexed = yield from gather(index.indexed_threads(self.ctx, tag) for tag in tags)
+            indexed = yield from gather(lookup.indexed_threads(self.ctx, tag) for tag in tags)
             listings = yield from gather(list_thread(self.ctx, each) for each in sorted(set().union(*indexed)))
             yield from self._emit([cursor for listing in listings for cursor in self._cursors(listing)])
             return

@@ -18,7 +18,7 @@ from langgraph_tigris import (
     migrate,
     open_persistence,
 )
-from langgraph_tigris._api import databases
+from langgraph_tigris._databases import databases
 from tests.migrate.test_databases import as_reader, run
 from tests.support.graphs import encrypted, on, put, said, script, talk
 from tests.support.models import Words

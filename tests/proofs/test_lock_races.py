@@ -8,7 +8,7 @@ from langgraph.checkpoint.base import empty_checkpoint
 
 from langgraph_tigris import ConflictError, ThreadBusyError, UnavailableError
 from langgraph_tigris._io.waves import delete
-from langgraph_tigris._threads import locks
+from langgraph_tigris._locks import locks
 from tests.support.graphs import on
 from tests.support.simulation import World, parts, schedules, sleep
 

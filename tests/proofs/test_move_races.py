@@ -13,10 +13,10 @@ from langgraph_tigris import ConflictError, TigrisSaver, UnavailableError, migra
 from langgraph_tigris._adapters.choice import reader_of
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._io.waves import delete
+from langgraph_tigris._locks import locks
 from langgraph_tigris._migrate.bucket_move import BucketMove
 from langgraph_tigris._migrate.faults import Side
 from langgraph_tigris._migrate.thread_move import ThreadMove
-from langgraph_tigris._threads import locks
 from tests.support.graphs import on
 from tests.support.keys import under
 from tests.support.simulation import NEW, OLD, World, parts, schedules

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from langgraph_tigris import ConflictError, InvalidArgumentError, ThreadBusyError, TigrisSaver, UnavailableError
-from langgraph_tigris._threads import locks
+from langgraph_tigris._locks import locks
 from langgraph_tigris.aio import AsyncTigrisSaver
 from tests.support.backends import HOUR, counting, set_clock
 from tests.support.graphs import Review, line, on, put, said, talk

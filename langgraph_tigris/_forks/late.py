@@ -8,12 +8,12 @@ writer knows that it was slow, so the writer leaves a mark.
 from collections.abc import Iterable
 from itertools import groupby
 
+from langgraph_tigris._forks.pins import list_pins, pins_among
 from langgraph_tigris._format import limits, names, overlay_keys, pack_keys
 from langgraph_tigris._format.overlay_keys import KEPT, LATE, PINS, Kept, Pin, micros
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Op, Put
 from langgraph_tigris._io.waves import both, each
-from langgraph_tigris._overlays.pins import list_pins, pins_among
 
 
 def mark(root: str, written: Iterable[str], seconds: float) -> Op[None]:

@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from langgraph_tigris._errors import ConflictError, DamagedObjectError
+from langgraph_tigris._forks import pins
 from langgraph_tigris._format import keys, overlay_keys
 from langgraph_tigris._format.overlay_keys import GONE, KEPT, PINS, micros
 from langgraph_tigris._io.byte_cache import ByteCache
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import PAGE, Copy, Get, Head, List, ObjectMeta, Op, Page, Put
 from langgraph_tigris._io.waves import both, each, gather, one
-from langgraph_tigris._overlays import pins
 
 _ATTEMPTS = 4
 # Objects as the overlay names them, each with the key that really holds it.

@@ -9,8 +9,8 @@ from typing import Any
 
 from langgraph.store.base import BaseStore
 
-from langgraph_tigris._adapters.kinds import kind_of
-from langgraph_tigris._api import databases
+from langgraph_tigris._databases import databases
+from langgraph_tigris._databases.kinds import kind_of
 from langgraph_tigris._errors import InvalidArgumentError, UnsupportedError
 from langgraph_tigris._io.requests import Call, Op
 from langgraph_tigris._io.waves import one

@@ -16,7 +16,7 @@ from pymongo import MongoClient
 from pymongo.database import Database
 from pymongo.errors import InvalidName, InvalidURI
 
-from langgraph_tigris._api import server_urls
+from langgraph_tigris._databases import server_urls
 
 # The names that LangGraph's own `from_conn_string` uses.
 DATABASE, CHECKPOINTS, WRITES, ITEMS = "checkpointing_db", "checkpoints", "checkpoint_writes", "persistent-store"

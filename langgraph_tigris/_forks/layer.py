@@ -10,13 +10,13 @@ from itertools import groupby
 from typing import Any
 
 from langgraph_tigris._errors import TigrisError
+from langgraph_tigris._forks import late, pins
+from langgraph_tigris._forks.view import View
 from langgraph_tigris._format import limits, overlay_keys
 from langgraph_tigris._format.overlay_keys import OVERLAID, Pin
 from langgraph_tigris._io.byte_cache import ByteCache
 from langgraph_tigris._io.requests import Copy, Delete, Get, Head, Later, List, Op, Put, Raw, Request, Wave
 from langgraph_tigris._io.waves import G, Joined, gather, one, outcome_of, relayed
-from langgraph_tigris._overlays import late, pins
-from langgraph_tigris._overlays.view import View
 
 
 def layered(op: G, root: str, cache: ByteCache, clock: Callable[[], float]) -> G:

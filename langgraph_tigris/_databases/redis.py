@@ -10,7 +10,7 @@ from langgraph.checkpoint.redis.aio import AsyncRedisSaver
 from langgraph.store.redis import AsyncRedisStore, RedisStore
 from redis import Redis, ResponseError
 
-from langgraph_tigris._api import server_urls
+from langgraph_tigris._databases import server_urls
 from langgraph_tigris._errors import ConfigurationError
 
 # A command of each that only reads. Hosted servers often deny MODULE LIST.

@@ -13,9 +13,9 @@ from langgraph_tigris._checkpoints.load import fetch_whole, metadata_of
 from langgraph_tigris._checkpoints.reader import ObjectReader, needs, values_of
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._format import keys
+from langgraph_tigris._index import status
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._reports import Status, ThreadSummary
-from langgraph_tigris._threads import status
 
 
 def summarize(reader: ObjectReader, checkpoint: CheckpointObjects) -> Op[ThreadSummary]:

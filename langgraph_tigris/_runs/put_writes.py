@@ -6,10 +6,9 @@ from typing import Any
 from langgraph.checkpoint.base import WRITES_IDX_MAP
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
 
-from langgraph_tigris._checkpoints import lives, owners, recent, sightings
+from langgraph_tigris._checkpoints import lives, sightings
 from langgraph_tigris._checkpoints.config import NamespaceRef, locate, values_for
 from langgraph_tigris._checkpoints.cursor import list_top
-from langgraph_tigris._checkpoints.owners import Act
 from langgraph_tigris._checkpoints.reader import OpenedObject, remember
 from langgraph_tigris._checkpoints.tombstones import once
 from langgraph_tigris._errors import InvalidArgumentError
@@ -18,6 +17,8 @@ from langgraph_tigris._first_use.encryption import THREADS
 from langgraph_tigris._format import activity, keys, limits
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._format.records import Write, Writes
+from langgraph_tigris._index import owners, recent
+from langgraph_tigris._index.owners import Act
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.waves import each

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from langgraph_tigris._format import activity, keys
 from langgraph_tigris._format.activity import Entry
 from langgraph_tigris._format.keys import Tag
+from langgraph_tigris._index import lookup, status
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import PAGE, ObjectMeta, Op
 from langgraph_tigris._io.waves import gather
-from langgraph_tigris._threads import index, status
 
 
 class Candidates:
@@ -80,7 +80,7 @@ class Scan(Candidates):
         self.threads: dict[str, Scanned] = {}
 
     def run(self, ctx: Context, tags: Sequence[Tag], after: str) -> Op[None]:
-        more, entries = (yield from index.matching(ctx, tags)), []
+        more, entries = (yield from lookup.matching(ctx, tags)), []
         while batch := (yield from more()):
             for listing in (listing for listing in batch if listing.latest):
                 thread_id = listing.thread_id

@@ -5,7 +5,7 @@ from typing import Any
 
 from langgraph.checkpoint.base import CheckpointTuple
 
-from langgraph_tigris._checkpoints import clock_skew, delta_channel, lives, sightings, tombstones
+from langgraph_tigris._checkpoints import delta_channel, lives, sightings, tombstones
 from langgraph_tigris._checkpoints.config import NamespaceRef, locate, runtime_of
 from langgraph_tigris._checkpoints.cursor import Cursor, Finder
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
@@ -18,6 +18,7 @@ from langgraph_tigris._format import keys
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.waves import batches, both
+from langgraph_tigris._runs import clock_skew
 
 
 def get_tuple(ctx: Context, config: Any) -> Op[CheckpointTuple | None]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 
+from langgraph_tigris._checkpoints.thread_listing import ThreadListing, ThreadScan, list_thread
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._io.context import Context
@@ -10,7 +11,6 @@ from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Emit, ObjectMeta, Op, Stream
 from langgraph_tigris._io.waves import batches, gather
 from langgraph_tigris._reports import ThreadInfo
-from langgraph_tigris._threads.listing import ThreadListing, ThreadScan, list_thread
 
 
 def tag_for(ctx: Context, field: str, value: object, must_be_indexed: bool = True) -> Tag:

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.reader import ObjectReader, needs, values_of
+from langgraph_tigris._checkpoints.thread_listing import ThreadListing
 from langgraph_tigris._format.records import Manifest
 from langgraph_tigris._io.requests import Op
-from langgraph_tigris._threads.listing import ThreadListing
 
 
 def may_need(checkpoints: Iterable[CheckpointObjects], bases: Iterable[CheckpointObjects]) -> list[CheckpointObjects]:

@@ -9,18 +9,19 @@ from contextlib import suppress
 from langgraph_tigris._checkpoints import lives, tombstones
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.reader import needs, values_of
+from langgraph_tigris._checkpoints.thread_listing import ThreadListing, list_thread
 from langgraph_tigris._errors import ConflictError, TigrisError, missing
 from langgraph_tigris._first_use.check import before_writing
 from langgraph_tigris._first_use.encryption import THREADS
 from langgraph_tigris._format import activity, keys
 from langgraph_tigris._format.records import Manifest, Value
+from langgraph_tigris._index import status
 from langgraph_tigris._io.context import Context, Place
 from langgraph_tigris._io.requests import Get, Op, Put
 from langgraph_tigris._io.versions import purge_keys
 from langgraph_tigris._io.waves import both, delete, each, gather, in_sizes
-from langgraph_tigris._threads import copy, fences, status
+from langgraph_tigris._threads import copy, fences
 from langgraph_tigris._threads.delete import delete_thread
-from langgraph_tigris._threads.listing import ThreadListing, list_thread
 
 
 def replace(source: Place, wanted: ThreadListing, ctx: Context, there: ThreadListing, overrule: bool) -> Op[None]:

@@ -7,22 +7,22 @@ from itertools import compress, groupby
 from operator import attrgetter
 from typing import NamedTuple
 
-from langgraph_tigris._checkpoints import lives, recent, sightings
+from langgraph_tigris._checkpoints import lives, sightings
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.listing import CheckpointObjects, CheckpointPart
-from langgraph_tigris._checkpoints.put_writes import STATUSES
 from langgraph_tigris._checkpoints.reader import ObjectReader
+from langgraph_tigris._checkpoints.thread_listing import ThreadListing
 from langgraph_tigris._errors import UNREADABLE
 from langgraph_tigris._format import activity, keys, limits
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._format.records import Write
+from langgraph_tigris._index import lookup, recent
 from langgraph_tigris._io import upgraded
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Head, Op, Put
 from langgraph_tigris._io.skips import Skips
 from langgraph_tigris._io.waves import each, gather
-from langgraph_tigris._threads import index
-from langgraph_tigris._threads.listing import ThreadListing
+from langgraph_tigris._runs.put_writes import STATUSES
 
 
 class Stop(NamedTuple):
@@ -152,7 +152,7 @@ def past(listing: ThreadListing, grace: float) -> list[activity.Activity]:
 
 def upgrade(ctx: Context, skips: Skips, advance: Callable[[int], None]) -> Op[None]:
     """Enter every thread. `advance` gets the number in each batch."""
-    more = yield from index.matching(ctx, ())
+    more = yield from lookup.matching(ctx, ())
     while batch := (yield from more()):
         entered = yield from gather(skips.attempt(each.thread_id, enter(ctx, each)) for each in batch)
         advance(sum(map(bool, entered)))

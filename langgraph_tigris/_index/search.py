@@ -12,25 +12,25 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import NamedTuple, get_args
 
-from langgraph_tigris._checkpoints import recent
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.cursor import Finder
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.load import reading
 from langgraph_tigris._checkpoints.reader import ObjectReader
+from langgraph_tigris._checkpoints.thread_listing import list_thread
 from langgraph_tigris._errors import UNREADABLE, InvalidArgumentError
 from langgraph_tigris._format import activity, keys, names
 from langgraph_tigris._format.activity import Entry
 from langgraph_tigris._format.keys import Tag
+from langgraph_tigris._index import lookup, recent, status, summary
+from langgraph_tigris._index.candidates import Candidates, Entries, Scan
 from langgraph_tigris._io import upgraded
 from langgraph_tigris._io.context import RUN_ID, Context, many
 from langgraph_tigris._io.requests import PAGE, Emit, Head, Op, Stream
 from langgraph_tigris._io.skips import log_skipped
 from langgraph_tigris._io.waves import WAVE, batches, both, gather, one
+from langgraph_tigris._locks import locks
 from langgraph_tigris._reports import Status, ThreadInfo, ThreadSummary
-from langgraph_tigris._threads import index, locks, status, summary
-from langgraph_tigris._threads.candidates import Candidates, Entries, Scan
-from langgraph_tigris._threads.listing import list_thread
 
 Before = ThreadSummary | str | datetime | None
 MOST = 1000
@@ -84,7 +84,7 @@ class ThreadSearch:
         if not (isinstance(limit, int) and 0 <= limit <= MOST):
             raise InvalidArgumentError(f"limit must be a whole number from 0 to {MOST:,}. Page on with before=.")
         self.ctx, self.status, self.limit, self.ever = ctx, wanted_status, limit, ever
-        self.tags = [index.tag_for(ctx, *pair) for pair in (metadata or {}).items()]
+        self.tags = [lookup.tag_for(ctx, *pair) for pair in (metadata or {}).items()]
         self.channels = many("values", channels or ())
         self.start, self.until = Position.of(before), before.astimezone(UTC) if isinstance(before, datetime) else None
         self.list = wanted_status if wanted_status in _STOPPED else activity.WRITTEN
@@ -230,7 +230,7 @@ def with_sizes(
         page = yield from search.run()
         for batch in batches(page, 64):
             listings = yield from gather((list_thread(ctx, row.thread_id) for row in batch), 64)
-            yield from (Emit((row, index.info_of(listing))) for row, listing in zip(batch, listings, strict=True))
+            yield from (Emit((row, lookup.info_of(listing))) for row, listing in zip(batch, listings, strict=True))
         if len(page) < MOST:
             return
         before, left = page[-1], left - len(page)

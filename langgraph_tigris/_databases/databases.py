@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from langgraph_tigris._adapters.kinds import kind_of
+from langgraph_tigris._databases.kinds import kind_of
 from langgraph_tigris._errors import ConfigurationError, UnsupportedError
 
 _SCHEMES = {"sqlite": "sqlite", "postgres": "postgres", "postgresql": "postgres"}
@@ -99,10 +99,10 @@ def _imported(module: str, extra: str) -> Any:
 
 def opener(url: object, what: str, asynchronous: bool, **options: Any) -> Any:
     if kind(url) == "redis":
-        redis = _imported("langgraph_tigris._api.redis", "redis")
+        redis = _imported("langgraph_tigris._databases.redis", "redis")
         return (redis.aconnected if asynchronous else redis.connected)(url, what, **options)
     if kind(url) == "mongodb":
-        manager = _imported("langgraph_tigris._api.mongodb", "mongodb").connected(url, what, asynchronous)
+        manager = _imported("langgraph_tigris._databases.mongodb", "mongodb").connected(url, what, asynchronous)
         return _in_thread(manager) if asynchronous else manager
     target = sqlite_path(url) if kind(url) == "sqlite" else _postgres_url(url)
     return load_class(url, what, asynchronous).from_conn_string(target, **options)

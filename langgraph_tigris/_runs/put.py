@@ -17,12 +17,10 @@ from langgraph.checkpoint.base import (
     get_checkpoint_metadata,
 )
 
-from langgraph_tigris._checkpoints import delta_channel, lives, owners, pieces, recent, sightings
+from langgraph_tigris._checkpoints import delta_channel, lives, pieces, sightings
 from langgraph_tigris._checkpoints.config import config_of, locate, values_for
-from langgraph_tigris._checkpoints.credentials import without_credentials
 from langgraph_tigris._checkpoints.cursor import Finder, list_top
 from langgraph_tigris._checkpoints.listing import NamespaceListing
-from langgraph_tigris._checkpoints.owners import Act
 from langgraph_tigris._checkpoints.reader import (
     ObjectReader,
     OpenedObject,
@@ -44,9 +42,12 @@ from langgraph_tigris._format import beta, keys, limits
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._format.opaque import Extension
 from langgraph_tigris._format.records import Manifest, Typed, Value
+from langgraph_tigris._index import owners, recent
+from langgraph_tigris._index.owners import Act
 from langgraph_tigris._io.context import RUN_ID, Context
 from langgraph_tigris._io.requests import Head, Op, Put
 from langgraph_tigris._io.waves import both, each
+from langgraph_tigris._runs.credentials import without_credentials
 
 # How long a sighting of the parent spares a put from looking first.
 FRESH_SECONDS = 60

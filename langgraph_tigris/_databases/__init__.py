@@ -1,0 +1,1 @@
+"""Opening PostgreSQL, SQLite, Redis and MongoDB."""

@@ -1,0 +1,1 @@
+"""Finding threads: the entries under index/ and recent/, and what they lead to."""
