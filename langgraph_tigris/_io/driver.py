@@ -4,15 +4,14 @@ import asyncio
 import contextvars
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from itertools import chain, starmap
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar, cast
 
 from langgraph_tigris._errors import TigrisError
-from langgraph_tigris._io import telemetry
 from langgraph_tigris._io.bucket import Bucket
-from langgraph_tigris._io.hedging import Flight, Hedger, kind_of
+from langgraph_tigris._io.hedging import Flight, Hedger, Race, Sent, kind_of
 from langgraph_tigris._io.requests import Call, Elsewhere, Emit, Later, Op, Put, Request, Settle, Sleep, Stream, Wave
 from langgraph_tigris._io.waves import Joined, outcome_of
 from langgraph_tigris._process import PerProcess
@@ -66,71 +65,82 @@ class Driver:
     def _advance(self, op: Op[Any] | Stream[Any]) -> Any:
         """Run until the operation emits an item or ends."""
         self.bucket.check_can_block()
-        outcome: Any = None
-        while not isinstance(step := _step(op, outcome), Emit | _Done):
+        step = _step(op, None)
+        while not isinstance(step, Emit | _Done):
+            outcome: list[object] | Exception
             try:
                 outcome = self._wave(step)
             except Exception as error:
                 outcome = error
+            step = _step(op, outcome)
         return step
 
     async def _aadvance(self, op: Op[Any] | Stream[Any]) -> Any:
-        outcome: Any = None
         # No one knows a value's size until it is serialized, so every step keeps off the loop.
-        while not isinstance(step := await _in_thread(self.workers.steps, _step, op, outcome), Emit | _Done):
+        step = await _in_thread(self.workers.steps, _step, op, None)
+        while not isinstance(step, Emit | _Done):
             if len(step) == 1:
                 answers = [await self._afirst_answer(step[0])]
             else:
                 answers = await asyncio.gather(*map(self._afirst_answer, step))
-            outcome = outcome_of(step, answers)
+            step = await _in_thread(self.workers.steps, _step, op, outcome_of(step, answers))
         return step
 
     # Sync requests. An answer is a result or an error.
 
-    def _wave(self, wave: Wave) -> list[Any]:
+    def _wave(self, wave: Wave) -> list[object]:
         flights = [self._flight(request) for request in wave]
         # The first request saves a handover by running on this thread, unless we may want to stop waiting for it.
         here = flights[:1] if flights and self._hedger.patience(flights[0]) is None else []
-        sent = [(flight, self._submit(self._answer, flight)) for flight in flights[len(here) :]]
+        races = [Race(self._hedger, flight, self._send) for flight in flights[len(here) :]]
         answers = []
         try:
-            for answer in chain(map(self._answer, here), starmap(self._first_answer, sent)):
+            for answer in chain(map(self._answer, here), map(self._first_answer, races)):
                 if isinstance(answer, Exception) and not isinstance(wave, Joined):
                     # A request must not land after its operation has reported failure and the caller has moved on.
-                    wait([future for _, future in sent if not future.cancel()])
+                    wait([copy for race in races for copy in race.copies if not copy.cancel()])
                     raise answer
                 answers.append(answer)
-        except BaseException:
-            for _, future in sent:
-                future.cancel()
-            raise
+        finally:
+            # This stops only what still waits for a thread.
+            for race in races:
+                for copy in race.copies:
+                    copy.cancel()
         return answers
 
-    def _first_answer(self, flight: Flight, future: "Future[Any]") -> Any:
-        while (patience := self._hedger.patience(flight)) is not None and patience > 0:
-            with suppress(TimeoutError):
-                return future.result(patience)
-        if patience is None or future.done() or not self._hedger.spend():
-            return future.result()
-        telemetry.note_hedge(flight.request)
-        copies = [future, self._submit(self._answer, self._flight(flight.request))]
-        winner = next(as_completed(copies))
-        loser = copies[copies[0] is winner]
-        if isinstance(winner.result(), Exception):
-            return loser.result()
-        if isinstance(flight.request, Put) and not loser.cancel():
-            request, ended = flight.request, self._hedger.straggle(None)
-            loser.add_done_callback(lambda _: self._undo(request, winner.result(), loser.result(), ended))
-        return winner.result()
+    def _send(self, flight: Flight) -> Future[object]:
+        return self._submit(self._answer, flight)
 
-    def _undo(self, request: Put, first: object, second: object, ended: "Future[None]") -> None:
+    def _first_answer(self, race: Race[Future[object]]) -> object:
+        for copies, seconds in race.waits():
+            wait(copies, seconds, FIRST_COMPLETED)
+        return self._conclude(race, None)
+
+    def _conclude(self, race: Race[Sent], loop: asyncio.AbstractEventLoop | None) -> object:
+        """Gives the answer. A PUT that lost runs on: cancelling would not stop the server, or tell us the outcome."""
+        request, answer = race.request, race.copies[0].result()
+        if isinstance(request, Put) and len(race.copies) > 1:
+            loser, ended = race.copies.pop(), self._hedger.straggle(loop)
+            if loop is None:
+                # It may still be waiting for a thread.
+                loser.cancel()
+            # An event loop keeps only a weak reference to a task.
+            ended.add_done_callback(lambda _: loser)
+            loser.add_done_callback(
+                lambda _: self._submit(
+                    self._undo, request, answer, None if loser.cancelled() else loser.result(), ended
+                )
+            )
+        return answer
+
+    def _undo(self, request: Put, first: object, second: object, ended: Future[None]) -> None:
         """Both copies of a create-only PUT succeed only if the object was deleted in between."""
         if request.if_repeated and isinstance(first, str) and isinstance(second, str):
             self._tidy(request.if_repeated(), ended)
         else:
             ended.set_result(None)
 
-    def _tidy(self, op: Op[object], ended: "Future[None]") -> None:
+    def _tidy(self, op: Op[object], ended: Future[None]) -> None:
         try:
             # A sweep frees what this fails to.
             with suppress(TigrisError):
@@ -145,30 +155,30 @@ class Driver:
         else:
             self._tidy(op, ended)
 
-    def _submit(self, function: Callable[..., Any], *args: Any) -> "Future[Any]":
+    def _submit(self, function: Callable[..., T], *args: object) -> Future[T]:
         try:
             return self.workers.requests.submit(contextvars.copy_context().run, function, *args)
         except RuntimeError:
             # Executors refuse work once the interpreter is exiting, but a last checkpoint must still be saved.
-            future: Future[Any] = Future()
+            future: Future[T] = Future()
             future.set_result(function(*args))
             return future
 
-    def _flight(self, request: Request[Any]) -> Flight:
+    def _flight(self, request: Request[object]) -> Flight:
         return Flight(request, kind_of(request) if self.bucket.is_remote else None)
 
     @property
     def _hedger(self) -> Hedger:
         return self.workers.hedger
 
-    def _answer(self, flight: Flight) -> Any:
+    def _answer(self, flight: Flight) -> object:
         try:
             with self._hedger.timing(flight):
                 return self._perform(flight.request)
         except Exception as error:
             return error
 
-    def _perform(self, request: Request[Any]) -> Any:
+    def _perform(self, request: Request[object]) -> Any:
         if isinstance(request, Sleep):
             return time.sleep(self._seconds(request))
         if isinstance(request, Elsewhere):
@@ -184,50 +194,34 @@ class Driver:
 
     # The same on an event loop.
 
-    async def _afirst_answer(self, request: Request[Any]) -> Any:
+    async def _afirst_answer(self, request: Request[object]) -> object:
         flight = self._flight(request)
         if self._hedger.patience(flight) is None:
             return await self._aanswer(flight)
-        copies = [asyncio.create_task(self._aanswer(flight))]
+        race = Race(self._hedger, flight, self._asend)
         try:
-            while not copies[0].done() and (patience := self._hedger.patience(flight) or 0) > 0:
-                await asyncio.wait(copies, timeout=patience)
-            if copies[0].done() or not self._hedger.spend():
-                return await copies[0]
-            telemetry.note_hedge(request)
-            copies.append(asyncio.create_task(self._aanswer(self._flight(request))))
-            done, _ = await asyncio.wait(copies, return_when=asyncio.FIRST_COMPLETED)
-            winner = done.pop()
-            loser = copies[copies[0] is winner]
-            if isinstance(winner.result(), Exception):
-                return await loser
-            if isinstance(request, Put):
-                copies.remove(loser)
-                self._leave(request, winner.result(), loser)
-            return winner.result()
+            for copies, seconds in race.waits():
+                await asyncio.wait(copies, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+            return self._conclude(race, asyncio.get_running_loop())
         finally:
-            for copy in copies:
+            for copy in race.copies:
                 copy.cancel()
 
-    def _leave(self, request: Put, first: object, loser: "asyncio.Task[Any]") -> None:
-        """Let a PUT that lost run on. Cancelling it would not stop the server, and we would not hear the outcome."""
-        ended = self._hedger.straggle(loser.get_loop())
-        # The loop itself keeps only a weak reference to a task.
-        ended.add_done_callback(lambda _: loser)
-        loser.add_done_callback(
-            lambda _: self._submit(self._undo, request, first, None if loser.cancelled() else loser.result(), ended)
-        )
+    def _asend(self, flight: Flight) -> asyncio.Future[object]:
+        return asyncio.create_task(self._aanswer(flight))
 
-    async def _aanswer(self, flight: Flight) -> Any:
+    async def _aanswer(self, flight: Flight) -> object:
         request = flight.request
         try:
             if isinstance(request, Sleep):
-                return await asyncio.sleep(self._seconds(request))
+                await asyncio.sleep(self._seconds(request))
+                return None
             if isinstance(request, Call):
                 return await request.afunction()
             if isinstance(request, Settle | Later):
                 return await asyncio.to_thread(self._perform, request)
-            if isinstance(request, Elsewhere) or not (send := self.bucket.async_sender()):
+            send = self.bucket.async_sender()
+            if isinstance(request, Elsewhere) or send is None:
                 return await _in_thread(self.workers.requests, self._answer, flight)
             with self._hedger.timing(flight):
                 return await send(request)
@@ -238,9 +232,10 @@ class Driver:
 class _Serial(Driver):
     """For work that is on a pool's thread already, and so must not wait for another."""
 
-    def _wave(self, wave: Wave) -> list[Any]:
+    def _wave(self, wave: Wave) -> list[object]:
         answers = [self._answer(Flight(request, None)) for request in wave]
-        if isinstance(outcome := outcome_of(wave, answers), Exception):
+        outcome = outcome_of(wave, answers)
+        if isinstance(outcome, Exception):
             raise outcome
         return outcome
 
@@ -252,5 +247,5 @@ def _step(op: Op[Any] | Stream[Any], outcome: Any) -> Any:
         return _Done(stop.value)
 
 
-def _in_thread(executor: ThreadPoolExecutor, function: Callable[..., Any], *args: Any) -> "asyncio.Future[Any]":
+def _in_thread(executor: ThreadPoolExecutor, function: Callable[..., T], *args: object) -> asyncio.Future[T]:
     return asyncio.get_running_loop().run_in_executor(executor, contextvars.copy_context().run, function, *args)

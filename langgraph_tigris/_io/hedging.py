@@ -7,14 +7,18 @@ nine. A second copy is seldom late too, so the driver sends one and takes whiche
 import asyncio
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Generic, TypeVar
 
+from langgraph_tigris._io import telemetry
 from langgraph_tigris._io.requests import Get, Head, List, Put, Request
 from langgraph_tigris._process import PerProcess
+
+# A request that is under way, on a thread or on an event loop. Its result is the answer, which may be an error.
+Sent = TypeVar("Sent", Future[object], asyncio.Future[object])
 
 # Anything larger is slow because of its size, and would be as slow again.
 SMALL_BYTES = 256 << 10
@@ -29,7 +33,7 @@ _CROWDED = 64
 _EARNED, _SAVED = 0.05, 5.0
 
 
-def kind_of(request: Request[Any]) -> str | None:
+def kind_of(request: Request[object]) -> str | None:
     """Requests of one kind take about as long as each other. None for those that are never repeated."""
     match request:
         case Put(immutable=True, if_absent=False) if len(request.data) <= SMALL_BYTES:
@@ -47,7 +51,7 @@ def kind_of(request: Request[Any]) -> str | None:
 class Flight:
     """One copy of a request. It has not `started` while it waits for a thread."""
 
-    request: Request[Any]
+    request: Request[object]
     kind: str | None
     started: float | None = None
     others: int = 0
@@ -79,7 +83,8 @@ class Hedger(PerProcess):
         with self.lock:
             self._in_flight -= 1
             self._budget = min(self._budget + _EARNED, _SAVED)
-            (samples := self._samples[kind]).append(seconds)
+            samples = self._samples[kind]
+            samples.append(seconds)
             if len(samples) >= _ENOUGH_SAMPLES:
                 times = sorted(samples)
                 median, slow = times[len(times) // 2], times[(len(times) - 1) * 4 // 5]
@@ -96,9 +101,10 @@ class Hedger(PerProcess):
 
     def spend(self) -> bool:
         with self.lock:
-            if affordable := self._budget >= 1:
-                self._budget -= 1
-            return affordable
+            if self._budget < 1:
+                return False
+            self._budget -= 1
+            return True
 
     def straggle(self, loop: asyncio.AbstractEventLoop | None) -> Future[None]:
         """Note a straggler. The caller completes the future once it has ended."""
@@ -111,3 +117,37 @@ class Hedger(PerProcess):
     def stragglers(self, blocked: asyncio.AbstractEventLoop | None) -> list[Future[None]]:
         """Those that can end while that event loop stands still."""
         return [ended for ended, loop in self._stragglers.copy().items() if loop is None or loop is not blocked]
+
+
+class Race(Generic[Sent]):
+    """A request, and its second copy if it is late. It decides what to wait for, and a driver does the waiting."""
+
+    def __init__(self, hedger: Hedger, flight: Flight, send: Callable[[Flight], Sent]) -> None:
+        self._hedger, self._flight = hedger, flight
+        self._send: Callable[[Flight], Sent] = send
+        self.request = flight.request
+        # Once the waits are over, the first of these has the answer.
+        self.copies: list[Sent] = [send(flight)]
+
+    def waits(self) -> Iterator[tuple[list[Sent], float | None]]:
+        """For each, wait until one of the copies has ended, or for that many seconds."""
+        first = self.copies[0]
+        while not first.done():
+            patience = self._hedger.patience(self._flight)
+            if patience is not None and patience > 0:
+                yield [first], patience
+            elif patience is not None and self._hedger.spend():
+                yield from self._with_a_second_copy()
+                return
+            else:
+                yield [first], None
+
+    def _with_a_second_copy(self) -> Iterator[tuple[list[Sent], None]]:
+        telemetry.note_hedge(self.request)
+        self.copies.append(self._send(Flight(self.request, self._flight.kind)))
+        yield self.copies, None
+        if not self.copies[0].done():
+            self.copies.reverse()
+        if isinstance(self.copies[0].result(), Exception):
+            self.copies.reverse()
+            yield self.copies[:1], None
