@@ -37,12 +37,12 @@ test-all: test
 test-databases: $(READY) .tools/databases/bin/mongod
 	PATH="$(CURDIR)/.tools/databases/bin:$$PATH" $(BIN)/pytest tests/databases
 
-.tools/seaweedfs/.ready .tools/garage/.ready: .tools/%/.ready:
+.tools/garage/.ready: .tools/%/.ready:
 	micromamba create -y -q -p $(CURDIR)/.tools/$* -c conda-forge $*
 	touch $@
 
-# The tests that use MinIO, on other servers. Some fail on each: docs/reliability.md says which, and why.
-SERVERS ?= seaweedfs garage
+# The tests that use MinIO, on another server. Some fail there: docs/reliability.md says which, and why.
+SERVERS ?= garage
 test-servers: $(READY) $(SERVERS:%=.tools/%/.ready)
 	status=0; for server in $(SERVERS); do \
 		PATH="$(CURDIR)/.tools/$$server/bin:$$PATH" TEST_SERVER=$$server $(BIN)/pytest -m server $(TEST) || status=1; \

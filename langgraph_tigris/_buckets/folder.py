@@ -1,6 +1,6 @@
 """A bucket in a folder. A write is a rename, and is on disk before it is acknowledged.
 
-Files are replaced and never changed, so forks can share them by hard links. Other processes remove
+Files are replaced and never changed, so a hard link can keep one for a snapshot. Other processes remove
 directories as they empty them, so whatever creates a file retries when its directory vanishes.
 """
 
@@ -81,7 +81,8 @@ class FolderBucket(LocalBucket):
                     file.write(data)
                     file.flush()
                     # The kernel's own stamp is too coarse to tell two quick writes apart in the ETag.
-                    os.utime(temporary, ns=(now := time.time_ns(), now))
+                    now = time.time_ns()
+                    os.utime(temporary, ns=(now, now))
                     os.fsync(file.fileno())
                 etag = _etag(temporary.stat())
                 (os.link if if_absent else os.replace)(temporary, path)
@@ -136,7 +137,7 @@ class FolderBucket(LocalBucket):
         start = prefix[len(directory) :]
         try:
             with os.scandir(self.root / directory) as entries:
-                names = [entry.name + "/" * entry.is_dir() for entry in entries if entry.name.startswith(start)]
+                names = [_as_in_a_key(entry) for entry in entries if entry.name.startswith(start)]
         except FileNotFoundError:
             return
         if after.startswith(directory):
@@ -145,13 +146,18 @@ class FolderBucket(LocalBucket):
         # Most listings stop after a few keys, and a heap puts only those in order.
         heapq.heapify(names)
         while names:
-            if (key := directory + heapq.heappop(names)).endswith("/"):
+            key = directory + heapq.heappop(names)
+            if key.endswith("/"):
                 if key > after or after.startswith(key):
                     yield from self._scan(key, prefix, after)
             elif key > after:
                 with suppress(FileNotFoundError):
                     status = os.stat(os.path.join(self.root, key.replace("/", os.sep)))
                     yield ObjectMeta(key, status.st_size, _etag(status), status.st_mtime)
+
+
+def _as_in_a_key(entry: os.DirEntry[str]) -> str:
+    return f"{entry.name}/" if entry.is_dir() else entry.name
 
 
 def _verbatim(path: str) -> str:

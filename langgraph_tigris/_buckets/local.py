@@ -46,7 +46,8 @@ class LocalBucket(Bucket):
 
     def perform(self, request: r.Request[Any]) -> Any:
         with telemetry.attempt(request) as attempt:
-            attempt.received = telemetry.size_of(result := self.answer(request))
+            result = self.answer(request)
+            attempt.received = telemetry.size_of(result)
         return result
 
     def answer(self, request: r.Request[Any]) -> Any:

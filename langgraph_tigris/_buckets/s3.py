@@ -14,7 +14,7 @@ from langgraph_tigris._buckets.s3_direct import Redirected, Routes
 from langgraph_tigris._buckets.s3_watch import Watch
 from langgraph_tigris._errors import ConfigurationError
 from langgraph_tigris._io.bucket import Bucket, Sender
-from langgraph_tigris._io.requests import Copy, Delete, Get, Head, List, Put, Request
+from langgraph_tigris._io.requests import Delete, Get, Head, List, Put, Request
 
 if TYPE_CHECKING:
     from langgraph_tigris._buckets.s3_aiohttp import LoopPool
@@ -69,19 +69,17 @@ class S3Bucket(Bucket):
         if routes := self.clients.routes(call):
             try:
                 if route := routes.of(call.bucket):
-                    return self.clients.pool.send(route, call, routes.credentials.get_frozen_credentials())
+                    return self.clients.pool.send(route, call, routes.current_credentials())
             except Redirected:
                 return self._follow(routes, call)
             except Exception as error:
                 return call.recover(error)
-        self.clients.before_boto3_sends()
-        return _through_boto3(call)
+        return _through_boto3(self.clients, call)
 
     def _follow(self, routes: Routes, call: S3Call) -> Any:
         """botocore finds the bucket's region and remembers it, so the route is then found anew."""
-        self.clients.before_boto3_sends()
         try:
-            return _through_boto3(call)
+            return _through_boto3(self.clients, call)
         finally:
             routes.known.pop(call.bucket, None)
 
@@ -116,10 +114,12 @@ class S3Bucket(Bucket):
     async def _aattempt(self, pool: "LoopPool", call: S3Call) -> Any:
         in_thread = self.clients.in_thread
         # Hashing a large body would stall the loop, and aiohttp has no timeout for sending one.
-        if (routes := self.clients.routes(call)) and len(call.params.get("Body", b"")) <= _LARGE_BYTES:
+        routes = self.clients.routes(call)
+        if routes and len(call.params.get("Body", b"")) <= _LARGE_BYTES:
             try:
-                if route := routes.known.get(call.bucket) or await in_thread(routes.of, call.bucket):
-                    freeze = routes.credentials.get_frozen_credentials
+                route = routes.known.get(call.bucket) or await in_thread(routes.of, call.bucket)
+                if route:
+                    freeze = routes.current_credentials
                     return await pool.send(route, call, await in_thread(freeze) if routes.may_refresh else freeze())
             except Redirected:
                 return await in_thread(self._follow, routes, call)
@@ -141,16 +141,12 @@ class S3Bucket(Bucket):
         yield call.unconditionally() if may_be_plain and time.monotonic() < self._plain_until else call
         if may_be_plain and call.unsupported:
             # One refusal may have had a passing cause, under a code that we do not know.
-            yield (call := call_for(request))
+            call = call_for(request)
+            yield call
         if may_be_plain and call.unsupported:
             yield call_for(request).unconditionally()
             # Only now is it known that the condition was at fault.
             self._plain_until = time.monotonic() + _PLAIN_SECONDS
-        if isinstance(request, Copy) and call.unsupported:
-            # Only a source that is really missing may read as missing, or a copy would quietly lack an object.
-            yield (head := call_for(Head(request.source)))
-            if head.answer:
-                yield call_for(request).of_a_present_source()
         if isinstance(request, Delete) and call.unsupported:
             for at, each in enumerate(request.keys):
                 single = Delete([each], request.versions and [request.versions[at]])
@@ -181,9 +177,10 @@ class S3Bucket(Bucket):
         await self.clients.aclose()
 
 
-def _through_boto3(call: S3Call) -> Any:
+def _through_boto3(clients: Clients, call: S3Call) -> Any:
     token = s3_calls.current.set(call)
     try:
+        clients.before_boto3_sends(call)
         response, data = getattr(call.client, call.method)(**call.params), b""
         if isinstance(call.request, Get):
             with response["Body"]:

@@ -5,6 +5,7 @@ from collections import Counter
 from typing import Any
 
 import aiohttp
+from botocore.credentials import ReadOnlyCredentials
 from yarl import URL
 
 from langgraph_tigris._buckets import s3_direct
@@ -39,7 +40,7 @@ class LoopPool:
         session._retry_connection = False
         return session
 
-    async def send(self, route: Route, call: S3Call, credentials: Any) -> Any:
+    async def send(self, route: Route, call: S3Call, credentials: ReadOnlyCredentials) -> Any:
         # aiohttp cannot close just its idle connections, so a new session takes over from the old one.
         if self.is_suspect or self._last_use.is_stale:
             old, self._session, self.is_suspect = self._session, self._new_session(), False
@@ -64,7 +65,7 @@ class LoopPool:
             await self._session.close()
 
 
-async def _send(session: aiohttp.ClientSession, route: Route, call: S3Call, credentials: Any) -> Any:
+async def _send(session: aiohttp.ClientSession, route: Route, call: S3Call, credentials: ReadOnlyCredentials) -> Any:
     request = route.signed(call, credentials, "aiohttp")
     async with session.request(
         request.method,

@@ -29,7 +29,6 @@ current: ContextVar["S3Call | None"] = ContextVar("langgraph_tigris_call", defau
 
 def hook(client: Any) -> None:
     client.meta.events.register("before-sign.s3", _before_sign, unique_id="langgraph-tigris-sign")
-    client.meta.events.register("before-parse.s3.ListObjectsV2", _before_parse, unique_id="langgraph-tigris-list")
     client.meta.events.register("before-endpoint-resolution.s3", _keep_virtual, unique_id="langgraph-tigris-host")
 
 
@@ -64,12 +63,6 @@ def _set_md5(request: Any, body: bytes) -> None:
 
 def content_md5(body: bytes) -> str:
     return base64.b64encode(hashlib.md5(body, usedforsecurity=False).digest()).decode()
-
-
-def _before_parse(response_dict: dict[str, Any], **_: Any) -> None:
-    # botocore's general parser takes twenty times as long over a listing as ours does.
-    if (call := current.get()) and response_dict["status_code"] == 200:
-        call.listing, response_dict["body"] = response_dict["body"], b"<ListBucketResult/>"
 
 
 class Retry(Exception):
@@ -117,18 +110,22 @@ class S3Call:
         self.method, self.params = _translate(self.bucket, request, client.meta)
         if isinstance(request, r.Put | r.Copy):
             self.params |= _given(encryption)
-        self.listing = b""
         self.received = 0
         # Whether the server refused it in a way that another call may get around.
         self.unsupported = False
-        self._source_exists = False
         # The result, once it is complete.
         self.answer: Any = None
         self._attempts = 0
         self._started = time.monotonic()
 
+    @property
+    def operation(self) -> str:
+        """Its name in S3's API, such as GetObject."""
+        return self.method.title().replace("_", "")
+
     def result(self, response: dict[str, Any], data: bytes) -> Any:
-        self.received = len(data) + len(self.listing)
+        """`data` is the body of a GET, or of a listing that botocore has not read."""
+        self.received = len(data)
         try:
             return self._read(response, data)
         except (KeyError, ValueError) as error:
@@ -149,7 +146,7 @@ class S3Call:
                     if failure.get("Code") not in ("NoSuchKey", "NoSuchVersion"):
                         raise exceptions.ClientError({"Error": failure}, "DeleteObjects")
             case r.List():
-                return self._in_order(self.request, s3_listing.page(self.listing, _now(headers)))
+                return self._in_order(self.request, self._page(response, data, headers))
             case r.ListVersions():
                 return _versions(response, _now(headers))
             case r.HeadBucket() | r.CreateBucket():
@@ -159,6 +156,12 @@ class S3Call:
             case r.Describe():
                 return response
         return None
+
+    def _page(self, response: dict[str, Any], xml: bytes, headers: dict[str, str]) -> r.Page:
+        if xml:
+            return s3_listing.page(xml, _now(headers))
+        self.received = int(headers.get("content-length", 0))
+        return s3_listing.parsed_page(response, _now(headers))
 
     def _in_order(self, request: r.List, page: r.Page) -> r.Page:
         """The first key of a thread's listing is taken for its latest checkpoint."""
@@ -175,16 +178,17 @@ class S3Call:
         """The result that an error stands for. Otherwise raises Retry, or an error that names the cause."""
         self._attempts += 1
         what, error = self._what(), s3_errors.unwrapped(error)
-        if explained := s3_errors.of_credentials(what, error) or s3_errors.of_settings(what, error):
+        explained = s3_errors.of_credentials(what, error, self.operation) or s3_errors.of_settings(what, error)
+        if explained:
             raise explained from error
         if isinstance(error, exceptions.ClientError):
             return self._refused(error)
         if s3_errors.is_network(error):
             kind = type(error).__name__
             raise self._retry(f"there was no usable answer ({kind})", kind, unanswered=True) from error
-        if s3_errors.is_bad_header(error):
-            # The original quotes the header, which may be the session token.
-            raise ConfigurationError(f"{what}: a header is malformed. Check the credentials for line breaks.") from None
+        if type(error) is ValueError:
+            # HTTP libraries refuse a header so, and quote it. It may be the session token.
+            raise ConfigurationError(f"{what}: it is malformed. Check the credentials for line breaks.") from None
         # Ours, or a bug. Neither is cured by another attempt.
         raise error
 
@@ -196,10 +200,6 @@ class S3Call:
             case r.Get(span=(_, _)), _ if refusal.status == 416:
                 return r.Body(b"", "")
             case (r.Head(), "404" | "NoSuchKey") | (r.Copy(), "NoSuchKey"):
-                return False
-            case r.Copy(), "InvalidArgument" if not self._source_exists:
-                # SeaweedFS says so of a missing source.
-                self.unsupported = True
                 return False
             case (r.Put(create_only=True), "PreconditionFailed") | (r.HeadBucket(), "404" | "NoSuchBucket"):
                 return None
@@ -238,11 +238,6 @@ class S3Call:
     def unconditionally(self) -> "S3Call":
         """Send this Put without If-None-Match, for a server that rejects it."""
         del self.params["IfNoneMatch"]
-        return self
-
-    def of_a_present_source(self) -> "S3Call":
-        """Send this Copy knowing that its source is there, so that a refusal is an error."""
-        self._source_exists = True
         return self
 
     def _retry(self, why: str, code: str, unanswered: bool = False) -> Exception:
@@ -286,7 +281,7 @@ def _translate(bucket: str, request: r.Request[Any], meta: Any) -> tuple[str, di
             method, params = "delete_objects", {"Delete": {"Objects": objects, "Quiet": True}}
         case r.List():
             method, params = "list_objects_v2", {"Prefix": request.prefix, "MaxKeys": request.limit}
-            # One that sorts before the prefix rules out nothing. Garage then lists no key, and SeaweedFS too many.
+            # One that sorts before the prefix rules out nothing. Garage would then list no key.
             after = request.after if request.after >= request.prefix else ""
             params |= {"ContinuationToken": request.token} if request.token else {"StartAfter": after or None}
         case r.ListVersions():

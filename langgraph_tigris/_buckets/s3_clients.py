@@ -70,7 +70,7 @@ class ClientSettings:
         """boto3's parameters for each PUT and COPY."""
         return {"ServerSideEncryption": self.server_side_encryption, "SSEKMSKeyId": self.sse_kms_key_id}
 
-    def session(self) -> Any:
+    def session(self) -> botocore.session.Session:
         session = botocore.session.Session(profile=self.profile)
         if self.ca_bundle:
             session.set_config_variable("ca_bundle", self.ca_bundle)
@@ -175,8 +175,11 @@ class Clients(PerProcess):
                 self._sync = client
             return client
 
-    def before_boto3_sends(self) -> None:
-        """botocore keeps idle connections for ever. Closing a client only empties its pool."""
+    def before_boto3_sends(self, call: s3_calls.S3Call) -> None:
+        # Inside botocore's call, a failure of the credentials' provider would look like one of the bucket's.
+        if self._routes and self._routes.client is call.client:
+            self._routes.current_credentials()
+        # botocore keeps idle connections for ever. Closing a client only empties its pool.
         if self._boto3_use.is_stale and self._sync is not None:
             self._sync.close()
         self._boto3_use.renew()
@@ -189,7 +192,7 @@ class Clients(PerProcess):
         for pool in list(self._by_loop.values()):
             pool.is_suspect = True
 
-    def _credentials(self, core: Any) -> Any:
+    def _credentials(self, core: botocore.session.Session) -> Credentials | None:
         """Those that the client was made with."""
         given = self.settings.credentials
         if "aws_access_key_id" not in given:
@@ -262,19 +265,16 @@ def _moto_is_mocking() -> bool:
 _loader = functools.cache(create_loader)
 
 
-def _new_client(core: Any, settings: ClientSettings) -> Any:
+def _new_client(core: botocore.session.Session, settings: ClientSettings) -> Any:
     session = boto3.Session(botocore_session=core)
     # Each session would parse S3's model anew, and leave so many objects that a full collection soon follows.
     core.register_component("data_loader", _loader(core.get_config_variable("data_path")))
+    if "aws_access_key_id" not in settings.credentials:
+        # The session keeps them for the client.
+        with s3_errors.asking_the_provider():
+            core.get_credentials()
     client = session.client("s3", **settings.arguments())
     s3_calls.hook(client)
-    # No endpoint rule reads the object's key, but botocore caches the outcome by it, and so spends a quarter of
-    # each request evaluating the rules again.
-    if resolver := getattr(client, "_ruleset_resolver", None):
-        resolve = resolver.construct_endpoint
-        resolver.construct_endpoint = lambda call_args, **others: resolve(
-            call_args={name: value for name, value in call_args.items() if name == "Bucket"}, **others
-        )
     return client
 
 

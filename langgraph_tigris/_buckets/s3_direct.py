@@ -13,7 +13,8 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 from botocore.auth import S3SigV4Auth
-from botocore.credentials import RefreshableCredentials
+from botocore.config import Config
+from botocore.credentials import Credentials, ReadOnlyCredentials, RefreshableCredentials
 from botocore.exceptions import ClientError
 from botocore.handlers import add_recursion_detection_header
 from botocore.httpsession import get_cert_path
@@ -21,7 +22,7 @@ from botocore.parsers import RestXMLParser
 from botocore.utils import get_environ_proxies
 
 from langgraph_tigris._buckets.s3_calls import S3Call, content_md5
-from langgraph_tigris._buckets.s3_errors import WRONG_REGION
+from langgraph_tigris._buckets.s3_errors import WRONG_REGION, asking_the_provider
 from langgraph_tigris._errors import ConfigurationError
 
 METHODS = {"get_object": "GET", "head_object": "HEAD", "put_object": "PUT", "list_objects_v2": "GET"}
@@ -83,10 +84,10 @@ class Route:
     path: str
     region: str
     service: str
-    config: Any
+    config: Config
     tls: ssl.SSLContext | None
 
-    def signed(self, call: S3Call, credentials: Any, library: str) -> HttpRequest:
+    def signed(self, call: S3Call, credentials: ReadOnlyCredentials, library: str) -> HttpRequest:
         params, body = call.params, call.params.get("Body")
         if "Key" in params:
             target = f"{self.path.rstrip('/')}/{quote(params['Key'])}"
@@ -118,7 +119,7 @@ def _stop_rehearsal(request: Any, signature_version: Any, region_name: str, sign
 class Routes:
     """The routes of one boto3 client of our own. A bucket without one is left to that client."""
 
-    def __init__(self, client: Any, credentials: Any, ca_bundle: str | None) -> None:
+    def __init__(self, client: Any, credentials: Credentials | None, ca_bundle: str | None) -> None:
         self.client, self.credentials = client, credentials
         self.known: dict[str, Route | None] = {}
         self._finding = threading.Lock()
@@ -133,6 +134,11 @@ class Routes:
         return isinstance(self.credentials, RefreshableCredentials) and self.credentials.refresh_needed(
             _REFRESH_SECONDS
         )
+
+    def current_credentials(self) -> ReadOnlyCredentials | None:
+        """Refreshes them if that is due."""
+        with asking_the_provider():
+            return self.credentials.get_frozen_credentials() if self.credentials else None
 
     def of(self, bucket: str) -> Route | None:
         with suppress(KeyError):
@@ -179,12 +185,10 @@ def result(call: S3Call, status: int, fields: Iterable[tuple[str, str]], body: b
         parsed = RestXMLParser().parse({"status_code": status, "headers": headers, "body": body}, None)
         if status in (301, 302, 307) or parsed["Error"].get("Code") in _REGION_CODES:
             raise Redirected
-        raise ClientError(parsed, call.method.title().replace("_", ""))
+        raise ClientError(parsed, call.operation)
     response: dict[str, Any] = {"ResponseMetadata": {"HTTPHeaders": headers}}
     if "etag" in headers:
         response["ETag"] = headers["etag"]
     if call.method == "get_object":
         response["Metadata"] = {name[len(_METADATA) :]: headers[name] for name in headers if name.startswith(_METADATA)}
-    elif call.method == "list_objects_v2":
-        call.listing = body
     return call.result(response, body)

@@ -1,7 +1,8 @@
 """Why a call failed: whether another attempt may help, and what to tell the user if it cannot."""
 
 import ssl
-import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from botocore import exceptions
 from botocore.parsers import ResponseParserError
@@ -19,9 +20,6 @@ _THROTTLED = {"TooManyRequests", "KMS.ThrottlingException"}
 # Tigris and MinIO send 499 when they give up on a request. As after a lost reply, a write may have landed.
 _TRANSIENT_STATUSES = (408, 499)
 _BAD_KEYS = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "InvalidTokenId", "InvalidClientTokenId"}
-# Garage answers AccessDenied to bad keys, and 503 to a long object key. Only its messages tell these apart.
-_GARAGE_BAD_KEYS = ("forbidden: no such key", "forbidden: invalid signature")
-_GARAGE_LONG_KEY = "mdb_bad_valsize"
 _EXPIRED = {"ExpiredToken", "TokenRefreshRequired"}
 WRONG_REGION = {"PermanentRedirect", "AuthorizationHeaderMalformed", "IllegalLocationConstraintException"}
 _PERMISSIONS: dict[type, str] = {
@@ -37,6 +35,7 @@ _PERMISSIONS: dict[type, str] = {
     r.DeleteBucket: "s3:DeleteBucket",
 }
 _ENCRYPTION = "If the bucket's policy demands encryption, set server_side_encryption and sse_kms_key_id to match it."
+_OBJECT_LOCK = "If Object Lock protects that version, try again when its retention or legal hold has ended."
 _CHECK_ENDPOINT = "Check that the endpoint is an S3 server's own address, without the bucket's name."
 
 
@@ -44,6 +43,20 @@ class NotS3Error(Exception):
     """The server reported success, but its answer lacks what S3 puts in one."""
 
 
+class ProviderError(Exception):
+    """The provider of the credentials has failed."""
+
+    def __init__(self, original: Exception) -> None:
+        super().__init__(type(original).__name__)
+        self.original = original
+
+
+_OF_PROVIDERS = (
+    ProviderError,
+    exceptions.CredentialRetrievalError,
+    exceptions.TokenRetrievalError,
+    exceptions.SSOError,
+)
 _NETWORK = (
     OSError,
     NotS3Error,
@@ -66,8 +79,6 @@ class Refusal:
         self.status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
         self.code, self.key = str(details.get("Code") or self.status), details.get("Key")
         self._context = standard.RetryContext(1, parsed_response=error.response)
-        # Never shown, since a server may quote the request in it.
-        self._message = str(details.get("Message")).lower()
 
     @property
     def throttled(self) -> bool:
@@ -78,8 +89,7 @@ class Refusal:
     def transient(self) -> bool:
         known = standard.TransientRetryableChecker().is_retryable(self._context) or self.code in _TRANSIENT
         by_status = self.status in _TRANSIENT_STATUSES or (self.status >= 500 and self.status != 501)
-        passing = known or by_status or self.throttled
-        return passing and _GARAGE_LONG_KEY not in self._message
+        return known or by_status or self.throttled
 
     @property
     def may_lack_the_call(self) -> bool:
@@ -90,25 +100,26 @@ class Refusal:
     def explained(self, what: str, request: r.Request[object], encrypts: bool) -> TigrisError:
         """`encrypts` says whether the request asked for server-side encryption."""
         code = self.code
+        deletes_versions = isinstance(request, r.Delete) and bool(request.versions)
         if code == "NoSuchBucket":
             return NoBucketError(f"{what}: the bucket does not exist. Check its name, or create it with setup().")
         if code in _EXPIRED:
             why = f"the credentials have expired ({code}). Renew them, or use a profile or role that refreshes them."
-        elif code in _BAD_KEYS or self._message.startswith(_GARAGE_BAD_KEYS):
+        elif code in _BAD_KEYS:
             why = f"the credentials were rejected ({code}). Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
-        elif _GARAGE_LONG_KEY in self._message:
-            why = "the key is too long for Garage's LMDB. Use shorter ids and names, or its db_engine 'sqlite'."
         elif code == "RequestTimeTooSkewed":
             why = "this host's clock is too far from the server's. Synchronize it."
         elif code in WRONG_REGION or self.status == 301:
             why = f"the bucket is in another region ({code}). Pass its region_name."
         elif code == "BucketAlreadyExists":
             why = "another account has that bucket name. Choose another."
-        elif isinstance(request, r.Delete) and ("object lock" in self._message or "worm" in self._message):
-            why = "Object Lock protects that version. Try again when its retention or legal hold has ended."
+        elif deletes_versions and code == "InvalidRequest":
+            why = f"the server refused it with {code!r}. {_OBJECT_LOCK}"
         elif self.status in (401, 403) or code == "AccessDenied":
             needed = _PERMISSIONS.get(type(request), "the right to read the bucket's settings")
             why = f"access was denied. Check the credentials, and that they grant {needed}."
+            if deletes_versions:
+                why += f" {_OBJECT_LOCK}"
             if isinstance(request, r.Put | r.Copy):
                 why += f" {_ENCRYPTION}"
             if isinstance(request, r.Put | r.Copy | r.Get):
@@ -135,36 +146,49 @@ def is_network(error: Exception) -> bool:
     return isinstance(error, _NETWORK) or type(error).__module__.startswith(_TRANSPORTS)
 
 
-def is_bad_header(error: Exception) -> bool:
-    return type(error) is ValueError and "header" in str(error)
+@contextmanager
+def asking_the_provider() -> Iterator[None]:
+    """A provider of credentials can raise anything. A missing token file looks like a socket's OSError."""
+    try:
+        yield
+    except Exception as error:
+        raise ProviderError(error) from error
 
 
-def of_credentials(what: str, error: Exception) -> TigrisError | None:
-    """The error to raise if the request could not be signed."""
+def of_credentials(what: str, error: Exception, operation: str = "") -> TigrisError | None:
+    """The error to raise if the request could not be signed. `operation` is the request's name in S3's API."""
+    is_the_providers = isinstance(error, _OF_PROVIDERS)
+    if isinstance(error, ProviderError):
+        error = error.original
     if isinstance(error, exceptions.NoCredentialsError | exceptions.PartialCredentialsError):
         found = "no credentials were" if isinstance(error, exceptions.NoCredentialsError) else "half a key pair was"
         return ConfigurationError(f"{what}: {found} found. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.")
-    # A provider can raise anything: STS's ClientError looks like the bucket's, and a missing token file like a
-    # socket's OSError. Only the place where it was raised tells them apart.
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
-    known = exceptions.CredentialRetrievalError | exceptions.TokenRetrievalError | exceptions.SSOError
-    if not (isinstance(error, known) or any(module.endswith("botocore.credentials") for module in modules)):
-        return None
-    cause, passing = type(error).__name__, isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError)
-    if isinstance(error, exceptions.ClientError):
+    # A caller's own client asks STS from inside our call.
+    if isinstance(error, exceptions.ClientError) and error.operation_name != operation:
         refusal = Refusal(error)
         cause, passing = f"{error.operation_name} answered {refusal.code}", refusal.transient
-    elif "still expired" in str(error):
-        cause = "the new ones have expired too"
+    elif is_the_providers:
+        # botocore's one RuntimeError here is for a refresh that gave expired credentials.
+        cause = "the new ones have expired too" if type(error) is RuntimeError else type(error).__name__
+        passing = isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError)
+    else:
+        return None
     failed = f"{what}: the credentials could not be loaded or refreshed ({cause})."
     if passing:
         return UnavailableError(f"{failed} Check that their provider can be reached, and try again.")
     return ConfigurationError(f"{failed} Sign in again, or check the AWS profile or role.")
 
 
+def _is_untrusted(error: BaseException | None) -> bool:
+    """botocore and urllib3 each raise an error of their own in the place of the TLS library's."""
+    if error is None:
+        return False
+    return isinstance(error, ssl.SSLCertVerificationError) or _is_untrusted(error.__cause__ or error.__context__)
+
+
 def of_settings(what: str, error: Exception) -> TigrisError | None:
     """The error to raise if the client's settings kept the request from being sent."""
-    if isinstance(error, exceptions.SSLError | ssl.SSLError) and "CERTIFICATE_VERIFY_FAILED" in str(error):
+    if isinstance(error, exceptions.SSLError | ssl.SSLError) and _is_untrusted(error):
         return ConfigurationError(
             f"{what}: the server's certificate is not trusted. {_CHECK_ENDPOINT} A private CA goes in AWS_CA_BUNDLE."
         )

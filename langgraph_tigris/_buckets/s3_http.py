@@ -8,6 +8,8 @@ from contextlib import suppress
 from http.client import HTTPConnection, HTTPResponse, HTTPSConnection, IncompleteRead
 from typing import Any
 
+from botocore.credentials import ReadOnlyCredentials
+
 from langgraph_tigris._buckets import s3_direct
 from langgraph_tigris._buckets.s3_calls import Download, S3Call
 from langgraph_tigris._buckets.s3_direct import HttpRequest, Route
@@ -25,7 +27,7 @@ class Pool:
     def __init__(self) -> None:
         self._idle: defaultdict[str, _Idle] = defaultdict(deque)
 
-    def send(self, route: Route, call: S3Call, credentials: Any) -> Any:
+    def send(self, route: Route, call: S3Call, credentials: ReadOnlyCredentials) -> Any:
         request = route.signed(call, credentials, "http.client")
         idle = self._idle[route.origin]
         connection, reusable = _take(idle) or _connect(route), False

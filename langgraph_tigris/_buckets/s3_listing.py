@@ -3,6 +3,7 @@
 import re
 from datetime import datetime
 from html import unescape
+from typing import Any
 from urllib.parse import unquote_to_bytes
 
 from langgraph_tigris._io.requests import ObjectMeta, Page
@@ -37,6 +38,18 @@ def page(body: bytes, now: float) -> Page:
         for key, (_, size, etag, modified) in zip(keys, entries, strict=True)
     ]
     return Page(objects, token if truncated == "true" else None, now)
+
+
+def parsed_page(response: dict[str, Any], now: float) -> Page:
+    """The same from botocore's response. Raises KeyError if that is not a listing."""
+    objects = [
+        ObjectMeta(each["Key"], each["Size"], each.get("ETag", "").strip('"'), each["LastModified"].timestamp())
+        for each in response.get("Contents", ())
+    ]
+    token = response["NextContinuationToken"] if response["IsTruncated"] else None
+    if token == "":
+        raise ValueError("not a listing")
+    return Page(objects, token, now)
 
 
 def _field(xml: str, name: str) -> str:

@@ -3,11 +3,15 @@
 import asyncio
 import importlib
 import re
+import sqlite3
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 from urllib.parse import unquote
+
+from langgraph.store.base import TTLConfig
 
 from langgraph_tigris._databases.kinds import kind_of
 from langgraph_tigris._errors import ConfigurationError, UnsupportedError
@@ -17,24 +21,7 @@ _SCHEMES |= {"redis": "redis", "rediss": "redis", "mongodb": "mongodb"}
 _DRIVERS = ("sqlite3", "redis", "redisvl", "pymongo", "bson")
 _ABOUT_A_ROW = {"DataError", "IntegrityError", "InvalidDocument", "InvalidBSON", "WriteError", "BulkWriteError"}
 _ABOUT_AN_ENCODING = ("22021", "22P05")
-# By a phrase of the driver's message.
-_CAUSES = {
-    "password": "The server refused the user or the password.",
-    "pg_hba.conf": "The server's pg_hba.conf does not let this user in from this host.",
-    'role "': "The role does not exist, or may not log in.",
-    'database "': "The database does not exist, or the role may not connect to it.",
-    "connection refused": "Nothing listens at that host and port. Check the URL, and that the server is running.",
-    "host name": "The host name does not resolve. Check the URL.",
-    "resolve host": "The host name does not resolve. Check the URL.",
-    "service not known": "The host name does not resolve. Check the URL.",
-    "authenticat": "The server refused the user or the password.",
-    "not authorized": "The user lacks a right that this needs.",
-    "no permissions": "The user lacks a right that this needs.",
-    "certificate": "The server's certificate was not accepted.",
-    "ssl handshake": "The TLS handshake failed. Check whether the server expects TLS.",
-    "timeout": "The server did not answer in time.",
-    "closed": "The connection was closed.",
-}
+_MONGODB_AUTHENTICATION_FAILED = 18
 _SQLITE_CURES = {
     "SQLITE_CANTOPEN": " Check the URL, and that the file's folder exists and can be written to.",
     "SQLITE_READONLY_DIRECTORY": " SQLite reads a file in WAL mode only in a folder that it can write to.",
@@ -48,7 +35,9 @@ def kind(url: object) -> str | None:
     return _SCHEMES.get(scheme.lower().partition("+")[0]) if separator else None
 
 
-def refuse_unmet(url: object, store_url: object, *, serde: object, setup: bool, index: object, ttl: Any) -> None:
+def refuse_unmet(
+    url: object, store_url: object, *, serde: object, setup: bool, index: object, ttl: TTLConfig | None
+) -> None:
     """Refuse the options that Redis's and MongoDB's classes would drop or misread."""
     if kind(url) == "redis" and serde is not None and kind_of(serde) != "redis":
         raise UnsupportedError(
@@ -61,7 +50,7 @@ def refuse_unmet(url: object, store_url: object, *, serde: object, setup: bool, 
             "A MongoDB URL takes no index, since its store searches by meaning only through Atlas Vector Search. "
             "Leave out index and LANGGRAPH_TIGRIS_EMBED, or keep the store in a bucket."
         )
-    if kind(store_url) == "mongodb" and (ttl or {}).get("default_ttl"):
+    if kind(store_url) == "mongodb" and ttl and ttl.get("default_ttl"):
         raise UnsupportedError(
             "LangGraph's MongoDB store has no TTL for each item. Leave store_ttl out, or keep the store in a bucket."
         )
@@ -86,11 +75,14 @@ def sqlite_path(url: object) -> str:
 def load_class(url: object, what: str, asynchronous: bool) -> Any:
     """The class of a "saver" or a "store"."""
     extra = kind(url) or ""
-    package = f"langgraph.{'checkpoint' if what == 'saver' else 'store'}.{extra}{'.aio' * asynchronous}"
-    return getattr(_imported(package, extra), f"{'Async' * asynchronous}{extra.title()}{what.title()}")
+    package = f"langgraph.{'checkpoint' if what == 'saver' else 'store'}.{extra}"
+    name = f"{extra.title()}{what.title()}"
+    if asynchronous:
+        package, name = f"{package}.aio", f"Async{name}"
+    return getattr(_imported(package, extra), name)
 
 
-def _imported(module: str, extra: str) -> Any:
+def _imported(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -136,20 +128,23 @@ def is_about_a_row(error: Exception) -> bool:
     # The classes of bad data, a broken constraint, a value past a limit and corruption.
     if (getattr(error, "sqlstate", None) or "")[:2] in ("22", "23", "54", "XX"):
         return True
-    corrupt = getattr(error, "sqlite_errorname", "") == "SQLITE_CORRUPT" or str(error).startswith("Could not decode")
-    return corrupt or any(base.__name__ in _ABOUT_A_ROW for base in type(error).__mro__)
+    name = getattr(error, "sqlite_errorname", None)
+    # An error without a name is Python's own, for text that is not UTF-8.
+    if name == "SQLITE_CORRUPT" or (isinstance(error, sqlite3.OperationalError) and name is None):
+        return True
+    return any(base.__name__ in _ABOUT_A_ROW for base in type(error).__mro__)
 
 
-def failure(url: object, error: Any) -> ConfigurationError:
+def failure(url: object, error: Exception) -> ConfigurationError:
     """A driver's error with its cause, and with the cure where we know one."""
     if name := getattr(error, "sqlite_errorname", None):
         cause = reason(url, error) + _SQLITE_CURES.get(name, "")
     elif is_about_a_row(error) or getattr(error, "sqlstate", None):
         cause = reason(url, error)
+    elif type(error).__name__ == "AuthenticationError" or getattr(error, "code", 0) == _MONGODB_AUTHENTICATION_FAILED:
+        cause = f"The server refused the user or the password. {reason(url, error)}"
     else:
-        known = (cause for phrase, cause in _CAUSES.items() if phrase in str(error).lower())
-        cure = next(known, "Check the URL and the credentials, and that the database is running.")
-        cause = f"{cure} {reason(url, error)}"
+        cause = f"{reason(url, error)} Check the URL and the credentials, and that the database is running."
     return ConfigurationError(f"The database {masked(url)} failed with {type(error).__name__}. {cause}")
 
 
@@ -165,7 +160,10 @@ def reason(url: object, error: Any) -> str:
     else:
         # A driver quotes a document, a command, or after a slip in the URL, the password as the host.
         line = str(error).partition("\n")[0].rpartition("FATAL:")[2].partition(", full error")[0]
-        who, words = "The driver", re.sub(r"""(?<!\w)b?["'`{].*""", "***", line).strip()
+        # libpq's complaints about a connection quote only names, and give the cause after them.
+        is_libpq = type(error).__name__ == "OperationalError"
+        quoted = r'"[^"]*"?' if is_libpq else r"""(?<!\w)b?["'`{].*"""
+        who, words = "The driver", re.sub(quoted, "***", line).strip()
     for secret in _secrets(url):
         words = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", "***", words, flags=re.IGNORECASE)
     return f"{who} says: {words.rstrip('.')}."

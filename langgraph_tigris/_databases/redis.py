@@ -48,6 +48,6 @@ def _knows(client: Any, command: tuple[str, ...]) -> bool:
     try:
         client.execute_command(*command)
     except ResponseError as error:
-        # Any other refusal, such as an ACL's, comes from a server that has the command.
-        return "unknown command" not in str(error).lower()
+        # The driver has a subclass for each other refusal, such as an ACL's. Those servers have the command.
+        return type(error) is not ResponseError
     return True

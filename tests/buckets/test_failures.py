@@ -5,6 +5,7 @@ import json
 import socket
 import sys
 
+import boto3
 import pytest
 from botocore.config import Config
 
@@ -71,13 +72,16 @@ def test_a_role_that_cannot_be_assumed(send, profile, monkeypatch):
         monkeypatch.setenv("AWS_ENDPOINT_URL", sts.url)
         with pytest.raises(ConfigurationError, match=r"refreshed \(AssumeRole answered AccessDenied\)"):
             send(NOWHERE)
-    assert len(sts.seen) == 1
+        with pytest.raises(ConfigurationError, match=r"refreshed \(AssumeRole answered AccessDenied\)"):
+            send(None, client=boto3.Session().client("s3", endpoint_url=NOWHERE))
+    assert len(sts.seen) == 2
 
 
-def test_a_missing_web_identity_token(send, profile, tmp_path):
+@pytest.mark.parametrize("sent", [GET, Delete(["key"])], ids=["direct", "through botocore"])
+def test_a_missing_web_identity_token(send, profile, tmp_path, sent):
     profile(f"role_arn = arn:aws:iam::123456789012:role/app\nweb_identity_token_file = {tmp_path}/absent")
     with pytest.raises(ConfigurationError, match=r"credentials could not be .* \(FileNotFoundError\)"):
-        send(NOWHERE)
+        send(NOWHERE, sent)
 
 
 def test_a_credential_process_that_is_not_installed(send, profile, tmp_path):

@@ -199,6 +199,14 @@ def test_a_large_upload_that_is_refused_early_over_tls(way, hangs_up, certificat
         assert len(connections) == 1
 
 
+@pytest.mark.slow
+@every_way
+def test_a_certificate_that_is_not_trusted(way, certificate):
+    untrusted = pytest.raises(ConfigurationError, match="certificate is not trusted")
+    with refusing_early(certificate, 403, "AccessDenied", True) as (url, _), untrusted:
+        send(way, url, Get("key"))
+
+
 @every_way
 def test_a_policy_that_demands_a_kms_key(way):
     def policy(request):
@@ -232,6 +240,14 @@ def test_a_policy_that_demands_a_kms_key(way):
 def test_a_page_out_of_order_raises(pages):
     with first_answering(*pages) as server, pytest.raises(ConfigurationError, match="out of order"):
         TigrisSaver("s3://bucket", endpoint_url=server.url)._driver.run(Pager("p/", "p/b").rest())
+
+
+@every_way
+def test_what_is_not_a_whole_listing_is_asked_for_again(way):
+    broken = [b"", b"<ListBucketResult/>", b"<ListBucketResult><IsTruncated>true</IsTruncated></ListBucketResult>"]
+    with first_answering(*((200, body) for body in broken), listing("a", token="next")) as server:
+        (page,) = send(way, server.url, List(""))
+    assert ([meta.key for meta in page.objects], page.token) == (["a"], "next")
 
 
 @every_way

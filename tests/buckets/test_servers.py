@@ -7,6 +7,7 @@ import pytest
 
 from langgraph_tigris import ConfigurationError, TigrisSaver
 from langgraph_tigris._admin.doctor import Doctor
+from langgraph_tigris._buckets import s3_calls
 from langgraph_tigris._io.requests import Copy, Delete, Get, Put
 from langgraph_tigris._io.waves import one
 from langgraph_tigris.aio import AsyncTigrisSaver
@@ -67,51 +68,28 @@ def test_plain_puts_serve_where_the_condition_is_rejected(minio, status, code):
     assert minio.keys() == ["app/a", "app/b"]
 
 
-def test_a_refused_copy_means_a_missing_source_only_if_it_is_missing(minio):
-    minio.write("app/there", b"data")
-
-    def refuse(request):
-        return (400, error_body("InvalidArgument")) if "x-amz-copy-source" in request.headers else None
-
-    async def main(url):
-        async with minio.open(AsyncTigrisSaver, endpoint_url=url) as saver:
-            assert await saver._arun(one(Copy("app/absent", "app/copy"))) is False
-            assert saver._run(one(Copy("app/absent", "app/copy"))) is False
-            with pytest.raises(ConfigurationError, match="InvalidArgument"):
-                await saver._arun(one(Copy("app/there", "app/copy")))
-
-    with Relay(minio.options["endpoint_url"], refuse) as relay:
-        asyncio.run(main(relay.url))
-    assert [method for method, _, _ in relay.seen if method != "GET"] == ["PUT", "HEAD"] * 3 + ["PUT"]
-
-
-@pytest.mark.parametrize(
-    ("status", "code", "message", "cause"),
-    [
-        (403, "AccessDenied", "Forbidden: Invalid signature", "credentials were rejected"),
-        (403, "AccessDenied", "Forbidden: No such key: GK00", "credentials were rejected"),
-        (403, "AccessDenied", "Forbidden: Operation is not allowed for this key.", "s3:PutObject"),
-        (503, "ServiceUnavailable", "DB error: LMDB: MDB_BAD_VALSIZE: Unsupported size of key", "too long"),
-    ],
-)
-def test_what_garage_tells_only_in_its_message(status, code, message, cause):
-    body = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>".encode()
-    with Relay("http://127.0.0.1:9", lambda request: (status, body)) as relay:
+def test_a_refused_copy_is_an_error_and_not_a_missing_source():
+    with Relay("http://127.0.0.1:9", lambda request: (400, error_body("InvalidArgument"))) as relay:
         saver = TigrisSaver("s3://bucket", endpoint_url=relay.url)
-        with pytest.raises(ConfigurationError, match=cause):
-            saver._run(one(Put("app/k", b"data")))
+        with pytest.raises(ConfigurationError, match="InvalidArgument"):
+            saver._run(one(Copy("app/there", "app/copy")))
     assert len(relay.seen) == 1
 
 
-def test_doctor_warns_of_a_server_that_refuses_long_keys(minio):
+@pytest.mark.parametrize(
+    ("status", "code"), [(400, "KeyTooLongError"), (503, "ServiceUnavailable")], ids=["S3", "Garage"]
+)
+def test_doctor_warns_of_a_server_that_refuses_long_keys(minio, monkeypatch, status, code):
+    monkeypatch.setattr(s3_calls, "_PATIENCE_SECONDS", 0)
+
     def refuse(request):
-        return (400, error_body("KeyTooLongError")) if request.command == "PUT" and len(request.path) > 500 else None
+        return (status, error_body(code)) if request.command == "PUT" and len(request.path) > 500 else None
 
     with Relay(minio.options["endpoint_url"], refuse) as relay:
         saver = minio.saver(endpoint_url=relay.url)
         findings = saver._run(Doctor(saver._ctx, minio.url, minio.name, is_local=False, on_tigris=False).run())
     (finding,) = (each for each in findings if each.check == "long keys")
-    assert (finding.status, "KeyTooLongError" in finding.detail, len(finding.detail) < 300) == ("warn", True, True)
+    assert (finding.status, code in finding.detail, len(finding.detail) < 300) == ("warn", True, True)
     assert minio.keys() == []
 
 

@@ -52,9 +52,9 @@ def test_a_missing_extra_is_named(scheme, monkeypatch):
 @pytest.mark.parametrize(
     ("url", "says"),
     [
-        ("redis://:{}@127.0.0.1:9", "Nothing listens"),
-        ("rediss://:{}@127.0.0.1:9", "Nothing listens"),
-        ("mongodb://me:{}@127.0.0.1:9/?serverSelectionTimeoutMS=100", "Nothing listens"),
+        ("redis://:{}@127.0.0.1:9", "Connection refused"),
+        ("rediss://:{}@127.0.0.1:9", "Connection refused"),
+        ("mongodb://me:{}@127.0.0.1:9/?serverSelectionTimeoutMS=100", "Connection refused"),
         ("redis://127.0.0.1:{}/x@127.0.0.1:9", "malformed"),
         ("redis://127.0.0.1:{}", "malformed"),
         ("redis://:{}@127.0.0.1:9?unknown=1", "malformed"),

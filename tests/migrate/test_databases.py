@@ -180,8 +180,8 @@ def test_an_error_names_the_side_and_the_cause(restore, make_database, memory, t
     for source, target, message in [
         (as_reader(url, "checkpoints"), make_database("sqlite"), "source: The database postgresql.*permission denied"),
         (f"sqlite:///{text}", url, "source: The database sqlite.*not a database"),
-        (url + "typo", memory.url, "source.*database does not exist"),
-        (memory.url, url.replace("postgres@", "nobody:secret@"), "target.*role does not exist"),
+        (url + "typo", memory.url, "source.*database \\*+ does not exist"),
+        (memory.url, url.replace("postgres@", "nobody:secret@"), "target.*role \\*+ does not exist"),
         (memory.url, as_reader(url), "target.*permission denied"),
     ]:
         with pytest.raises(ConfigurationError, match=f"^In the {message}") as raised:

@@ -1,14 +1,11 @@
-"""What stands in for plain MinIO when TEST_SERVER is "https", "seaweedfs" or "garage". Each yields its endpoint."""
+"""What stands in for plain MinIO when TEST_SERVER is "https" or "garage". Each yields its endpoint."""
 
 import secrets
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
-import boto3
 import pytest
-from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
 
 from benchmarks import servers
 
@@ -21,30 +18,6 @@ def https():
         patch.setenv("AWS_CA_BUNDLE", f"{folder}/public.crt")
         with servers.minio(folder) as port:
             yield f"https://127.0.0.1:{port}"
-
-
-@contextmanager
-def seaweedfs():
-    parts = ("master", "volume", "filer", "s3")
-    ports = {f"{part}.port{kind}": servers.free_port() for part in parts for kind in ("", ".grpc")}
-    endpoint = f"http://127.0.0.1:{ports['s3.port']}"
-    client = boto3.Session().client("s3", endpoint_url=endpoint, config=Config(retries={"total_max_attempts": 1}))
-
-    def probe():
-        try:
-            if not client.list_buckets()["Buckets"]:
-                client.create_bucket(Bucket="probe")
-            client.put_object(Bucket="probe", Key="probe", Body=b"x" * 10_000)
-        except (BotoCoreError, ClientError) as error:
-            raise OSError from error
-
-    with servers.scratch() as data:
-        command = ["weed", "server", "-s3", "-ip=127.0.0.1", f"-dir={data}", "-master.telemetry=false"]
-        # Each bucket takes volumes of its own.
-        command += ["-s3.port.iceberg=0", "-volume.max=20000", "-master.volumeSizeLimitMB=256"]
-        command += [f"-{name}={port}" for name, port in ports.items()]
-        with servers.running(command, probe, cwd=data):
-            yield endpoint
 
 
 _GARAGE = """
