@@ -53,8 +53,8 @@ class MissingObjectError(DamagedObjectError):
     """Told apart from damage because a removal running beside the reader can explain it."""
 
 
-class FencedError(ConflictError):
-    """Told apart so that what the put has left can be removed."""
+class StoppedError(ConflictError):
+    """A fence has stopped the run. Told apart so that a write can take back what it has sent."""
 
 
 # What an object that does not open can raise.

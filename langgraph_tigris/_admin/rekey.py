@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import compress
 
+from langgraph_tigris._checkpoints.config import NamespaceRef
+from langgraph_tigris._checkpoints.cursor import list_top
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing, ThreadScan, list_thread
 from langgraph_tigris._errors import (
     UNREADABLE,
@@ -21,7 +23,7 @@ from langgraph_tigris._errors import (
 from langgraph_tigris._first_use import encryption
 from langgraph_tigris._forks.forks import Forks
 from langgraph_tigris._forks.pins import list_pins
-from langgraph_tigris._format import items, keys, limits, overlay_keys, pack_keys
+from langgraph_tigris._format import items, limits, overlay_keys, pack_keys
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager, exists
 from langgraph_tigris._io.requests import Get, ListVersions, ObjectMeta, Op, Put
@@ -32,7 +34,7 @@ from langgraph_tigris._reports import RekeyReport
 from langgraph_tigris._retention.prune import Removal
 from langgraph_tigris._store import layers, merge, upgrade
 from langgraph_tigris._store.listing import ItemListing, ItemScan
-from langgraph_tigris._threads import export, fences
+from langgraph_tigris._threads import export, fencing
 
 _PASSES = 4
 # We free what a sweep could free this soon, so that none can take an object from under us.
@@ -92,9 +94,9 @@ class Rekeying:
         return pager.now
 
     def _announce(self) -> Op[None]:
-        """We say that we are at work, and then look for pins and tombstones. Overlays and deletes do the reverse.
+        """We say that we are at work, and then look for pins. A new overlay does the reverse.
 
-        An overlay then gives up, since a rewrite moves an object's time past any cut. A delete puts up a fence.
+        One of the two then gives up, since a rewrite moves an object's time past any cut.
         """
         if (started := self.ctx.clock()) - self._announced < limits.DEADLINE_SECONDS / 4:
             return
@@ -125,11 +127,15 @@ class Rekeying:
         ctx, done, stalls = self.ctx, set[str](), 0
         while stalls < _PASSES:
             yield from self._announce()
-            listed_at, earlier = ctx.clock(), (yield from self._tombstones(thread_id))
+            listed_at = ctx.clock()
             listing = yield from self._without_garbage(thread_id)
-            due = [meta for meta in self._staying(listing, earlier) if meta.size and meta.modified >= since]
+            objects = [
+                *(part.meta for checkpoint in listing.checkpoints() for part in checkpoint.parts),
+                *listing.values,
+            ]
+            due = [meta for meta in objects if meta.size and meta.modified >= since]
             for batch in in_sizes([meta for meta in due if meta.key not in done]):
-                if not (yield from self._rewrite(listing, batch, listed_at, earlier)):
+                if not (yield from self._rewrite(listing, batch, listed_at)):
                     stalls += 1
                     break
                 done.update(meta.key for meta in batch)
@@ -138,37 +144,18 @@ class Rekeying:
                 return
         raise UnavailableError(f"Reading thread {thread_id!r} keeps taking over {limits.DEADLINE_SECONDS} seconds.")
 
-    def _tombstones(self, thread_id: str) -> Op[set[str]]:
-        return {keys.seq_of(meta.key) or "" for meta in (yield from Pager(self.ctx.keys.tombstones(thread_id)).rest())}
-
-    def _staying(self, listing: ThreadListing, earlier: set[str]) -> list[ObjectMeta]:
-        """The objects, less those that a delete with one of these tombstones may still take. It has hidden them.
-
-        A tombstone alone proves nothing: it also covers a new thread of that id that a slower clock has written.
-        """
-        parts = (part.meta for checkpoint in listing.checkpoints() for part in checkpoint.parts)
-        objects = [*parts, *listing.values]
-        hidden = [part.seq for namespace in listing.namespaces.values() for part in namespace.hidden]
-        up_to = min(max(earlier, default=""), max(hidden, default="") if listing.listed() else keys.END)
-        staying = [meta for meta in objects if (keys.seq_of(meta.key) or keys.END) > up_to]
-        if len(staying) < len(objects):
-            self.report.skipped[listing.thread_id] = "It is being deleted, or copied anew. Sweep, and run this again."
-        return staying
-
     def _without_garbage(self, thread_id: str) -> Op[ThreadListing]:
         removal, listing = (
             Removal(self.ctx, limits.GRACE_SECONDS - _MARGIN_SECONDS),
             (yield from list_thread(self.ctx, thread_id)),
         )
-        cleared = yield from fences.clear(self.ctx, listing)
+        cleared = yield from fencing.clear(self.ctx, listing)
         yield from removal.in_threads([(thread_id, removal.find_garbage(listing))])
         removal.skips.finish()
         return (yield from list_thread(self.ctx, thread_id)) if cleared or removal.report.objects else listing
 
-    def _rewrite(
-        self, listing: ThreadListing, batch: list[ObjectMeta], listed_at: float, earlier: set[str]
-    ) -> Op[bool]:
-        """False if the listing has grown too old to rely on. `earlier` has the tombstones from before it."""
+    def _rewrite(self, listing: ThreadListing, batch: list[ObjectMeta], listed_at: float) -> Op[bool]:
+        """False if the listing has grown too old to rely on."""
         ctx, puts = self.ctx, []
 
         def is_stale() -> bool:
@@ -188,23 +175,24 @@ class Rekeying:
         if is_stale():
             return False
         # Or the thread's idle time would start again.
-        marks = yield from export.date(listing, listing.last_activity)
+        yield from export.date(listing, listing.last_activity)
         try:
             if is_fresh := not is_stale():
                 yield from each(puts)
                 self._advance(len(puts))
         except Exception:
-            yield from self._undo(listing, puts, marks, earlier)
+            yield from self._undo(listing)
             raise
-        yield from self._undo(listing, puts, marks, earlier)
+        yield from self._undo(listing)
         return is_fresh
 
-    def _undo(self, listing: ThreadListing, puts: list[Put], marks: list[str], earlier: set[str]) -> Op[None]:
-        """Remove again what a delete has taken since we listed. Until then, its fence keeps that from being read."""
-        up_to = max((yield from self._tombstones(listing.thread_id)) - earlier, default="")
-        if undone := [put.key for put in puts if (keys.seq_of(put.key) or keys.END) <= up_to]:
-            yield from delete([*undone, *marks])
-            yield from purge_keys(listing.thread, [*undone, *marks])
+    def _undo(self, listing: ThreadListing) -> Op[None]:
+        """1. We read an object. 2. A delete takes it. 3. We write it back. The fence keeps anyone from reading it."""
+        top = yield from list_top(NamespaceRef.of(self.ctx, listing.thread_id, ""))
+        if top.fences.fence != listing.fences.fence:
+            yield from fencing.clear_thread(self.ctx, listing.thread_id)
+            written_back = [meta.key for meta in listing.objects if meta.size]
+            yield from purge_keys(listing.thread, written_back)
 
     def _store(self) -> Op[None]:
         scan = ItemScan(self.ctx, self.ctx.keys.prefix + pack_keys.ITEMS)

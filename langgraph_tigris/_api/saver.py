@@ -29,7 +29,7 @@ from langgraph_tigris._api.lock import ThreadLock
 from langgraph_tigris._api.methods import aiterated, awaited, blocking, iterated
 from langgraph_tigris._api.stores import AsyncTigrisStore, TigrisCache, TigrisStore
 from langgraph_tigris._api.ttl import ThreadTTL, thread_ttl
-from langgraph_tigris._checkpoints import delta_channel
+from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._first_use.encryption import THREADS
 from langgraph_tigris._forks import promote, restore
 from langgraph_tigris._forks.comparing import Choice
@@ -59,7 +59,7 @@ from langgraph_tigris._retention.prune import Removal
 from langgraph_tigris._retention.sweep import Sweep
 from langgraph_tigris._runs import chains, get, put_writes
 from langgraph_tigris._runs.put import CheckpointPut
-from langgraph_tigris._threads import branch, copy, delete, fences, holds
+from langgraph_tigris._threads import branch, copy, delete, holds
 from langgraph_tigris._threads.history import History
 
 
@@ -144,7 +144,7 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         return self._run(
-            fences.minding(CheckpointPut(self._ctx, config, checkpoint, metadata, new_versions)),
+            CheckpointPut(self._ctx, config, checkpoint, metadata, new_versions).run(),
             "put",
         )
 
@@ -156,7 +156,7 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         return await self._arun(
-            fences.minding(CheckpointPut(self._ctx, config, checkpoint, metadata, new_versions)),
+            CheckpointPut(self._ctx, config, checkpoint, metadata, new_versions).run(),
             "put",
         )
 
@@ -173,26 +173,27 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        return self._run(delta_channel.get_history(self._ctx, config, channels), "get_delta_channel_history")
+        return self._run(get.get_delta_channel_history(self._ctx, config, channels), "get_delta_channel_history")
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        return await self._arun(delta_channel.get_history(self._ctx, config, channels), "get_delta_channel_history")
+        return await self._arun(get.get_delta_channel_history(self._ctx, config, channels), "get_delta_channel_history")
 
-    def delete_thread(self, thread_id: str, *, fence: bool = False) -> None:
-        """Delete the thread's objects now. A versioned bucket keeps old versions until `erase`.
+    def delete_thread(self, thread_id: str, *, fence: bool = True) -> None:
+        """Delete the thread, and stop a run in flight on it. A versioned bucket keeps old versions until `erase`."""
+        self._run(self._delete_thread(thread_id, fence), "delete_thread")
 
-        A run in flight brings the thread back, unless `fence` makes its next put raise ConflictError. While `rekey`
-        runs, a delete that finds anything has a fence.
-        """
-        self._run(delete.delete_thread(self._ctx, str(thread_id), fence), "delete_thread")
+    async def adelete_thread(self, thread_id: str, *, fence: bool = True) -> None:
+        await self._arun(self._delete_thread(thread_id, fence), "delete_thread")
 
-    async def adelete_thread(self, thread_id: str, *, fence: bool = False) -> None:
-        await self._arun(delete.delete_thread(self._ctx, str(thread_id), fence), "delete_thread")
+    def _delete_thread(self, thread_id: str, fence: bool) -> Op[int]:
+        if not fence:
+            raise InvalidArgumentError("A delete always stops a run in flight. Leave fence=False out.")
+        return delete.delete_thread(self._ctx, str(thread_id))
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        """Copy on the server. The target must be new, and appears whole or not at all."""
+        """The target must be new, and appears whole or not at all."""
         self._run(copy.copy_thread(self._ctx, str(source_thread_id), str(target_thread_id)), "copy_thread")
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:

@@ -1,6 +1,5 @@
 """From LangGraph's config to the keys that it names, and back."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,26 +41,6 @@ def locate(ctx: Context, config: Any) -> tuple[NamespaceRef, str, str | None]:
     checkpoint_id = configurable.get("checkpoint_id")
     namespace = NamespaceRef.of(ctx, configurable["thread_id"], checkpoint_ns)
     return namespace, checkpoint_ns, str(checkpoint_id) if checkpoint_id else None
-
-
-def runtime_of(config: Any) -> object:
-    """LangGraph's Runtime, which the config holds while a graph runs."""
-    return (config.get("configurable") or {}).get("__pregel_runtime")
-
-
-def values_for(field: str, config: Any, metadata: Mapping[str, Any]) -> list[object]:
-    """Every value that a run gives an indexed field, wherever it gives it. A list counts as its members.
-
-    The stored metadata would not do: LangGraph keeps only strings and numbers there, and drops NUL characters.
-    """
-    sources = (
-        metadata,
-        config.get("metadata"),
-        config.get("configurable"),
-        getattr(runtime_of(config), "context", None),
-    )
-    given = (source.get(field) if isinstance(source, Mapping) else getattr(source, field, None) for source in sources)
-    return [each for value in given for each in members(value)]
 
 
 def members(value: object) -> list[object]:

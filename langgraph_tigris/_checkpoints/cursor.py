@@ -1,12 +1,11 @@
 """Walking a namespace from its newest checkpoint down, and listing no further than the walk goes."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import Self
 
-from langgraph_tigris._checkpoints import sightings
 from langgraph_tigris._checkpoints.config import NamespaceRef
+from langgraph_tigris._checkpoints.fences import Fences
 from langgraph_tigris._checkpoints.listing import CheckpointObjects, NamespaceListing
-from langgraph_tigris._checkpoints.lives import Lives
 from langgraph_tigris._format import keys
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager
@@ -33,17 +32,17 @@ class Cursor:
         limit: int = PAGE,
         after: str = "",
         only: str | None = None,
-        lives: Lives | None = None,
+        fences: Fences | None = None,
     ) -> Self:
         """Starts at the newest checkpoint, or after the key `after`. With `only`, sees just that checkpoint.
 
         A subgraph's namespace does not show the thread's fences. A caller who knows them saves a request.
         """
         prefix = namespace.folder if only is None else keys.checkpoint(namespace.folder, only)
-        tops = [] if lives or namespace.is_root else [Pager(namespace.root.folder + keys.TOP)]
+        tops = [] if fences or namespace.is_root else [Pager(namespace.root.folder + keys.TOP)]
         # The namespace's markers sort first, so a listing that starts further on must ask for them.
         tops += [Pager(namespace.folder + keys.TOP)] if after or only is not None else []
-        listing = NamespaceListing(namespace, lives if lives and not namespace.is_root else Lives())
+        listing = NamespaceListing(namespace, fences if fences and not namespace.is_root else Fences())
         return cls(listing, Pager(prefix, after, limit), tops)
 
     @property
@@ -63,7 +62,7 @@ class Cursor:
                 self._arrived[pager] += pager.accept(page)
             for pager, objects in self._arrived.items() if all(top.done for top in self._tops) else ():
                 is_ours = pager.request.prefix.startswith(self.listing.namespace.folder)
-                (self.listing if is_ours else self.listing.lives).add(objects)
+                (self.listing if is_ours else self.listing.fences).add(objects)
                 objects.clear()
         return next(iter(self.ahead(1)), None)
 
@@ -80,34 +79,38 @@ class Cursor:
 class Finder:
     """Finds checkpoints in one namespace. `listing` is the last that it made, even if that showed none."""
 
-    def __init__(self, ctx: Context, namespace: NamespaceRef, lives: Lives | None = None) -> None:
-        self.ctx, self.namespace, self._lives = ctx, namespace, lives
+    def __init__(self, ctx: Context, namespace: NamespaceRef, fences: Fences | None = None) -> None:
+        self.ctx, self.namespace, self._fences = ctx, namespace, fences
         self.listing = NamespaceListing(namespace)
 
-    def find(self, checkpoint_id: str | None, skip: Container[str] = ()) -> Op[CheckpointObjects | None]:
-        """The checkpoint of that id, or the latest, if it may be read. `skip` has manifests that count as hidden."""
+    def find(self, checkpoint_id: str | None) -> Op[CheckpointObjects | None]:
+        """The checkpoint of that id, or the latest, if it may be read."""
         if checkpoint_id is not None:
-            cursor = Cursor.open(self.namespace, only=checkpoint_id, lives=self._lives)
+            cursor = Cursor.open(self.namespace, only=checkpoint_id, fences=self._fences)
             self._observe(cursor, checkpoint := (yield from cursor.pop()))
-            return checkpoint if checkpoint and checkpoint.readable and checkpoint.manifest.key not in skip else None
+            return checkpoint if checkpoint and checkpoint.readable else None
         earlier: object = None
         while True:
-            cursor, passed = Cursor.open(self.namespace, _FIRST_PAGE, lives=self._lives), []
-            while (checkpoint := (yield from cursor.pop())) and (
-                not checkpoint.listed or checkpoint.manifest.key in skip
-            ):
+            cursor, passed = Cursor.open(self.namespace, _FIRST_PAGE, fences=self._fences), []
+            while (checkpoint := (yield from cursor.pop())) and not checkpoint.listed:
                 passed.append(checkpoint.checkpoint_id if checkpoint.manifests else None)
             self._observe(cursor, checkpoint)
             # A listing is no snapshot. Say that it has passed the top when a run saves checkpoint 5, and a prune then
             # hides 4. The listing shows no 5 and a hidden 4, and we would roll the thread back to 3. So what lies
             # behind a marker counts only when two listings in a row agree on it.
+            # A delete that begins between two pages has the same effect.
             outcome = (checkpoint and checkpoint.manifest.key, passed)
-            if outcome == earlier or not (any(passed) or (checkpoint is None and cursor.pages > 1)):
+            if outcome == earlier or not (any(passed) or ((passed or checkpoint is None) and cursor.pages > 1)):
                 return checkpoint
             earlier = outcome
 
+    def find_again(self, checkpoint_id: str | None) -> Op[CheckpointObjects | None]:
+        """After an object has vanished, which a fence that we do not know of would explain."""
+        self._fences = None
+        return self.find(checkpoint_id)
+
     def parent(self, parent_id: str) -> Op[CheckpointObjects | None]:
-        """As `find`, for a put to build on. It is most often the latest, so one listing from the top finds it.
+        """That checkpoint's objects, even if hidden. It is most often the latest, so a listing from the top finds it.
 
         `find` lists the markers and the checkpoint side by side. As a sweep frees an expired thread, one of those can
         show the manifest just before it goes, and the other no marker just after.
@@ -116,15 +119,13 @@ class Finder:
         while (checkpoint := (yield from cursor.pop())) and checkpoint.checkpoint_id > parent_id:
             pass
         self._observe(cursor, checkpoint)
-        return checkpoint if checkpoint and checkpoint.checkpoint_id == parent_id and checkpoint.readable else None
+        return checkpoint if checkpoint and checkpoint.checkpoint_id == parent_id else None
 
     def _observe(self, cursor: Cursor, checkpoint: CheckpointObjects | None) -> None:
         listing = self.listing = cursor.listing
         parts = listing.hidden + (checkpoint.parts if checkpoint else [])
-        seqs = [part.seq for part in parts] + [written.seq for written in listing.activity]
-        self.ctx.sequencer.observe(max("0", listing.lives.fence, *seqs))
-        if self.namespace.is_root:
-            sightings.note_activity(self.ctx, listing, checkpoint)
+        seen = [part.seq for part in parts] + [written.seq for written in listing.activity]
+        self.ctx.sequencer.observe(max([listing.fences.fence, *seen]))
 
 
 def list_top(namespace: NamespaceRef) -> Op[NamespaceListing]:

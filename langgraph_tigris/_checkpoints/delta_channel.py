@@ -8,16 +8,16 @@ from typing import Any
 
 from langgraph.checkpoint.base import DeltaChannelHistory
 
-from langgraph_tigris._checkpoints import lives, sightings
 from langgraph_tigris._checkpoints.config import NamespaceRef, locate
 from langgraph_tigris._checkpoints.cursor import Cursor, Finder
+from langgraph_tigris._checkpoints.fences import Fences
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
-from langgraph_tigris._checkpoints.lives import Lives
 from langgraph_tigris._checkpoints.load import merge, reading
 from langgraph_tigris._checkpoints.reader import ObjectReader, link_key, needs
 from langgraph_tigris._errors import ConflictError, damaged, missing
 from langgraph_tigris._format import keys, records
 from langgraph_tigris._format.records import Ancestor, Manifest, Typed, Write, Writes
+from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import PAGE, Op
 from langgraph_tigris._io.waves import both
@@ -60,13 +60,18 @@ def _remember_log(ctx: Context, namespace: NamespaceRef, packed: bytes, log: lis
 
 
 def next_log(
-    reader: ObjectReader, namespace: NamespaceRef, parent: Manifest, seq: str, anchors: Mapping[str, tuple[str, str]]
+    reader: ObjectReader,
+    namespace: NamespaceRef,
+    parent: Manifest,
+    seq: Seq,
+    known_writes: Iterable[Seq],
+    anchors: Mapping[str, tuple[str, Seq]],
 ) -> Op[bytes]:
     """The parent's log and the parent itself, back to the oldest anchor."""
     ctx, oldest = reader.ctx, min(anchors.values())[0]
     log = [line for line in (yield from read_log(reader, namespace, parent)) if line.checkpoint_id >= oldest]
     calls: dict[str, Writes | None] = {}
-    for known in sightings.writes(ctx, namespace, parent.checkpoint_id):
+    for known in known_writes:
         calls[known] = None
         if opened := ctx.cache.get(keys.part(namespace.folder, parent.checkpoint_id, keys.WRITES, known)):
             # Other channels' writes stay as placeholders, since the first at each index wins.
@@ -81,7 +86,9 @@ def next_log(
     return packed
 
 
-def get_history(ctx: Context, config: Any, channels: Sequence[str]) -> Op[dict[str, DeltaChannelHistory]]:
+def get_history(
+    ctx: Context, config: Any, channels: Sequence[str], fences: Fences | None
+) -> Op[dict[str, DeltaChannelHistory]]:
     if not channels:
         return {}
     namespace, _, checkpoint_id = locate(ctx, config)
@@ -90,7 +97,7 @@ def get_history(ctx: Context, config: Any, channels: Sequence[str]) -> Op[dict[s
     target = None
     if checkpoint_id is not None:
         # One listing finds both the checkpoint and its ancestors.
-        cursors.append(_cursor(ctx, namespace, checkpoint_id, lives.of_run(namespace, config)))
+        cursors.append(_cursor(ctx, namespace, checkpoint_id, fences))
         target, _ = yield from both(cursors[0].peek(), _fetch_snapshots(ctx, namespace, checkpoint_id, channels))
         if target and not (target.checkpoint_id == checkpoint_id and target.readable):
             target = None
@@ -128,20 +135,18 @@ def _fetch_snapshots(ctx: Context, namespace: NamespaceRef, checkpoint_id: str, 
     yield from ObjectReader(ctx, namespace.thread).fetch(wanted)
 
 
+def note_manifest(ctx: Context, checkpoint: CheckpointObjects) -> None:
+    """LangGraph asks for a checkpoint's history just after reading it. The manifest then guides the fetching."""
+    ctx.cache.set(keys.checkpoint(checkpoint.namespace.folder, checkpoint.checkpoint_id), checkpoint.manifest.key)
+
+
 def _cached_manifest(ctx: Context, namespace: NamespaceRef, checkpoint_id: str) -> Manifest | None:
-    seen = sightings.last(ctx, namespace, checkpoint_id)
-    opened = seen and ctx.cache.get(keys.part(namespace.folder, checkpoint_id, keys.MANIFEST, seen.seq))
+    key = ctx.cache.get(keys.checkpoint(namespace.folder, checkpoint_id))
+    opened = key and ctx.cache.get(key)
     return opened.content if opened else None
 
 
-def check(reader: ObjectReader, checkpoint: CheckpointObjects) -> Op[None]:
-    """Raise if anything that the checkpoint replays is missing."""
-    if anchors := reader.manifest(checkpoint).anchors:
-        cursor = _cursor(reader.ctx, checkpoint.namespace, checkpoint.checkpoint_id)
-        yield from Walk(reader, cursor).raw(checkpoint, list(anchors))
-
-
-def _cursor(ctx: Context, namespace: NamespaceRef, checkpoint_id: str, known: Lives | None = None) -> Cursor:
+def _cursor(ctx: Context, namespace: NamespaceRef, checkpoint_id: str, known: Fences | None = None) -> Cursor:
     """A cursor from this checkpoint on, whose first page should reach its anchors and not much further."""
     limit = PAGE
     if manifest := _cached_manifest(ctx, namespace, checkpoint_id):
@@ -149,7 +154,7 @@ def _cursor(ctx: Context, namespace: NamespaceRef, checkpoint_id: str, known: Li
         # The log has a line for each ancestor, with 64 bytes or more for each of the ancestor's objects. So its
         # size bounds the number of keys between here and the anchor.
         limit = 16 + (log.chain[-1].size if log and log.chain else 256) // 64
-    return Cursor.open(namespace, limit, keys.checkpoint(namespace.folder, checkpoint_id), lives=known)
+    return Cursor.open(namespace, limit, keys.checkpoint(namespace.folder, checkpoint_id), fences=known)
 
 
 class Walk:

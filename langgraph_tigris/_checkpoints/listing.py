@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from langgraph_tigris._checkpoints.config import NamespaceRef
-from langgraph_tigris._checkpoints.lives import Lives
+from langgraph_tigris._checkpoints.fences import Fences
 from langgraph_tigris._format import activity, keys
 from langgraph_tigris._format.activity import Activity
 from langgraph_tigris._io.requests import ObjectMeta
@@ -32,8 +32,6 @@ class CheckpointObjects:
     markers: list[CheckpointPart] = field(default_factory=list)
     writes: list[CheckpointPart] = field(default_factory=list)
     manifests: list[CheckpointPart] = field(default_factory=list)
-    # The next checkpoint in the listing, which is most often the parent.
-    older: "CheckpointObjects | None" = field(default=None, repr=False)
 
     @property
     def namespace(self) -> NamespaceRef:
@@ -89,7 +87,7 @@ class NamespaceListing:
 
     namespace: NamespaceRef
     # Shared among a thread's namespaces. The root's listing fills it.
-    lives: Lives = field(default_factory=Lives)
+    fences: Fences = field(default_factory=Fences)
     activity: list[Activity] = field(default_factory=list)
     hidden: list[CheckpointPart] = field(default_factory=list)
     checkpoints: list[CheckpointObjects] = field(default_factory=list)
@@ -98,13 +96,13 @@ class NamespaceListing:
         """Take in the next objects, in key order."""
         for meta in objects:
             if (name := keys.parse_name(segment := meta.key[len(self.namespace.folder) :])) is None:
-                if (written := activity.parse(segment)) and self.lives.counts(written.seq):
+                if (written := activity.parse(segment)) and self.fences.counts(written.seq):
                     self.activity.append(written)
                 continue
             if name.kind in (keys.DRAFT, keys.FENCE):
-                self.lives.add([meta])
+                self.fences.add([meta])
                 continue
-            if not self.lives.counts(name.seq, name.kind):
+            if not self.fences.counts(name.seq, name.kind):
                 continue
             part = CheckpointPart(name.kind, name.seq, meta)
             if name.kind == keys.HIDDEN:
@@ -112,8 +110,6 @@ class NamespaceListing:
                 continue
             if not self.checkpoints or self.checkpoints[-1].checkpoint_id != name.checkpoint_id:
                 self.checkpoints.append(CheckpointObjects(self, name.checkpoint_id))
-                for newer in self.checkpoints[-2:-1]:
-                    newer.older = self.checkpoints[-1]
             last = self.checkpoints[-1]
             {keys.MANIFEST: last.manifests, keys.WRITES: last.writes}.get(name.kind, last.markers).append(part)
 

@@ -5,7 +5,6 @@ from typing import Any, TypeVar
 
 from langgraph.checkpoint.base import CheckpointTuple, writes_sort_key
 
-from langgraph_tigris._checkpoints import tombstones
 from langgraph_tigris._checkpoints.config import NamespaceRef, config_of
 from langgraph_tigris._checkpoints.cursor import Finder
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
@@ -27,19 +26,13 @@ def reading(
 ) -> Op[T | None]:
     """Find a checkpoint and read it. An object may vanish under the reader only if the checkpoint did."""
     checkpoint = checkpoint or (yield from finder.find(checkpoint_id))
-    retried, cut_off = False, set()
     while checkpoint is not None:
         try:
             return (yield from read(checkpoint))
-        except MissingObjectError as error:
-            if (yield from tombstones.explain(finder.ctx, checkpoint, error)):
-                cut_off.add(checkpoint.manifest.key)
-            failed, checkpoint = checkpoint, (yield from finder.find(checkpoint_id, cut_off))
+        except MissingObjectError:
+            failed, checkpoint = checkpoint, (yield from finder.find_again(checkpoint_id))
             if checkpoint is not None and checkpoint.manifest.key == failed.manifest.key:
-                # Once more, in case the thread was deleted and copied back in between.
-                if retried:
-                    raise
-                retried = True
+                raise
     return None
 
 

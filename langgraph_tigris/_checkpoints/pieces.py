@@ -2,9 +2,8 @@
 
 import xxhash
 
-from langgraph_tigris._checkpoints import lives
 from langgraph_tigris._checkpoints.config import NamespaceRef
-from langgraph_tigris._format import deltas, keys
+from langgraph_tigris._format import deltas, keys, seqs
 from langgraph_tigris._format.records import MAX_CHAIN, Link, Typed, Value
 from langgraph_tigris._io.context import Context
 
@@ -55,7 +54,7 @@ class Pieces:
         updates = earlier.updates + 1 if earlier and chain else 0
         link = Link(self._checkpoint_id, self._seq, len(piece), len(data))
         if len(piece) > _INLINE_BYTES:
-            link = link._replace(checkpoint_id=None, seq=lives.stamped(self._ctx.sequencer.next(), self._fence))
+            link = link._replace(checkpoint_id=None, seq=seqs.stamped(self._ctx.sequencer.next(), self._fence))
             key = keys.value(self._namespace.thread, link.seq)
             self.large[key], piece = self._ctx.codec.seal(self._namespace.thread, key, piece), b""
         return Value(version, kind, piece, digest, updates, (*chain, link))

@@ -3,11 +3,10 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from langgraph_tigris._checkpoints import lives
 from langgraph_tigris._checkpoints.config import NamespaceRef
+from langgraph_tigris._checkpoints.fences import Fences
 from langgraph_tigris._checkpoints.listing import CheckpointObjects, NamespaceListing
-from langgraph_tigris._checkpoints.lives import Lives
-from langgraph_tigris._format import keys
+from langgraph_tigris._format import keys, seqs
 from langgraph_tigris._format.activity import Activity
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._io.context import Context
@@ -19,7 +18,7 @@ class ThreadListing:
     def __init__(self, ctx: Context, thread_id: str, objects: list[ObjectMeta], now: float) -> None:
         self.thread_id = thread_id
         self.thread = ctx.keys.thread(thread_id)
-        self.lives = Lives()
+        self.fences = Fences()
         self.now = now
         self.namespaces: dict[str, NamespaceListing] = {}
         self.values: list[ObjectMeta] = []
@@ -32,7 +31,9 @@ class ThreadListing:
             name = meta.key[len(self.thread) :]
             if folder := keys.namespace_of(self.thread, meta.key):
                 if folder not in self.namespaces:
-                    self.namespaces[folder] = NamespaceListing(NamespaceRef(thread_id, self.thread, folder), self.lives)
+                    self.namespaces[folder] = NamespaceListing(
+                        NamespaceRef(thread_id, self.thread, folder), self.fences
+                    )
                 self.namespaces[folder].add([meta])
             elif name.startswith(keys.VALUES) and not keys.is_temporary(name):
                 self.values.append(meta)
@@ -46,11 +47,11 @@ class ThreadListing:
                 self.receipts.append(meta)
         # Fences and drafts are not the thread's own: they outlast a delete.
         self.objects = [meta for meta in objects if not keys.is_fence(meta.key)]
-        if self.lives.fence or self.lives.drafts:
-            self.tags = {tag: meta for tag, meta in self.tags.items() if self.lives.counts(tag.seq)}
-            self.imports = {mark: meta for mark, meta in self.imports.items() if self.lives.counts(mark[0])}
+        if self.fences.fence or self.fences.drafts:
+            self.tags = {tag: meta for tag, meta in self.tags.items() if self.fences.counts(tag.seq)}
+            self.imports = {mark: meta for mark, meta in self.imports.items() if self.fences.counts(mark[0])}
             self.values, self.holds, self.receipts = (
-                [meta for meta in metas if self.lives.counts(meta.key[-22:])]
+                [meta for meta in metas if self.fences.counts(meta.key[-22:])]
                 for metas in (self.values, self.holds, self.receipts)
             )
 
@@ -85,14 +86,14 @@ class ThreadListing:
     def written_at(self, meta: ObjectMeta) -> float:
         """A migration and a rekey leave a marker that says when the objects that they store count as written."""
         seq, saved_at = max(self.imports, default=("", 0.0))
-        return min(meta.modified, saved_at) if (keys.seq_of(meta.key) or keys.END) <= seq else meta.modified
+        return min(meta.modified, saved_at) if (seqs.of_key(meta.key) or keys.END) <= seq else meta.modified
 
     @property
     def contents(self) -> frozenset[tuple[object, ...]]:
         """Equal for two threads that read the same because they have the same origin."""
         listed = self.listed()
         return frozenset(
-            (c.namespace.folder[len(self.thread) :], c.checkpoint_id, c.listed, part.kind, lives.unstamped(part.seq))
+            (c.namespace.folder[len(self.thread) :], c.checkpoint_id, c.listed, part.kind, seqs.unstamped(part.seq))
             for c in self.checkpoints()
             if c.readable and c.namespace.folder in listed
             for part in (c.manifest, *c.pending)
@@ -104,7 +105,7 @@ class ThreadListing:
         A listing is no snapshot. If a restore starts when it has passed the top, it shows both the old and the new.
         """
         present = {meta.key for meta in self.objects}
-        return not self.lives.has_news_for(earlier.lives) and all(c.manifest.key in present for c in checkpoints)
+        return not self.fences.has_news_for(earlier.fences) and all(c.manifest.key in present for c in checkpoints)
 
     def older(self, meta: ObjectMeta, seconds: float) -> bool:
         # Listing times are rounded, so a new object can seem to come from the future.

@@ -31,7 +31,6 @@ def smoke(
     from langgraph.types import Command, interrupt
 
     from langgraph_tigris import aio, open_graph
-    from langgraph_tigris._checkpoints import tombstones
     from langgraph_tigris._databases.databases import masked
     from langgraph_tigris._format import pack_keys
     from langgraph_tigris._io.pager import delete_under
@@ -70,8 +69,8 @@ def smoke(
             saver.delete_thread(name)
             store.delete((name,), "item")
             if hasattr(saver, "_connection"):
-                # Nothing else knows the name, so no write is under way that a tombstone or a log would have to stop.
-                saver._run(tombstones.lift(saver._ctx, name))
+                # Nothing else knows the name, so no write is under way that a fence or a log would have to stop.
+                saver._run(delete_under(saver._ctx.keys.thread(name)))
                 saver._run(delete_under(pack_keys.folder(saver._ctx.keys.prefix, (name,))))
     if state != {"text": "paused"} or item is None or item.value != state:
         raise TigrisError("The graph or the store did not give back what was saved. Run `langgraph-tigris doctor`.")

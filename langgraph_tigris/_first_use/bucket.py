@@ -20,7 +20,6 @@ _LASTING = (
     "threads/",
     "index/",
     "recent/",
-    "deleted/",
     "moved/",
     "origins/",
     "forks/",

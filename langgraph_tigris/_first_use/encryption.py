@@ -91,7 +91,9 @@ def _samples(ctx: Context, area: str) -> Op[list[bytes]]:
     for folder in _FOLDERS[area]:
         pager = Pager(ctx.keys.prefix + folder, limit=64)
         while page := (yield from pager.next()):
-            stored = [meta for meta in page if meta.size and not keys.is_temporary(meta.key)]
+            stored = [
+                meta for meta in page if meta.size and not (keys.is_temporary(meta.key) or keys.is_fence(meta.key))
+            ]
             gets = []
             for meta in sorted(stored, key=lambda meta: meta.size)[:_SAMPLES]:
                 pack = pack_keys.split(meta.key)

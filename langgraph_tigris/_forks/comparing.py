@@ -73,21 +73,21 @@ def each_thread(
 
 
 def _differing(*places: Place) -> Op[list[str]]:
-    """Two scans in step, since both are in the order of the keys. A fence may have left something to tidy up."""
+    """Two scans in step, since both are in the order of the keys. A crash may have left something to tidy up."""
     scans, thread_ids = [ThreadScan(place.ctx) for place in places], []
     heads = yield from gather(place.do(scan.next()) for place, scan in zip(places, scans, strict=True))
     while any(heads):
         thread_id = min((head.thread_id for head in heads if head), key=lambda each: names.thread(each) + "/")
         here = [head if head and head.thread_id == thread_id else None for head in heads]
-        if len({head.contents if head else frozenset() for head in here}) > 1 or any(map(_has_a_fence, here)):
+        if len({head.contents if head else frozenset() for head in here}) > 1 or any(map(_was_cut_short, here)):
             thread_ids.append(thread_id)
         for at in (at for at, head in enumerate(here) if head):
             heads[at] = yield from places[at].do(scans[at].next())
     return thread_ids
 
 
-def _has_a_fence(listing: ThreadListing | None) -> bool:
-    return bool(listing and listing.lives.fence)
+def _was_cut_short(listing: ThreadListing | None) -> bool:
+    return bool(listing and listing.fences.fence and (listing.fences.drafts or len(listing.fences.markers) > 1))
 
 
 def written_in(overlay: Place) -> Op[tuple[list[str], list[str]]]:

@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from langgraph_tigris._checkpoints.thread_listing import ThreadScan
@@ -20,6 +21,7 @@ from langgraph_tigris._io import upgraded
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Copy, Head, Op, Put
+from langgraph_tigris._io.sequencer import Sequencer
 from langgraph_tigris._io.skips import Skips
 from langgraph_tigris._io.versions import delete_for_good
 from langgraph_tigris._io.waves import each, gather, one
@@ -82,12 +84,11 @@ def _count(ctx: Context, limit: int | None) -> Op[int | None]:
 
 def _copy_objects(ctx: Context, fork: Fork, skips: Skips, advance: Callable[[int], None]) -> Op[None]:
     link, done = fork.kind == "link", 0
-    target, scan = ctx.cold().at(fork.prefix), ThreadScan(ctx)
+    # With no clock, the copies' fences are older than the fork, and `promote` does not take them for changes.
+    target, scan = replace(ctx.cold().at(fork.prefix), sequencer=Sequencer(lambda: 0)), ThreadScan(ctx)
     while batch := (yield from scan.batch()):
         yield from gather(
-            skips.attempt(
-                thread.thread_id, copy.copy(ctx, thread.thread_id, target, thread.thread_id, copy.whole, link)
-            )
+            skips.attempt(thread.thread_id, copy.copy(ctx, thread.thread_id, target, thread.thread_id, copy.whole))
             for thread in batch
         )
         advance(done := done + sum(len(listing.objects) for listing in batch))

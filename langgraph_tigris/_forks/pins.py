@@ -33,11 +33,6 @@ def pins_among(level: str, objects: list[ObjectMeta]) -> dict[Pin, ObjectMeta]:
     return {pin: meta for meta in objects if (pin := overlay_keys.parse_pin(meta.key[start:], meta.modified))}
 
 
-def is_rekeying(level: str) -> Op[bool]:
-    markers = yield from (pager := Pager(level + overlay_keys.REKEYING, limit=128)).rest()
-    return shows_a_rekey(level, markers, pager.now)
-
-
 def shows_a_rekey(level: str, objects: list[ObjectMeta], now: float) -> bool:
     """An older marker is that of a rekey that has died, or that will list again before it writes."""
     markers = (meta for meta in objects if meta.key.startswith(level + overlay_keys.REKEYING))

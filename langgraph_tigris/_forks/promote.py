@@ -14,7 +14,7 @@ from langgraph_tigris._forks import comparing, late
 from langgraph_tigris._forks.comparing import Choice, note
 from langgraph_tigris._forks.forks import Forks
 from langgraph_tigris._forks.records import STARTED, Fork, ForkRecords, refuse_beside_a_fallback
-from langgraph_tigris._format import keys, limits, names, overlay_keys
+from langgraph_tigris._format import limits, names, overlay_keys, seqs
 from langgraph_tigris._format.packs import Record
 from langgraph_tigris._io.context import Context, Place
 from langgraph_tigris._io.pager import Pager
@@ -23,8 +23,8 @@ from langgraph_tigris._io.skips import Skips
 from langgraph_tigris._reports import Changes
 from langgraph_tigris._store import compare
 from langgraph_tigris._store.listing import ItemListing
-from langgraph_tigris._threads import draft
-from langgraph_tigris._threads.delete import without_cut_off
+from langgraph_tigris._threads import fencing
+from langgraph_tigris._threads.replace import replace
 
 _CHANGED = "The source has changed it since the fork was made."
 
@@ -43,7 +43,7 @@ def _birth_of(records: ForkRecords, name: str) -> Op[Birth]:
     times = []
     for key in (records.key(name), records.fork(record).prefix + STARTED):
         times += [meta.modified for meta in (yield from Pager(key, limit=1).next()) if meta.key == key]
-    times = times[: 1 if record.kind == "native" else 2] or [keys.seconds(record.seq)]
+    times = times[: 1 if record.kind == "native" else 2] or [seqs.seconds(record.seq)]
     return Birth(record.seq, times[-1], times[0])
 
 
@@ -127,14 +127,13 @@ class _Promotion:
         elif self.looks_only:
             if they_changed and (existed or theirs):
                 note(self.report.threads, thread_id, existed, theirs)
-        elif ours == theirs and there.lives.fence and not self.dry_run:
-            yield from draft.tidy(self.ctx, thread_id)
+        elif ours == theirs and there.fences.fence and not self.dry_run:
+            yield from fencing.clear_thread(self.ctx, thread_id)
         elif they_changed and ours != theirs and we_changed:
             self.report.refused[thread_id] = _CHANGED
         elif they_changed and ours != theirs:
             if not self.dry_run:
-                yield from self.fork.do(without_cut_off(self.fork.ctx, forked))
-                yield from draft.replace(self.fork, forked, self.ctx, there, overrule=False)
+                yield from replace(self.fork, forked, self.ctx, there, reason="promoted")
             note(self.report.threads, thread_id, ours, theirs)
 
     def _namespace(self, forked: ItemListing, there: ItemListing, base: ItemListing | None = None) -> Op[None]:
@@ -184,7 +183,7 @@ def _missed_the_latest(forked: ThreadListing, there: ThreadListing, started: flo
 
 def _is_touched(listing: ThreadListing, seq: str, since: float) -> bool:
     parts = [part for namespace in listing.namespaces.values() for part in namespace.parts + namespace.hidden]
-    return listing.lives.fence > seq or any(part.seq > seq or listing.written_at(part.meta) > since for part in parts)
+    return listing.fences.fence > seq or any(part.seq > seq or listing.written_at(part.meta) > since for part in parts)
 
 
 def _has_old(listing: ThreadListing, seq: str, since: float) -> bool:

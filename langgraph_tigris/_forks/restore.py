@@ -16,8 +16,8 @@ from langgraph_tigris._io.skips import Skips
 from langgraph_tigris._reports import Changes, Snapshot
 from langgraph_tigris._store import compare
 from langgraph_tigris._store.listing import ItemListing
-from langgraph_tigris._threads import draft
-from langgraph_tigris._threads.delete import without_cut_off
+from langgraph_tigris._threads import fencing
+from langgraph_tigris._threads.replace import replace
 
 
 def restore(
@@ -58,15 +58,14 @@ class _Restore:
         return comparing.finish(self.report, skips)
 
     def _thread(self, there: ThreadListing, wanted: ThreadListing) -> Op[None]:
-        yield from self.snapshot.do(without_cut_off(self.snapshot.ctx, wanted))
         if there.contents != wanted.contents:
             if not self.dry_run:
-                yield from draft.replace(self.snapshot, wanted, self.ctx, there, overrule=True)
+                yield from replace(self.snapshot, wanted, self.ctx, there, reason="restored")
             note(self.report.threads, there.thread_id, there.contents, wanted.contents)
         elif self.choice.thread_ids and not wanted.contents:
             self.report.skipped[there.thread_id] = "Neither the snapshot nor the bucket has that thread."
-        elif there.lives.fence and not self.dry_run:
-            yield from draft.tidy(self.ctx, there.thread_id)
+        elif there.fences.fence and not self.dry_run:
+            yield from fencing.clear_thread(self.ctx, there.thread_id)
 
     def _namespace(self, there: ItemListing, wanted: ItemListing) -> Op[None]:
         sides = (

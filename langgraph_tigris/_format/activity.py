@@ -10,8 +10,9 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from langgraph_tigris._format import keys, names
+from langgraph_tigris._format import keys, names, seqs
 from langgraph_tigris._format.keys import Keys, Tag
+from langgraph_tigris._format.seqs import Seq
 
 # Every thread is in the lists of WRITTEN, and in those of the other two while it has that status.
 WRITTEN, INTERRUPTED, ERROR = "written", "interrupted", "error"
@@ -28,7 +29,6 @@ _ACTIVITY = re.compile(
     rf"{_START}({keys.SEQ})\.({WRITTEN}|{INTERRUPTED}|{ERROR})(?:-([0-9a-f]{{8}}))?((?:\.[0-9a-f]{{28}})*)"
 )
 _ENTRY = re.compile(rf"[a-z]+/[0-9a-z]+/({keys.SEQ}\.([^.]+))")
-_REVERSED = str.maketrans("0123456789abcdef", "fedcba9876543210")
 
 
 class Activity(NamedTuple):
@@ -84,11 +84,11 @@ def folder_of(layout: Keys, entry: str) -> str:
 
 def entry_name(seq: str, thread_id: str) -> str:
     """The newest sorts first."""
-    return f"{seq.translate(_REVERSED)}.{names.thread(thread_id)}"
+    return f"{seqs.reverse(seq)}.{names.thread(thread_id)}"
 
 
 def entry_time(name: str) -> float:
-    return keys.seconds(name.translate(_REVERSED))
+    return seqs.seconds(seqs.reverse(name[: seqs.LENGTH]))
 
 
 class Entry(NamedTuple):
@@ -102,13 +102,13 @@ def parse_entry(layout: Keys, key: str) -> Entry | None:
     return Entry(match[1], thread_id) if match and thread_id is not None else None
 
 
-def seq_of(layout: Keys, key: str) -> str | None:
-    """As `keys.seq_of`, but also for an activity and its entries."""
+def seq_of(layout: Keys, key: str) -> Seq:
+    """As `seqs.of_key`, but also for an activity and its entries."""
     if key.startswith(layout.recent):
         entry = parse_entry(layout, key)
-        return entry and entry.name[:22].translate(_REVERSED)
+        return seqs.reverse(entry.name[: seqs.LENGTH]) if entry else seqs.NONE
     activity = parse(key.rpartition("/")[2])
-    return activity.seq if activity else keys.seq_of(key)
+    return activity.seq if activity else seqs.of_key(key)
 
 
 def entries_of(layout: Keys, thread_id: str, thread_keys: Iterable[str]) -> list[str]:

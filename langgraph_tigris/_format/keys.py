@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from langgraph_tigris._format import names
+from langgraph_tigris._format import names, seqs
 
 # The digits fix the order within a checkpoint: markers, writes, manifest. A removal deletes the manifest first and
 # the markers last. So a listing that still meets the manifest has missed none of the writes or markers before it.
@@ -29,7 +29,7 @@ TEMPORARY = ".tmp-"
 # Sorts after every character of a key of ours.
 END = "~"
 
-SEQ = "[0-9a-f]{22}"
+SEQ = seqs.PATTERN
 _GUEST = "!guest"
 _PART = rf"((?:[0-9a-f]{{2}})*z)\.({RETIRED}|{UNLISTED}|{WRITES}|{MANIFEST})"
 _NAME = re.compile(rf"(?:{_PART}|({DRAFT}|{FENCE}|{HIDDEN}))\.({SEQ})")
@@ -88,10 +88,6 @@ class Keys:
         return f"{self.prefix}index/"
 
     @property
-    def deleted(self) -> str:
-        return f"{self.prefix}deleted/"
-
-    @property
     def recent(self) -> str:
         return f"{self.prefix}recent/"
 
@@ -125,10 +121,6 @@ class Keys:
 
     def tickets(self, thread_id: str) -> str:
         return f"{self.locks}{names.thread(thread_id)}/"
-
-    def tombstones(self, thread_id: str) -> str:
-        """The start of each tombstone of the thread. They outlast an erasure, so they do not spell out its id."""
-        return f"{self.deleted}{names.digest(thread_id)}."
 
     def thread(self, thread_id: str) -> str:
         return f"{self.threads}{names.thread(thread_id)}/"
@@ -213,19 +205,6 @@ def parse_name(segment: str) -> Name | None:
         return Name("", match[3], match[4])
     checkpoint_id = names.parse_reversed(match[1])
     return None if checkpoint_id is None else Name(checkpoint_id, match[2], match[4])
-
-
-def seconds(seq: str) -> float:
-    return int(seq[:14], 16) / 1e6
-
-
-def seq_at(time: float, suffix: str = "0" * 8) -> str:
-    return f"{max(0, round(time * 1e6)):014x}{suffix}"
-
-
-def seq_of(key: str) -> str | None:
-    """The `seq` that the key ends in, if it does."""
-    return key[-22:] if re.fullmatch(f"[./]{SEQ}", key[-23:]) else None
 
 
 def is_temporary(key: str) -> bool:

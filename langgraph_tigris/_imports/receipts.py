@@ -7,9 +7,8 @@ It also marks the database that the thread came from, so that a later pass can t
 import re
 from typing import NamedTuple
 
-from langgraph_tigris._checkpoints import lives
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing
-from langgraph_tigris._format import keys, names
+from langgraph_tigris._format import keys, names, seqs
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op, Put
 from langgraph_tigris._io.waves import delete
@@ -63,5 +62,5 @@ def receipt_in(listing: ThreadListing) -> Receipt | None:
 
 def leave(ctx: Context, listing: ThreadListing, source: str, checkpoints: int, writes: int, origin: str) -> Op[None]:
     receipt = Receipt(source, outline_of(listing).digest, checkpoints, writes, origin)
-    yield [Put(listing.thread + receipt.name(lives.stamped(ctx.sequencer.next(), listing.lives.fence)))]
+    yield [Put(listing.thread + receipt.name(seqs.stamped(ctx.sequencer.next(), listing.fences.fence)))]
     yield from delete(meta.key for meta in listing.receipts)

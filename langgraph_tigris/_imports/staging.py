@@ -5,9 +5,9 @@ from typing import Any, TypeVar, cast
 
 from langgraph_tigris._adapters.entries import Entry
 from langgraph_tigris._buckets.memory import MemoryBucket
-from langgraph_tigris._checkpoints import lives
 from langgraph_tigris._checkpoints.config import config_of
 from langgraph_tigris._errors import ConflictError
+from langgraph_tigris._format import seqs
 from langgraph_tigris._format.codec import Codec
 from langgraph_tigris._format.keys import Keys
 from langgraph_tigris._io.byte_cache import ByteCache
@@ -27,7 +27,7 @@ class Staging:
 
     def __init__(self, ctx: Context, thread_id: str, draft: str) -> None:
         self.thread_id, self.size, self._bucket = thread_id, 0, MemoryBucket()
-        sequencer = Sequencer(ctx.clock, lambda: int(lives.stamped(ctx.sequencer.next()[14:], draft), 16))
+        sequencer = Sequencer(ctx.clock, lambda: int(seqs.stamped(ctx.sequencer.next()[14:], draft), 16))
         sequencer.observe(draft)
         codec, cache = Codec(ctx.codec.plain), ByteCache(_CACHE_BYTES)
         self.ctx = Context(Keys(""), codec, cache, sequencer, ctx.clock, ctx.index_fields, importing=True)

@@ -1,7 +1,6 @@
 """Bringing one thread into a bucket whole: it is built in memory, uploaded as a draft, and shown in one step."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import NamedTuple, TypeVar
@@ -9,10 +8,9 @@ from typing import NamedTuple, TypeVar
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from langgraph_tigris._adapters.checks import check_fallback
-from langgraph_tigris._checkpoints import lives
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing, list_thread
-from langgraph_tigris._errors import ConflictError, TigrisError
-from langgraph_tigris._format import names
+from langgraph_tigris._errors import ConflictError
+from langgraph_tigris._format import names, seqs
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._imports import receipts
 from langgraph_tigris._imports.exclusive import blocking, exclusively
@@ -22,11 +20,11 @@ from langgraph_tigris._imports.staging import Staging
 from langgraph_tigris._io.context import RUN_ID, Context
 from langgraph_tigris._io.pager import Pager, folders
 from langgraph_tigris._io.requests import Head, Op, Put
-from langgraph_tigris._io.sequencer import Sequencer
-from langgraph_tigris._io.waves import both, delete, each, one
+from langgraph_tigris._io.waves import both, each, one
 from langgraph_tigris._retention.prune import Removal
-from langgraph_tigris._threads import export, fences
-from langgraph_tigris._threads.draft import Draft, tidy
+from langgraph_tigris._threads import export, fencing
+from langgraph_tigris._threads.draft import Draft
+from langgraph_tigris._threads.transfer import Transfer, whole
 
 T = TypeVar("T")
 # So many checkpoints are read between two chances to renew the lease.
@@ -79,15 +77,16 @@ class ThreadImport:
         # An erasure may have gone by a field that this process does not index.
         fields = filter(None, map(names.parse_label, sorted(removed.fields)))
         ctx = replace(self.ctx, index_fields=tuple(dict.fromkeys([*self.ctx.index_fields, *fields])))
-        staging = Staging(ctx, self.thread_id, seq := fences.fresh_seq(ctx, there))
+        draft = Draft(ctx, there)
+        staging = Staging(ctx, self.thread_id, seq := draft.seq)
         staged = yield from self._stage(staging, removed)
         if not staged.listed() or (yield from self._is_erased(staged, removed)):
             return None
         if there.latest and _may_have_gone_on(there) and ("", there.latest.checkpoint_id) not in staging.digests:
             raise Diverged(f"Thread {self.thread_id!r} has diverged, with turns in the target that the source lacks.")
-        draft = Draft(staging.place, staged, ctx, seq)
-        try:
-            yield from draft.write(is_held=bool(staged.holds or there.holds))
+
+        def fill() -> Op[Receipt | None]:
+            yield from Transfer(staging.place, whole(staged), draft).run(is_held=bool(staged.holds or there.holds))
             # A removal leaves its marker and then looks in the index. We do the reverse, so one sees the other.
             now, lately = yield from both(draft.check(), self._removed())
             if (
@@ -96,29 +95,19 @@ class ThreadImport:
                 or (yield from self._is_erased(staged, lately))
             ):
                 yield from draft.erase()
-                return (yield from self.run(outline, there))
+                return None
             if not now.contents <= there.contents:
                 raise ConflictError(f"Thread {self.thread_id!r} was written to as it was being imported.")
-            ours = [meta for meta in now.objects if lives.is_stamped(meta.key, seq)]
+            ours = [meta for meta in now.objects if seqs.is_stamped(meta.key, seq)]
             target = receipts.outline_of(ThreadListing(ctx, self.thread_id, ours, now.now))
             receipt = Receipt(outline.digest, target.digest, len(staging.digests), staging.writes, self.mark)
-            yield from draft.add(
-                receipt.name(seq), *(meta.key[len(staged.thread) :] for meta in staged.imports.values())
-            )
-            if now.lives.fence not in ("", there.lives.fence):
-                raise ConflictError(f"Thread {self.thread_id!r} was erased as it was being imported.")
-        except TigrisError:
-            # A sweep removes what this fails to.
-            with suppress(TigrisError):
-                yield from draft.abandon()
-            raise
-        if there.objects or now.lives.fence:
-            # Say that we stall with this PUT under way, and another importer takes over. Ours must lose to its fence,
-            # however late it lands. So the seq comes from no clock, and is just above what that importer will list.
-            ctx.sequencer.observe((yield from fences.put_up(replace(ctx, sequencer=Sequencer(lambda: 0)), now, seq)))
-            yield from tidy(ctx, self.thread_id)
-        else:
-            yield from delete([draft.marker])
+            marks = [receipt.name(seq), *(meta.key[len(staged.thread) :] for meta in staged.imports.values())]
+            yield from draft.store(Put(draft.thread + name) for name in marks)
+            return receipt
+
+        if (receipt := (yield from draft.writing(fill()))) is None:
+            return (yield from self.run(outline, there))
+        yield from draft.commit("imported")
         return receipt
 
     def _stage(self, staging: Staging, removed: _Removed) -> Op[ThreadListing]:
@@ -203,7 +192,7 @@ class ThreadFallback:
                 digest = ""
         else:
             digest = receipt.source if (receipt := receipts.receipt_in(there)) else digest
-            yield from tidy(ctx, thread_id) if there.lives.drafts else ()
+            yield from fencing.clear_thread(ctx, thread_id) if there.fences.drafts else ()
         yield [Put(marker, digest.encode(), immutable=True)]
 
     def close(self, ctx: Context, thread_id: str) -> Op[None]:

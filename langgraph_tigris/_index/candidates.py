@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from langgraph_tigris._format import activity, keys
+from langgraph_tigris._format import activity, keys, seqs
 from langgraph_tigris._format.activity import Entry
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._index import lookup, status
@@ -85,5 +85,5 @@ class Scan(Candidates):
             for listing in (listing for listing in batch if listing.latest):
                 thread_id = listing.thread_id
                 self.threads[thread_id] = Scanned(listing.last_activity, status.earlier_values(listing))
-                entries.append(Entry(activity.entry_name(keys.seq_at(listing.last_activity), thread_id), thread_id))
+                entries.append(Entry(activity.entry_name(seqs.at(listing.last_activity), thread_id), thread_id))
         self.ahead.extend(sorted(entry for entry in entries if entry.name > after))

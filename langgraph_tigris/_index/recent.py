@@ -5,12 +5,12 @@ to avoid is a missing one. An entry is deleted only once the write that supersed
 """
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
 
-from langgraph_tigris._checkpoints import sightings
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
+
 from langgraph_tigris._checkpoints.config import NamespaceRef
-from langgraph_tigris._checkpoints.sightings import KnownActivity
-from langgraph_tigris._format import keys
+from langgraph_tigris._checkpoints.listing import CheckpointObjects, NamespaceListing
+from langgraph_tigris._format import activity, seqs
 from langgraph_tigris._format.activity import WRITTEN, Activity, activities, checkpoint_hash, field_of, value_hash
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._io.context import RUN_ID, Context
@@ -19,6 +19,16 @@ from langgraph_tigris._io.waves import delete
 
 # An entry serves for this long, so a busy thread needs one a minute.
 ENTRY_SECONDS = 60
+# The status that a write to each of these channels gives its thread.
+STATUSES = {INTERRUPT: activity.INTERRUPTED, ERROR: activity.ERROR}
+# A thread's activity, and for each whether its entries are sure to have landed.
+KnownActivity = dict[Activity, bool]
+
+
+def listed_activity(root: NamespaceListing, checkpoint: CheckpointObjects | None) -> KnownActivity:
+    """An activity is sent beside its entries, so a crash can part them. But the next put would have sent them again."""
+    newest = checkpoint.manifest.seq if checkpoint else seqs.NONE
+    return {each: each.status == WRITTEN and each.seq < newest for each in root.activity}
 
 
 def values_of(tags: Iterable[Tag | None], *earlier: Iterable[str]) -> set[str]:
@@ -36,24 +46,28 @@ def earlier_values(known: Collection[Activity]) -> list[list[str]]:
     return [[value for each in known if each.seq == seq for value in each.values] for seq in seqs]
 
 
-@dataclass
 class Entering:
     """The activity that one write needs, and the activity that it supersedes."""
 
-    ctx: Context
-    namespace: NamespaceRef
-    known: KnownActivity
-    needed: list[Activity] = field(default_factory=list)
-    superseded: list[Activity] = field(default_factory=list)
+    def __init__(self, ctx: Context, namespace: NamespaceRef, shared: KnownActivity) -> None:
+        """`shared` is kept up to date, for the run's other writes."""
+        self.ctx, self.namespace, self._shared = ctx, namespace, shared
+        self.known = shared.copy()
+        self.needed: list[Activity] = []
+        self.superseded: list[Activity] = []
+
+    def start_afresh(self) -> None:
+        self.superseded += self.known
+        self.known = {}
 
     def enter(self, seq: str, values: set[str], status: str = WRITTEN, checkpoint_id: str = "") -> None:
         checkpoint = "" if status == WRITTEN else checkpoint_hash(checkpoint_id)
         same = [each for each in self.known if (each.status, each.checkpoint) == (status, checkpoint)]
         newest = max((each.seq for each in same), default="")
         needed = [each for each in same if each.seq == newest]
-        is_due = not newest or keys.seconds(seq) - keys.seconds(newest) >= ENTRY_SECONDS
+        is_due = not newest or seqs.seconds(seq) - seqs.seconds(newest) >= ENTRY_SECONDS
         if is_due or {value for each in needed for value in each.values} != values:
-            seq = seq if seq > newest else f"{int(newest[:14], 16) + 1:014x}{seq[14:]}"
+            seq = seq if seq > newest else seqs.just_after(newest, seq)
             needed = activities(seq, status, checkpoint, values)
         self.needed += needed
         self.superseded += [each for each in same if each not in needed]
@@ -64,14 +78,16 @@ class Entering:
             self.superseded += [each for each in past if each.checkpoint == checkpoint_hash(checkpoint_id)]
 
     def keys_to_put(self) -> list[str]:
-        if unsure := [each for each in self.needed if not self.known.get(each)]:
-            # Noted now, so that the tasks of a fan-out that all pause share one activity.
-            sightings.change_activity(self.ctx, self.namespace, dict.fromkeys(unsure, False), ())
+        unsure = [each for each in self.needed if not self.known.get(each)]
+        # Noted now, so that the tasks of a fan-out that all pause share one activity.
+        self._shared.update(dict.fromkeys(unsure, False))
         return [*self._entries(unsure), *(each.key(self.namespace.thread) for each in unsure)]
 
     def finish(self) -> Op[None]:
         """Once those keys, and the write itself, are stored."""
-        sightings.change_activity(self.ctx, self.namespace, dict.fromkeys(self.needed, True), self.superseded)
+        self._shared.update(dict.fromkeys(self.needed, True))
+        for each in self.superseded:
+            self._shared.pop(each, None)
         if self.superseded:
             yield [Later(self.delete_superseded())]
 
@@ -80,6 +96,6 @@ class Entering:
         yield from delete(self._entries(self.superseded))
         yield from delete(each.key(self.namespace.thread) for each in self.superseded)
 
-    def _entries(self, activity: list[Activity]) -> list[str]:
-        entries = (key for each in activity for key in each.entries(self.ctx.keys, self.namespace.thread_id))
+    def _entries(self, wanted: list[Activity]) -> list[str]:
+        entries = (key for each in wanted for key in each.entries(self.ctx.keys, self.namespace.thread_id))
         return list(dict.fromkeys(entries))

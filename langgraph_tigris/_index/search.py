@@ -19,7 +19,7 @@ from langgraph_tigris._checkpoints.load import reading
 from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._checkpoints.thread_listing import list_thread
 from langgraph_tigris._errors import UNREADABLE, InvalidArgumentError
-from langgraph_tigris._format import activity, keys, names
+from langgraph_tigris._format import activity, keys, names, seqs
 from langgraph_tigris._format.activity import Entry
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._index import lookup, recent, status, summary
@@ -51,7 +51,7 @@ class Position(NamedTuple):
         if before is None:
             return cls()
         if isinstance(before, datetime):
-            return cls(activity.entry_name(keys.seq_at(before.timestamp()), "")[:22] + keys.END)
+            return cls(activity.entry_name(seqs.at(before.timestamp()), "")[:22] + keys.END)
         try:
             text = before.cursor if isinstance(before, ThreadSummary) else before
             after, *shown = base64.urlsafe_b64decode(text + "==").decode().split(" ")

@@ -7,22 +7,21 @@ from itertools import compress, groupby
 from operator import attrgetter
 from typing import NamedTuple
 
-from langgraph_tigris._checkpoints import lives, sightings
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.listing import CheckpointObjects, CheckpointPart
 from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing
 from langgraph_tigris._errors import UNREADABLE
-from langgraph_tigris._format import activity, keys, limits
+from langgraph_tigris._format import activity, limits, seqs
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._format.records import Write
 from langgraph_tigris._index import lookup, recent
+from langgraph_tigris._index.recent import STATUSES
 from langgraph_tigris._io import upgraded
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Head, Op, Put
 from langgraph_tigris._io.skips import Skips
 from langgraph_tigris._io.waves import each, gather
-from langgraph_tigris._runs.put_writes import STATUSES
 
 
 class Stop(NamedTuple):
@@ -54,10 +53,10 @@ def stops(reader: ObjectReader, pending: Sequence[CheckpointPart]) -> list[Stop]
 def written_at(reader: ObjectReader, checkpoint: CheckpointObjects, stopped: Sequence[Stop]) -> float:
     """When the checkpoint was made, or stopped at. A migration stores its writes first, and keeps only its `ts`."""
     seq, body = checkpoint.manifest.seq, reader.ctx.codec.loads(*reader.manifest(checkpoint).checkpoint)
-    made = keys.seconds(seq)
+    made = seqs.seconds(seq)
     with suppress(TypeError, KeyError, ValueError):
         made = min(made, datetime.fromisoformat(body["ts"]).timestamp())
-    return max([made, *(keys.seconds(stop.seq) for stop in stopped if stop.seq > seq)])
+    return max([made, *(seqs.seconds(stop.seq) for stop in stopped if stop.seq > seq)])
 
 
 def entry_time(last_activity: float, written: float) -> float:
@@ -90,14 +89,14 @@ def state_of(
         time = written_at(reader, checkpoint, stopped)
     except UNREADABLE:
         return guessed_state(listing, pending)
-    entered = [keys.seconds(each.seq) for each in listing.activity]
+    entered = [seqs.seconds(each.seq) for each in listing.activity]
     time = max(time, *entered) if entered else entry_time(listing.last_activity, time)
     return State(time, recent.values_of(tags, *earlier), {stop.status for stop in stopped})
 
 
 def guessed_state(listing: ThreadListing, pending: Sequence[CheckpointPart]) -> State:
     """From the listing alone."""
-    time = max((keys.seconds(each.seq) for each in listing.activity), default=listing.last_activity)
+    time = max((seqs.seconds(each.seq) for each in listing.activity), default=listing.last_activity)
     return State(time, recent.values_of((), *earlier_values(listing)), set(STATUSES.values() if pending else ()))
 
 
@@ -107,7 +106,7 @@ def entering_for(
     """For the thread of that listing, with `checkpoint` as its latest."""
     entering = recent.Entering(ctx, NamespaceRef.of(ctx, listing.thread_id, ""), dict.fromkeys(listing.activity, False))
     # With the manifest's last digits, the activity counts under the same fence.
-    seq = lives.stamped(keys.seq_at(state.time, checkpoint.manifest.seq[14:]), fence)
+    seq = seqs.stamped(seqs.at(state.time, checkpoint.manifest.seq), fence)
     for status in (activity.WRITTEN, *sorted(state.statuses)):
         entering.enter(seq, state.values, status, checkpoint.checkpoint_id)
     return entering
@@ -128,7 +127,6 @@ def enter(
     if checkpoint is listing.latest:
         entering.superseded += past(listing, grace)
         yield from entering.delete_superseded()
-    sightings.forget_activity(ctx, entering.namespace)
     return True
 
 

@@ -6,13 +6,12 @@ from typing import Any
 
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
 
-from langgraph_tigris._checkpoints import delta_channel, tombstones
 from langgraph_tigris._checkpoints.config import config_of
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
-from langgraph_tigris._checkpoints.load import fetch_whole, metadata_of
-from langgraph_tigris._checkpoints.reader import ObjectReader, needs, values_of
+from langgraph_tigris._checkpoints.load import metadata_of
+from langgraph_tigris._checkpoints.reader import ObjectReader, needs
 from langgraph_tigris._errors import InvalidArgumentError
-from langgraph_tigris._format import keys
+from langgraph_tigris._format import seqs
 from langgraph_tigris._index import status
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._reports import Status, ThreadSummary
@@ -22,11 +21,10 @@ def summarize(reader: ObjectReader, checkpoint: CheckpointObjects) -> Op[ThreadS
     """All but the channel values, and but whether the thread is locked."""
     yield from reader.fetch([checkpoint.manifest, *checkpoint.pending])
     ctx, namespace, manifest = reader.ctx, checkpoint.namespace, reader.manifest(checkpoint)
-    yield from _raise_if_cut_off(reader, checkpoint)
     stops = status.stops(reader, checkpoint.pending)
     raised = [ctx.codec.loads(write.type, write.data) for write, _ in stops if write.channel == INTERRUPT]
     kind: Status = "error" if any(write.channel == ERROR for write, _ in stops) else "interrupted" if stops else "idle"
-    entered = (keys.seconds(each.seq) for each in checkpoint.listing.activity)
+    entered = (seqs.seconds(each.seq) for each in checkpoint.listing.activity)
     return ThreadSummary(
         thread_id=namespace.thread_id,
         status=kind,
@@ -36,19 +34,6 @@ def summarize(reader: ObjectReader, checkpoint: CheckpointObjects) -> Op[ThreadS
         values={},
         config=config_of(namespace.thread_id, "", checkpoint.checkpoint_id),
     )
-
-
-def _raise_if_cut_off(reader: ObjectReader, checkpoint: CheckpointObjects) -> Op[None]:
-    """We fetch no bases, so we would not notice that a delete has taken them. Then the parent would be gone too."""
-    manifest, older = reader.manifest(checkpoint), checkpoint.older
-    bases = set(needs(checkpoint.namespace, values_of(manifest))) - {checkpoint.manifest.key}
-    if (bases or manifest.anchors) and (checkpoint.hidden or not older or older.checkpoint_id != manifest.parent_id):
-        up_to = yield from tombstones.deleted_up_to(reader.ctx, checkpoint.namespace.thread_id)
-        if tombstones.builds_on_deleted(manifest, up_to):
-            yield from fetch_whole(reader, checkpoint)
-            yield from delta_channel.check(reader, checkpoint)
-            for key in bases:
-                reader[key]
 
 
 def channel_values(reader: ObjectReader, checkpoint: CheckpointObjects, channels: Sequence[str]) -> Op[dict[str, Any]]:

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Callable
 
+from langgraph_tigris._format import seqs
 from langgraph_tigris._process import PerProcess
 
 
@@ -18,10 +19,10 @@ class Sequencer(PerProcess):
     def next(self) -> str:
         with self.lock:
             self._last = max(self._last + 1, int(self._clock() * 1e6))
-            return f"{self._last:014x}{self._suffix():08x}"
+            return seqs.make(self._last, self._suffix())
 
     def observe(self, seq: str) -> None:
         # No clock gives a seq this high (the year 3000), and following it could overflow the 14 digits.
         if seq < "8":
             with self.lock:
-                self._last = max(self._last, int(seq[:14], 16))
+                self._last = max(self._last, seqs.micros(seq))

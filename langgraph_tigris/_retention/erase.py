@@ -15,7 +15,7 @@ from langgraph_tigris._first_use import legacy
 from langgraph_tigris._forks import tigris, tigris_snapshots
 from langgraph_tigris._forks.pins import list_pins
 from langgraph_tigris._forks.records import ForkRecords
-from langgraph_tigris._format import activity, items, keys, names, overlay_keys, pack_keys
+from langgraph_tigris._format import activity, items, names, overlay_keys, pack_keys
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._format.overlay_keys import FORKED, GONE, KEPT, OVERLAID
 from langgraph_tigris._index import lookup
@@ -31,6 +31,7 @@ from langgraph_tigris._retention import kept
 from langgraph_tigris._retention.scan import Scan
 from langgraph_tigris._store import erase as store_erase
 from langgraph_tigris._store import layers
+from langgraph_tigris._threads import fencing
 from langgraph_tigris._threads.delete import delete_thread
 
 _ROUNDS = 5
@@ -202,9 +203,10 @@ class Erasure:
             others = activity.entries_of(ctx.keys, thread_id, (meta.key for meta in versions))
             yield from gather((self.under(key, count=False) for key in sorted(others)), 64)
 
-        # One fence serves every round. Each further one would leave an old version of the one before.
-        fencing = iter([True])
-        yield from self._purge(thread, lambda: delete_thread(ctx, thread_id, next(fencing, False)), entries_of)
+        deleted = yield from delete_thread(ctx, thread_id, "erased")
+        self.report.objects += deleted
+        # What a stopped run still writes is cleared in the later rounds.
+        yield from self._purge(thread, lambda: fencing.clear_thread(ctx, thread_id), entries_of)
         yield from delete((yield from locks.abandoned(ctx.keys.tickets(thread_id))))
         yield from purge((yield from self._versions(ctx.keys.tickets(thread_id))))
         yield from self.under(entries, count=False)
@@ -274,10 +276,9 @@ class Erasure:
             deleted = yield from remove()
             self.report.objects += deleted
             versions = [] if self.dry_run else (yield from self._versions(prefix))
-            # The fence stays, until a sweep.
-            if not (
-                versions := [meta for meta in versions if not (meta.latest and meta.etag and keys.is_fence(meta.key))]
-            ):
+            # The fence stays until a sweep, and a newer run's objects are not ours to take.
+            current = {meta.key for meta in versions if first and meta.latest and meta.etag}
+            if not (versions := [meta for meta in versions if meta.key not in current]):
                 return
             if first:
                 yield from first(versions)

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing, list_thread
 from langgraph_tigris._errors import UNREADABLE
-from langgraph_tigris._format import activity
+from langgraph_tigris._format import activity, keys
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._index import status
-from langgraph_tigris._io.requests import Op
-from langgraph_tigris._io.waves import delete
+from langgraph_tigris._io.requests import Op, Put
+from langgraph_tigris._io.waves import delete, each
 from langgraph_tigris._retention.prune import Removal
-from langgraph_tigris._threads.delete import hide
 
 
 @dataclass
@@ -59,7 +58,7 @@ class Expiry:
                 raise
             # A sweep needs no encryption key to expire a thread, and the count can do without one too.
             paused = (activity.INTERRUPTED, activity.checkpoint_hash(latest.checkpoint_id))
-            return any((each.status, each.checkpoint) == paused for each in listing.activity)
+            return any((entered.status, entered.checkpoint) == paused for entered in listing.activity)
         return any(stop.status == activity.INTERRUPTED for stop in stops)
 
     def _hide(self, listing: ThreadListing) -> Op[bool]:
@@ -67,7 +66,7 @@ class Expiry:
         removal, ctx = self.removal, self.removal.ctx
         if not removal.dry_run:
             started = ctx.clock()
-            markers = yield from hide(listing)
+            markers = yield from _hide_all(listing)
             ctx.cache.drop_under(listing.thread)
             after = yield from list_thread(ctx, listing.thread_id)
             known = {meta.key for meta in listing.objects}
@@ -80,3 +79,15 @@ class Expiry:
         removal.count_thread(listing)
         removal.report.waiting += len(listing.objects)
         return True
+
+
+def _hide_all(listing: ThreadListing) -> Op[list[str]]:
+    """The root first: from then on the thread reads as absent. Unlike a fence, these markers can be taken back."""
+    markers = [
+        keys.hidden(folder, max(part.seq for part in namespace.parts))
+        for folder, namespace in listing.namespaces.items()
+        if any(checkpoint.readable for checkpoint in namespace.checkpoints)
+    ]
+    for wave in (markers[:1], markers[1:]):
+        yield from each(map(Put, wave))
+    return markers

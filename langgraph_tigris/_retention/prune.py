@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 
-from langgraph_tigris._checkpoints import sightings, tombstones
 from langgraph_tigris._checkpoints.lineage import Lineage, may_need
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.reader import ObjectReader
@@ -23,6 +22,7 @@ from langgraph_tigris._io.waves import batches, each, gather
 from langgraph_tigris._reports import SweepReport
 from langgraph_tigris._retention import collect
 from langgraph_tigris._retention.choose import newest, other_runs
+from langgraph_tigris._threads import fencing
 from langgraph_tigris._threads.delete import delete_thread
 
 Choice = Callable[[Lineage, ThreadListing], Op[set[CheckpointObjects]]]
@@ -104,7 +104,7 @@ class Removal:
         if not self.dry_run:
             yield from delete_thread(self.ctx, listing.thread_id)
             if self.grace <= 0:
-                yield from tombstones.lift(self.ctx, listing.thread_id)
+                yield from fencing.lift((yield from list_thread(self.ctx, listing.thread_id)))
         self.count_thread(listing)
         self.count(listing.objects)
 
@@ -172,7 +172,6 @@ class Removal:
             listing.objects.append(marker)
             is_root = checkpoint.namespace.folder == listing.root
             waves[0 if checkpoint not in latest else 1 if is_root else 2].append(Put(marker.key))
-            sightings.forget(self.ctx, checkpoint.namespace, checkpoint.checkpoint_id)
         for wave in () if self.dry_run else waves:
             yield from each(wave)
 

@@ -18,9 +18,8 @@ from langgraph_tigris._locks import locks
 from langgraph_tigris._reports import SweepReport
 from langgraph_tigris._retention.expiry import Expiry
 from langgraph_tigris._retention.prune import Removal
-from langgraph_tigris._retention.tombstones import OldTombstones
 from langgraph_tigris._retention.versions import purge_deleted
-from langgraph_tigris._threads import fences
+from langgraph_tigris._threads import fencing
 
 logger = logging.getLogger("langgraph_tigris")
 
@@ -40,13 +39,10 @@ class Sweep:
     def run(self, purge_in: str | None) -> Op[SweepReport]:
         """`purge_in` is the bucket's name, if its old versions are to go too."""
         ctx, removal, scan, attempt = self.ctx, self.removal, ThreadScan(self.ctx), self.removal.skips.attempt
-        tombstones = yield from OldTombstones.listed(removal)
         self._is_indexed = yield from upgraded.is_marked(ctx, activity.UPGRADED)
         # The threads of one page were listed together, and share their DELETE calls.
         while batch := (yield from scan.batch(objects=PAGE)):
-            yield from gather(attempt(each.thread_id, tombstones.settle(each)) for each in batch)
             yield from removal.in_threads((each.thread_id, self._thread(each)) for each in batch)
-        yield from attempt(ctx.keys.deleted, tombstones.free())
         yield from attempt(ctx.keys.locks, self._tickets())
         for entries, check in ((Pager(ctx.keys.index), self._index_entry), (Pager(ctx.keys.recent), self._time_entry)):
             while page := (yield from entries.next()):
@@ -70,7 +66,7 @@ class Sweep:
     def _thread(self, listing: ThreadListing) -> Op[None]:
         pointers = (meta.key for meta in listing.objects if not meta.size)
         self._entries.update(map(hash, activity.entries_of(self.ctx.keys, listing.thread_id, pointers)))
-        if listing.lives.fence or listing.lives.drafts:
+        if listing.fences.fence or listing.fences.drafts:
             listing = yield from self._behind_a_fence(listing)
         if not (yield from self.expiry.takes(listing)):
             yield from self.removal.find_garbage(listing)
@@ -78,19 +74,20 @@ class Sweep:
                 yield from status.enter(self.ctx, listing, grace=self.removal.grace)
 
     def _behind_a_fence(self, listing: ThreadListing) -> Op[ThreadListing]:
-        """What a fence has ended goes at once, and the fence when no put that it must stop can be under way."""
-        ctx, removal, fences_up = self.ctx, self.removal, list(listing.lives.markers.values())
-        drafts = {seq: meta for seq, meta in listing.lives.drafts.items() if listing.older(meta, removal.grace)}
-        ended = fences.ended(ctx, listing, drafts)
-        gone = set(ended if removal.dry_run else (yield from fences.clear(ctx, listing, drafts)))
-        removal.count(list(gone))
-        if len(gone) == len(ended):
-            yield from self._delete([meta.key for meta in drafts.values()])
-            if all(listing.older(meta, removal.grace) for meta in fences_up):
-                removal.count(fences_up)
-                yield from fences.lift(listing) if not removal.dry_run else ()
-        left = {*listing.objects, *fences_up, *listing.lives.drafts.values()} - gone
-        return ThreadListing(ctx, listing.thread_id, sorted(left), listing.now)
+        """What a fence has ended goes at once. The fence itself goes once nothing else is left, and it is old."""
+        ctx, removal, fences = self.ctx, self.removal, listing.fences
+        abandoned = [seq for seq in fences.open_drafts if listing.older(fences.drafts[seq], removal.grace)]
+        ended = fencing.ended(ctx, listing, abandoned)
+        if not removal.dry_run and (yield from fencing.clear(ctx, listing, abandoned)) is None:
+            return listing
+        removal.count(ended)
+        left = set(listing.objects).difference(ended)
+        markers = list(fences.markers.values())
+        is_empty = not left and len(abandoned) == len(fences.open_drafts)
+        if is_empty and all(listing.older(meta, removal.grace) for meta in markers):
+            removal.count(markers)
+            yield from () if removal.dry_run else fencing.lift(listing)
+        return ThreadListing(ctx, listing.thread_id, sorted({*left, *markers, *fences.drafts.values()}), listing.now)
 
     def _is_entered_amiss(self, listing: ThreadListing) -> bool:
         """After a crash, a run beside a delete, or a turn by a key that may not delete."""

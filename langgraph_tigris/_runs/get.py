@@ -1,12 +1,13 @@
 """`get_tuple`: a LIST finds the checkpoint, and what is not cached is fetched."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory
 
-from langgraph_tigris._checkpoints import delta_channel, lives, sightings, tombstones
-from langgraph_tigris._checkpoints.config import NamespaceRef, locate, runtime_of
+from langgraph_tigris._checkpoints import delta_channel
+from langgraph_tigris._checkpoints.config import NamespaceRef, locate
 from langgraph_tigris._checkpoints.cursor import Cursor, Finder
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.load import load, reading
@@ -18,41 +19,48 @@ from langgraph_tigris._format import keys
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.waves import batches, both
-from langgraph_tigris._runs import clock_skew
+from langgraph_tigris._runs import clock_skew, running
+from langgraph_tigris._runs.run import Run
 
 
 def get_tuple(ctx: Context, config: Any) -> Op[CheckpointTuple | None]:
     namespace, _, checkpoint_id = locate(ctx, config)
-    finder = Finder(ctx, namespace, lives.of_run(namespace, config))
-    reading = _get_tuple(finder, config, checkpoint_id, lives.begin_run(namespace, config))
-    return _checking_beside(ctx, reading) if runtime_of(config) is not None else reading
+    if run := running.begin(ctx, namespace, config):
+        return _begin(ctx, run, config, checkpoint_id)
+    # A run that names a checkpoint also reads the latest, and does not build on that.
+    run = None if namespace.is_root else running.find(ctx, namespace, config)
+    return _read(Finder(ctx, namespace, run.fences if run else None), run, config, checkpoint_id)
 
 
-def _checking_beside(ctx: Context, reading: Op[CheckpointTuple | None]) -> Op[CheckpointTuple | None]:
+def get_delta_channel_history(ctx: Context, config: Any, channels: Sequence[str]) -> Op[dict[str, DeltaChannelHistory]]:
+    run = running.find(ctx, locate(ctx, config)[0], config) if channels else None
+    return delta_channel.get_history(ctx, config, channels, run.fences if run else None)
+
+
+def _begin(ctx: Context, run: Run, config: Any, checkpoint_id: str | None) -> Op[CheckpointTuple | None]:
     """A run that could not be saved is refused here, before any of its nodes has started."""
-    loaded, _ = yield from both(reading, before_writing(ctx, THREADS))
+    loaded, _ = yield from both(_read(Finder(ctx, run.root), run, config, checkpoint_id), before_writing(ctx, THREADS))
     return loaded
 
 
-def _get_tuple(finder: Finder, config: Any, checkpoint_id: str | None, run: lives.Run) -> Op[CheckpointTuple | None]:
+def _read(finder: Finder, run: Run | None, config: Any, checkpoint_id: str | None) -> Op[CheckpointTuple | None]:
     ctx, namespace = finder.ctx, finder.namespace
     yield from ctx.moving(namespace.thread_id, for_good=False)
     started = ctx.clock()
 
-    def read(checkpoint: CheckpointObjects) -> Op[CheckpointTuple]:
+    def read(checkpoint: CheckpointObjects) -> Op[tuple[CheckpointObjects, CheckpointTuple]]:
         reader = ObjectReader(ctx, namespace.thread)
         if checkpoint_id is None and ctx.cache.limit:
             yield from _fetch_with_anchors(reader, checkpoint)
-        loaded = yield from (load if checkpoint_id else load_listed)(reader, checkpoint)
+        loaded = yield from load(reader, checkpoint)
         clock_skew.catch_up(config, checkpoint.checkpoint_id)
-        sighting = sightings.Sighting(checkpoint.manifest.seq, started, False, checkpoint.listing.lives.fence)
-        sightings.note(ctx, namespace, checkpoint.checkpoint_id, sighting)
-        if reader.manifest(checkpoint).delta_channels:
-            sightings.note_writes(ctx, namespace, checkpoint.checkpoint_id, *(part.seq for part in checkpoint.pending))
-        return loaded
+        if reader.manifest(checkpoint).anchors:
+            delta_channel.note_manifest(ctx, checkpoint)
+        return checkpoint, loaded
 
-    loaded = yield from reading(finder, checkpoint_id, read)
-    run.lives = finder.listing.lives
+    checkpoint, loaded = (yield from reading(finder, checkpoint_id, read)) or (None, None)
+    if run:
+        run.has_read(finder.listing, checkpoint, started)
     # LangGraph's server replays a DeltaChannel by id, and takes None for the start of the thread.
     if loaded is None and checkpoint_id and (child := (yield from _replaying_child(ctx, namespace, checkpoint_id))):
         yield from _refuse_a_gap(ctx, child, checkpoint_id)
@@ -65,19 +73,6 @@ def _fetch_with_anchors(reader: ObjectReader, checkpoint: CheckpointObjects) -> 
     manifest, namespace = reader.manifest(checkpoint), checkpoint.namespace
     if anchors := delta_channel.anchor_keys(namespace, manifest):
         yield from reader.fetch([*needs(namespace, values_of(manifest)), *anchors.values()])
-
-
-def load_listed(reader: ObjectReader, checkpoint: CheckpointObjects) -> Op[CheckpointTuple]:
-    """As `load`, but it also notices when a delete has taken the ancestors that a DeltaChannel replays."""
-    loaded = yield from load(reader, checkpoint)
-    manifest, older = reader.manifest(checkpoint), checkpoint.older
-    # A delete that is under way shows as a marker, and one that has finished as a parent that is gone.
-    in_doubt = checkpoint.hidden or not (older and older.manifests and older.checkpoint_id == manifest.parent_id)
-    if manifest.anchors and in_doubt:
-        up_to = yield from tombstones.deleted_up_to(reader.ctx, checkpoint.namespace.thread_id)
-        if tombstones.builds_on_deleted(manifest, up_to):
-            yield from delta_channel.check(reader, checkpoint)
-    return loaded
 
 
 def _replaying_child(ctx: Context, namespace: NamespaceRef, parent_id: str) -> Op[CheckpointObjects | None]:
@@ -108,15 +103,12 @@ def _refuse_a_gap(ctx: Context, child: CheckpointObjects, parent_id: str) -> Op[
     namespace, error = child.namespace, missing(keys.checkpoint(child.namespace.folder, parent_id))
     # The child is checked after the parent. A prune that takes both is then not mistaken for a gap.
     parent = yield from Cursor.open(namespace, only=parent_id).pop()
-    deleted = yield from tombstones.explain(ctx, child, error)
     # One look is two listings. A removal that runs between them can show us the child's manifest without the
     # marker that hid it, so the child must show twice.
     for _ in range(2):
-        if (parent and parent.readable and not deleted) or (
-            yield from Finder(ctx, namespace).find(child.checkpoint_id)
-        ) is None:
+        if (parent and parent.readable) or (yield from Finder(ctx, namespace).find(child.checkpoint_id)) is None:
             return
-    if deleted or (parent and parent.manifests):
+    if parent and parent.manifests:
         raise ConflictError(
             f"Checkpoint {parent_id!r} of thread {namespace.thread_id!r} is being removed, and a DeltaChannel of "
             f"{child.checkpoint_id!r} needs it. Read the latest checkpoint, or run the removal again."

@@ -4,82 +4,68 @@ from collections.abc import Sequence
 from typing import Any
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP
-from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
 
-from langgraph_tigris._checkpoints import lives, sightings
-from langgraph_tigris._checkpoints.config import NamespaceRef, locate, values_for
-from langgraph_tigris._checkpoints.cursor import list_top
+from langgraph_tigris._checkpoints.config import locate
 from langgraph_tigris._checkpoints.reader import OpenedObject, remember
-from langgraph_tigris._checkpoints.tombstones import once
-from langgraph_tigris._errors import InvalidArgumentError
+from langgraph_tigris._errors import InvalidArgumentError, StoppedError
 from langgraph_tigris._first_use.check import before_writing
 from langgraph_tigris._first_use.encryption import THREADS
-from langgraph_tigris._format import activity, keys, limits
-from langgraph_tigris._format.keys import Tag
+from langgraph_tigris._format import keys, limits, seqs
 from langgraph_tigris._format.records import Write, Writes
-from langgraph_tigris._index import owners, recent
-from langgraph_tigris._index.owners import Act
+from langgraph_tigris._index.recent import STATUSES
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op
-from langgraph_tigris._io.waves import each
+from langgraph_tigris._io.waves import both, each
+from langgraph_tigris._runs import running
+from langgraph_tigris._runs.indexing import enter_statuses, given_tags
+from langgraph_tigris._runs.run import Run
 
-# The status that a write to each of these channels gives its thread.
-STATUSES = {INTERRUPT: activity.INTERRUPTED, ERROR: activity.ERROR}
 
-
-def put_writes(ctx: Context, config: Any, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str) -> Op[None]:
+def put_writes(
+    ctx: Context, config: Any, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str, run: Run | None = None
+) -> Op[None]:
     namespace, _, checkpoint_id = locate(ctx, config)
     if checkpoint_id is None:
         raise InvalidArgumentError("put_writes needs a config with a checkpoint_id.")
-    seen = lives.of_run(namespace, config) or sightings.last(ctx, namespace, checkpoint_id)
+    writer = run or running.writer_for(ctx, namespace, config)
     # Taken now and not when a worker thread gets to it, so that calls keep their order.
-    seq = lives.stamped(ctx.sequencer.next(), seen.fence if seen else "")
+    unstamped = ctx.sequencer.next()
 
-    def store(seq: str) -> Op[None]:
+    def store() -> Op[None]:
         if not writes:
             return
+        record = Writes(str(task_id), task_path, _serialized(ctx, writes))
         yield from ctx.moving(namespace.thread_id)
-        if ctx.fallback and not seen:
-            # The thread may have moved over just now, with later seqs than ours, and behind a fence that ends ours.
-            ctx.sequencer.observe((yield from list_top(namespace)).lives.fence or "0")
-            seq = ctx.sequencer.next()
-        dumped, total = [], 0
-        for idx, (channel, value) in enumerate(writes):
-            kind, data = ctx.codec.dumps(value, f"The write to {channel!r}")
-            limits.check_value("The task's writes so far", total := total + len(data), limits.RECORD_BYTES)
-            dumped.append(Write(WRITES_IDX_MAP.get(channel, idx), channel, kind, data))
-        record = Writes(str(task_id), task_path, tuple(dumped))
+        yield from both(writer.before_writing(ctx), before_writing(ctx, THREADS))
+        seq = seqs.stamped(unstamped, writer.fence)
         key = keys.part(namespace.folder, checkpoint_id, keys.WRITES, seq)
         body, size = ctx.codec.pack(namespace.thread, key, record)
-        yield from before_writing(ctx, THREADS)
-        statuses = {STATUSES[write.channel] for write in dumped if write.channel in STATUSES}
-        entering = yield from _enter(ctx, config, namespace, checkpoint_id, seq, statuses)
-        beside = [once(ctx, namespace, name) for name in entering.keys_to_put()] if entering else []
-        ctx.leases.check(namespace.thread)
-        etag, *_ = yield from each([once(ctx, namespace, key, body), *beside])
+
+        # A subgraph's interrupt or error reaches the root's task too. A migration enters its threads at the end.
+        is_entered = namespace.is_root and not ctx.importing
+        statuses = {STATUSES[write.channel] for write in record.writes if is_entered and write.channel in STATUSES}
+        entering = enter_statuses(ctx, writer, given_tags(ctx, config, {}), checkpoint_id, seq, statuses)
+        puts = [writer.once(key, seq, body), *(writer.once(name, seq) for name in entering.keys_to_put())]
+        try:
+            # No put follows an interrupt or an error, so the run has no later chance to find that it was stopped.
+            (etag, *_), _ = yield from both(each(puts), writer.check(ctx) if statuses else each([]))
+            # A put beside us may have found so, and cleared the thread before our PUT landed.
+            writer.raise_if_stopped()
+        except StoppedError:
+            yield from writer.take_back(ctx, [put.key for put in puts])
+            raise
         remember(ctx, key, OpenedObject(record, etag, True), size)
-        sightings.note_writes(ctx, namespace, checkpoint_id, seq)
-        if entering:
-            yield from entering.finish()
+        writer.writes[checkpoint_id].add(seq)
+        yield from entering.finish()
 
-    return store(seq)
+    return store()
 
 
-def _enter(
-    ctx: Context, config: Any, namespace: NamespaceRef, checkpoint_id: str, seq: str, statuses: set[str]
-) -> Op[recent.Entering | None]:
-    """A subgraph's interrupt or error reaches the root's task too. A migration enters its threads at the end."""
-    if not statuses or not namespace.is_root or ctx.importing:
-        return None
-    if (known := sightings.activity(ctx, namespace)) is None:
-        known = dict.fromkeys((yield from list_top(namespace)).activity, False)
-    entering = recent.Entering(ctx, namespace, known)
-    run = lives.current_run(namespace, config)
-    tags = [Tag.of(field, value) for field in ctx.index_fields for value in values_for(field, config, {})]
-    earlier = recent.earlier_values(known)
-    if run and not run.has_input:
-        tags = owners.tags_for(Act.RESUME, tags, recent.values_of((), *earlier))
-    values = recent.values_of(tags, *earlier)
-    for status in (activity.WRITTEN, *sorted(statuses)):
-        entering.enter(seq, values, status, checkpoint_id)
-    return entering
+def _serialized(ctx: Context, writes: Sequence[tuple[str, Any]]) -> tuple[Write, ...]:
+    serialized, total = [], 0
+    for idx, (channel, value) in enumerate(writes):
+        kind, data = ctx.codec.dumps(value, f"The write to {channel!r}")
+        total += len(data)
+        limits.check_value("The task's writes so far", total, limits.RECORD_BYTES)
+        serialized.append(Write(WRITES_IDX_MAP.get(channel, idx), channel, kind, data))
+    return tuple(serialized)

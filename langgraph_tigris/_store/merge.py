@@ -16,7 +16,7 @@ from functools import partial
 from typing import NamedTuple
 
 from langgraph_tigris._errors import UNREADABLE, ConfigurationError, MissingObjectError, TigrisError
-from langgraph_tigris._format import keys, names, packs
+from langgraph_tigris._format import names, packs, seqs
 from langgraph_tigris._format.limits import DEADLINE_SECONDS, GRACE_SECONDS
 from langgraph_tigris._format.pack_keys import PackName
 from langgraph_tigris._format.packs import DELETE, PUT, REFRESH, Entry, Record
@@ -184,8 +184,8 @@ def _ends(entry: Entry, unread: Sequence[PackName]) -> float:
     ends = entry.expires_at
     for name in unread:
         # Only a live item is refreshed, but a pack may stand for a whole series of refreshes.
-        if name.generation or keys.seconds(name.seq) <= ends + DEADLINE_SECONDS:
-            ends = max(ends, keys.seconds(name.seq) + (entry.ttl or 0))
+        if name.generation or seqs.seconds(name.seq) <= ends + DEADLINE_SECONDS:
+            ends = max(ends, seqs.seconds(name.seq) + (entry.ttl or 0))
     return ends
 
 

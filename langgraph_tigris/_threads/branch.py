@@ -15,7 +15,8 @@ from langgraph_tigris._format import keys
 from langgraph_tigris._io.context import RUN_ID, Context
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.waves import gather
-from langgraph_tigris._threads.copy import Plan, copy
+from langgraph_tigris._threads.copy import copy
+from langgraph_tigris._threads.transfer import Plan
 
 
 def branch(ctx: Context, config: Any, target_id: str) -> Op[Any]:

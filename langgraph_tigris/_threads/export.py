@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from langgraph.checkpoint.base import CheckpointTuple
 
-from langgraph_tigris._checkpoints import lives
 from langgraph_tigris._checkpoints.cursor import Finder
 from langgraph_tigris._checkpoints.lineage import Lineage
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
@@ -13,7 +12,7 @@ from langgraph_tigris._checkpoints.load import load, merge, reading
 from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing, list_thread
 from langgraph_tigris._errors import ConflictError
-from langgraph_tigris._format import keys
+from langgraph_tigris._format import keys, seqs
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._index import status
 from langgraph_tigris._io.context import RUN_ID, Context
@@ -81,7 +80,7 @@ def put_extras(ctx: Context, thread_id: str, source: Extras) -> Op[None]:
     listing = yield from list_thread(ctx, thread_id)
     # One for each value, as it would be after a prune.
     lacking = {tag[:2]: tag for tag in source.tags if tag[:2] not in {known[:2] for known in listing.tags}}.values()
-    tags = [tag._replace(seq=lives.stamped(tag.seq, listing.lives.fence)) for tag in lacking]
+    tags = [tag._replace(seq=seqs.stamped(tag.seq, listing.fences.fence)) for tag in lacking]
     yield from each(Put(key) for tag in tags for key in (keys.tag(listing.thread, tag), ctx.keys.entry(thread_id, tag)))
     yield from each(
         Put(checkpoint.marker(keys.UNLISTED))

@@ -10,9 +10,9 @@ from langgraph.checkpoint.base import CheckpointTuple
 
 from langgraph_tigris._checkpoints.config import NamespaceRef, locate
 from langgraph_tigris._checkpoints.cursor import Cursor, Finder
+from langgraph_tigris._checkpoints.fences import Fences
 from langgraph_tigris._checkpoints.listing import CheckpointObjects, NamespaceListing
-from langgraph_tigris._checkpoints.lives import Lives
-from langgraph_tigris._checkpoints.load import metadata_of, reading
+from langgraph_tigris._checkpoints.load import load, metadata_of, reading
 from langgraph_tigris._checkpoints.reader import ObjectReader, link_key, values_of
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing, ThreadScan, list_thread
 from langgraph_tigris._errors import MissingObjectError, TigrisError
@@ -22,7 +22,6 @@ from langgraph_tigris._io.context import USER_ID, Context
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import PAGE, Emit, Op, Stream
 from langgraph_tigris._io.waves import gather
-from langgraph_tigris._runs.get import load_listed
 from langgraph_tigris._threads import metadata_filter
 
 _BATCH = 32
@@ -83,13 +82,13 @@ class History:
         """A cursor on each namespace of the thread. A long namespace is skipped over, not read to its end."""
         listings: dict[str, NamespaceListing] = {}
         unfinished: dict[str, Pager] = {}
-        pager, lives = Pager(root.thread, limit=self.page), Lives()
+        pager, fences = Pager(root.thread, limit=self.page), Fences()
         while objects := (yield from pager.next()):
             for meta in objects:
                 if (folder := keys.namespace_of(root.thread, meta.key)) is None:
                     continue
                 if folder not in listings:
-                    listings[folder] = NamespaceListing(NamespaceRef(root.thread_id, root.thread, folder), lives)
+                    listings[folder] = NamespaceListing(NamespaceRef(root.thread_id, root.thread, folder), fences)
                 listings[folder].add([meta])
             last = objects[-1].key
             if pager.done or last > root.thread + keys.TAGS:
@@ -142,7 +141,7 @@ class History:
             loaded = yield from reading(
                 Finder(self.ctx, checkpoint.namespace),
                 checkpoint.checkpoint_id,
-                lambda checkpoint: load_listed(reader.scratch(), checkpoint),
+                lambda checkpoint: load(reader.scratch(), checkpoint),
                 checkpoint,
             )
             if loaded is not None and self._matches(loaded.metadata):

@@ -1,10 +1,9 @@
 """Holds, which exempt a thread from expiry."""
 
-from langgraph_tigris._checkpoints import lives
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.cursor import Finder
 from langgraph_tigris._errors import InvalidArgumentError
-from langgraph_tigris._format import keys
+from langgraph_tigris._format import keys, seqs
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import delete_under, exists
 from langgraph_tigris._io.requests import Op, Put
@@ -17,7 +16,7 @@ def hold(ctx: Context, thread_id: str) -> Op[None]:
     start = finder.namespace.thread + keys.HELD
     latest, is_held = yield from both(finder.find(None), exists(start))
     if latest and not is_held:
-        yield [Put(key := start + lives.stamped(ctx.sequencer.next(), finder.listing.lives.fence))]
+        yield [Put(key := start + seqs.stamped(ctx.sequencer.next(), finder.listing.fences.fence))]
         # An expiry hides the thread and then looks for a hold. We do the reverse, so one of us sees the other.
         if not (latest := (yield from finder.find(None))):
             yield from delete([key])

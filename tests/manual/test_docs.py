@@ -71,7 +71,7 @@ def test_migrating_moves_a_database_in(emulated, tmp_path, make_database):
     with open_persistence(database := make_database("postgres")) as old:
         talk(old.checkpointer, on("order-7", user_id="ann"), 1)
         talk(old.checkpointer, on("untouched"), 1)
-        old.store.put(("memories", "ann"), "home", {"text": "Lives in Leeds"})
+        old.store.put(("memories", "ann"), "home", {"text": "Fences in Leeds"})
     plant_legacy(emulated)
     check(MIGRATING, emulated, tmp_path, database)
     assert [said(emulated.saver(), on(name)) for name in ("order-7", "untouched")] == [script(1)] * 2

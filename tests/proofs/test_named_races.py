@@ -11,7 +11,7 @@ from langgraph_tigris._checkpoints import pieces
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._io.requests import List, Put
 from langgraph_tigris._retention import expiry
-from langgraph_tigris._threads import delete, fences
+from langgraph_tigris._threads import delete, fencing
 from tests.proofs.thread_race import IDLE_SECONDS, ROOT
 from tests.support.graphs import on, prose, put, said, script, talk, values
 from tests.support.simulation import Killed, Stepping, World, driven
@@ -152,7 +152,7 @@ def test_a_copy_takes_nothing_from_a_restore_that_began_as_it_listed(monkeypatch
         raise Killed
 
     def restore_up_to_its_fence():
-        monkeypatch.setattr(fences, "put_up", die)
+        monkeypatch.setattr(fencing, "put_up", die)
         with pytest.raises(Killed):
             world.open(TigrisSaver).restore("before")
 

@@ -37,7 +37,7 @@ def matching(store, query, prefix=N, **options):
 
 
 def test_a_node_finds_the_memory_that_has_the_word(judged):
-    store = fill(judged.store(serde=encrypted()), allergy="Allergic to peanuts", home="Lives in Leeds", pet="A cat")
+    store = fill(judged.store(serde=encrypted()), allergy="Allergic to peanuts", home="Fences in Leeds", pet="A cat")
     before = judged.objects()
 
     def recall(state, runtime):
