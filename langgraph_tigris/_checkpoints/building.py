@@ -49,8 +49,21 @@ class Built(NamedTuple):
     large: dict[str, bytes]
 
 
+class SortedValues(NamedTuple):
+    """The values that the parent has too, and the others, serialized. The channel None is the replay log."""
+
+    unchanged: dict[str | None, Value]
+    changed: dict[str | None, Typed]
+
+
 def build(
-    reader: ObjectReader, new: NewCheckpoint, parent: Parent | None, seq: Seq, fence: Seq, tags: list[Tag]
+    reader: ObjectReader,
+    new: NewCheckpoint,
+    parent: Parent | None,
+    given: SortedValues,
+    seq: Seq,
+    fence: Seq,
+    tags: list[Tag],
 ) -> Op[Built]:
     ctx, namespace, checkpoint = reader.ctx, new.namespace, new.checkpoint
     empty = tuple(name for name in checkpoint["channel_versions"] if name not in checkpoint["channel_values"])
@@ -63,13 +76,12 @@ def build(
             "saved. Start the run again."
         )
     anchors = delta_channel.anchors_of(replayed, parent and parent.manifest, parent.seq if parent else seqs.NONE)
-    earlier = parent.manifest if parent and parent.is_under_our_key else None
-    values, changed = _sort_values(reader, new, earlier)
+    values, changed = given
     if anchors and parent:
         log = yield from delta_channel.next_log(reader, namespace, parent.manifest, parent.seq, parent.writes, anchors)
         changed[None] = ("", log)
     builder = pieces.Pieces(ctx, namespace, new.id, seq, fence)
-    values |= yield from _as_pieces(reader, new, changed, earlier, builder)
+    values |= yield from _as_pieces(reader, new, changed, _base(parent), builder)
 
     names_thread = new.metadata.get("thread_id") == namespace.thread_id
     parents = new.metadata.get("parents")
@@ -99,10 +111,12 @@ def _delta_channels(new: NewCheckpoint, parent: Parent | None, empty: Sequence[s
     return named | snapshots | inherited
 
 
-def _sort_values(
-    reader: ObjectReader, new: NewCheckpoint, earlier: Manifest | None
-) -> tuple[dict[str | None, Value], dict[str | None, Typed]]:
-    """The values that the parent has too, and the others, serialized."""
+def _base(parent: Parent | None) -> Manifest | None:
+    return parent.manifest if parent and parent.is_under_our_key else None
+
+
+def sort_values(reader: ObjectReader, new: NewCheckpoint, parent: Parent | None) -> SortedValues:
+    earlier = _base(parent)
     unchanged: dict[str | None, Value] = {}
     changed: dict[str | None, Typed] = {}
     total = 0
@@ -117,7 +131,7 @@ def _sort_values(
             changed[channel] = reader.ctx.codec.dumps(value, f"The value of {channel!r}")
             total += len(changed[channel][1])
         limits.check_value("The checkpoint so far", total, limits.CHECKPOINT_BYTES)
-    return unchanged, changed
+    return SortedValues(unchanged, changed)
 
 
 def _refuse_a_transcript(channel: str, value: object) -> None:
@@ -137,7 +151,6 @@ def _as_pieces(
     earlier: Manifest | None,
     builder: pieces.Pieces,
 ) -> Op[dict[str | None, Value]]:
-    """The channel None is the replay log."""
     namespace = new.namespace
     olds = {channel: earlier.value(channel) if earlier else None for channel in changed}
     chains = {channel: pieces.base_chain(olds[channel], data) for channel, (_, data) in changed.items()}

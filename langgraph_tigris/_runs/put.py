@@ -11,7 +11,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata, get_checkpoint_metadata
 
-from langgraph_tigris._checkpoints.building import Built, NewCheckpoint, Parent, build
+from langgraph_tigris._checkpoints.building import Built, NewCheckpoint, Parent, build, sort_values
 from langgraph_tigris._checkpoints.config import config_of, locate
 from langgraph_tigris._checkpoints.cursor import Finder
 from langgraph_tigris._checkpoints.reader import ObjectReader, OpenedObject, remember
@@ -103,12 +103,13 @@ class CheckpointPut:
     def _commit(self, seen: Sighting | None) -> Op[Sighting]:
         ctx, writer, new, thread = self.ctx, self.writer, self.new, self.namespace.thread
         parent = (yield from self._open(seen)) if seen else None
+        values = sort_values(self.reader, new, parent)
         yield from both(writer.before_writing(ctx), before_writing(ctx, THREADS))
         seq = seqs.stamped(ctx.sequencer.next(), writer.fence)
         key = keys.part(self.namespace.folder, new.id, keys.MANIFEST, seq)
         indexing = Indexing(ctx, writer, new, parent and parent.manifest, bool(seen and seen.is_own))
         tags = indexing.enter(self.tags, seq)
-        built = yield from build(self.reader, new, parent, seq, writer.fence, tags)
+        built = yield from build(self.reader, new, parent, values, seq, writer.fence, tags)
         body, size = ctx.codec.pack(thread, key, built.manifest)
 
         # A crash here leaves objects that nothing names, and never a manifest that names what is missing.

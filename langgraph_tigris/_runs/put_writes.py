@@ -37,7 +37,8 @@ def put_writes(
         record = Writes(str(task_id), task_path, _serialized(ctx, writes))
         yield from ctx.moving(namespace.thread_id)
         yield from both(writer.before_writing(ctx), before_writing(ctx, THREADS))
-        seq = seqs.stamped(unstamped, writer.fence)
+        # Outside a run, the thread may have moved over just now, with later seqs than ours.
+        seq = seqs.stamped(ctx.sequencer.next() if writer.runtime is None else unstamped, writer.fence)
         key = keys.part(namespace.folder, checkpoint_id, keys.WRITES, seq)
         body, size = ctx.codec.pack(namespace.thread, key, record)
 

@@ -12,6 +12,13 @@ def delete_thread(ctx: Context, thread_id: str, reason: fencing.Reason = "delete
     if ctx.fallback:
         yield from ctx.fallback.close(ctx, thread_id)
     listing = yield from list_thread(ctx, thread_id)
-    yield from fencing.put_up(listing.thread, fencing.fresh_seq(ctx, listing), reason)
+    yield from fencing.put_up(listing.thread, ours := fencing.fresh_seq(ctx, listing), reason)
     ctx.cache.drop_under(listing.thread)
+    listing = yield from list_thread(ctx, thread_id)
+    # 1. We list. 2. A promotion opens its draft, and makes its last check. 3. Our fence lands, below that draft.
+    # 4. The promotion commits, with what it read before we erased it. So we go above it, once.
+    if listing.fences.fence != ours or listing.fences.open_drafts:
+        yield from fencing.put_up(listing.thread, fencing.fresh_seq(ctx, listing), reason)
+    elif (gone := (yield from fencing.clear(ctx, listing))) is not None:
+        return len(gone)
     return (yield from fencing.clear_thread(ctx, thread_id))

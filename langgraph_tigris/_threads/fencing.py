@@ -54,13 +54,15 @@ def ended(ctx: Context, listing: ThreadListing, abandoned: Collection[Seq] = ())
     fences = listing.fences
     staying = [draft for draft in fences.open_drafts if draft not in abandoned]
 
-    def has_ended(key: str) -> bool:
-        seq = _seq_of(ctx, listing, key)
-        if not seq or any(seqs.is_stamped(seq, draft) for draft in staying):
+    def has_ended(meta: ObjectMeta) -> bool:
+        if not (seq := _seq_of(ctx, listing, meta.key)):
+            # Such as the temporary file that a crash leaves in a folder.
+            return bool(fences.fence) and meta.modified <= fences.markers[fences.fence].modified
+        if any(seqs.is_stamped(seq, draft) for draft in staying):
             return False
-        return not fences.counts(seq, keys.MANIFEST if _is_manifest(key) else "")
+        return not fences.counts(seq, keys.MANIFEST if _is_manifest(meta.key) else "")
 
-    return [meta for meta in listing.objects if has_ended(meta.key)] if fences.fence or abandoned else []
+    return list(filter(has_ended, listing.objects)) if fences.fence or abandoned else []
 
 
 def _is_manifest(key: str) -> bool:

@@ -9,6 +9,8 @@ import pytest
 from aiohttp import ClientSession
 
 from langgraph_tigris import TigrisCache, TigrisSaver, TigrisStore
+from langgraph_tigris._io.requests import HeadBucket, List
+from langgraph_tigris._io.waves import gather, one
 from langgraph_tigris.aio import AsyncTigrisSaver, AsyncTigrisStore
 from tests.support.graphs import chat, encrypted, on, said, script, talk
 from tests.support.relay import Relay
@@ -34,13 +36,17 @@ def test_the_last_block_to_leave_stops_the_sweeper(memory, cls):
 def test_the_last_block_to_leave_closes_the_connections(minio, cls):
     with Relay(minio.options["endpoint_url"]) as relay:
         holder = minio.open(cls, endpoint_url=relay.url)
+
+        def use():
+            holder._run(gather([one(List("app/")), one(HeadBucket(minio.name))], width=1))
+
         with holder:
             with holder:
-                holder.setup()
-            holder.setup()
+                use()
+            use()
         # One for direct requests, and one of boto3's.
         assert len(relay.sockets) == 2
-        holder.setup()
+        use()
         assert len(relay.sockets) == 4
 
 

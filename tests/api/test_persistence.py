@@ -114,7 +114,7 @@ def test_erase_takes_threads_and_memories_with_their_versions(minio):
             for namespaces in (("facts", "ann"), [()]):
                 with pytest.raises(InvalidArgumentError, match="list of tuples"):
                     await persistence.erase("ann", namespaces)
-            assert len((await persistence.erase("ann", dry_run=True)).unreached) == 2
+            assert len((await persistence.erase("ann", dry_run=True)).unreached) == 1
             return await persistence.erase("ann", namespaces=[("facts", "ann")], clear_cache=True)
 
     report = asyncio.run(main())

@@ -132,7 +132,8 @@ graph = StateGraph(State).add_node(look).add_edge(START, "look").compile()
 @pytest.mark.parametrize(("allow", "kind"), [("", "dict"), ("tickets:Ticket", "Ticket")])
 def test_strict_msgpack_points_to_allow(make_backend, tmp_path, monkeypatch, allow, kind):
     monkeypatch.setenv("LANGGRAPH_STRICT_MSGPACK", "true")
-    monkeypatch.setenv("LANGGRAPH_TIGRIS_ALLOW", allow)
+    if allow:
+        monkeypatch.setenv("LANGGRAPH_TIGRIS_ALLOW", allow)
     for name, text in {"agent.py": TYPED_AGENT, "tickets.py": TICKETS, "langgraph.json": json.dumps(CONFIG)}.items():
         (tmp_path / name).write_text(text)
     with dev_server(tmp_path, make_backend("memory")) as client:

@@ -7,6 +7,7 @@ import pytest
 
 from langgraph_tigris import TigrisSaver
 from langgraph_tigris.aio import AsyncTigrisSaver
+from tests.support.backends import unchecked
 from tests.support.graphs import (
     Log,
     line,
@@ -44,7 +45,8 @@ def test_many_threads_share_ten_connections(minio, cls, count, monkeypatch):
             return await asyncio.gather(*(graph.ainvoke({"log": [n]}, on(n)) for n in range(count)))
 
     with Relay(minio.options["endpoint_url"]) as relay, ThreadPoolExecutor(count) as pool:
-        saver = minio.open(cls, endpoint_url=relay.url, max_connections=10)
+        # The first-use check goes through boto3, which has connections of its own.
+        saver = unchecked(minio.open(cls, endpoint_url=relay.url, max_connections=10))
         graph = builder.compile(saver)
         if cls is TigrisSaver:
             results = list(pool.map(lambda n: graph.invoke({"log": [n]}, on(n)), range(count)))

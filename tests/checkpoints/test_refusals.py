@@ -42,6 +42,8 @@ def test_too_much_is_refused_as_soon_as_the_total_passes_the_limit(memory, monke
 def test_no_private_name_of_a_beta_channel_is_needed_to_import():
     program = """
 import langgraph.graph
+import langgraph.checkpoint.serde.encrypted
+import langgraph.cache.memory
 from langgraph.checkpoint.serde import jsonplus, types
 for module in (jsonplus, types):
     for name in [name for name in vars(module) if "transcript" in name.lower() or "snapshot" in name.lower()]:

@@ -90,20 +90,19 @@ def test_index_entries_are_written_only_when_a_value_changes(memory):
     assert (len(memory.keys("index/user_id/")), len(memory.keys("index/run_id/"))) == (1, 2)
 
 
-def test_a_put_looks_first_only_at_a_parent_not_seen_lately(memory):
-    skew = [0]
+@pytest.mark.parametrize(("seconds", "before_it"), [(1, []), (61, [["List"]])])
+def test_a_put_looks_first_only_at_a_parent_not_seen_lately(memory, seconds, before_it):
+    skew, running = [0], {"__pregel_runtime": object()}
     saver = set_clock(memory.saver(), lambda: time.time() + skew[0])
-    parent = put(saver, on("t"), {"x": prose(1)})
-    skew[0] = 61
+    put(saver, put(saver, on("t")), {"x": prose(1)})
+    parent = saver.get_tuple(on("t", **running)).config
+    skew[0] = seconds
     with counting(saver) as tally:
-        put(saver, parent, {"x": prose(1) + "!"})
-    assert [[type(request).__name__ for request in wave] for wave in tally.waves] == [
-        ["List"],
-        ["Put", "Head"],
-    ]
+        put(saver, on(**parent["configurable"], **running), {"x": prose(1) + "!"})
+    assert [[type(request).__name__ for request in wave] for wave in tally.waves] == [*before_it, ["Put", "Head"]]
 
 
-def test_a_large_value_is_stored_once_and_copied_on_the_server(judged):
+def test_a_large_value_is_stored_once_and_copied_once(judged):
     saver, blob, config = judged.saver(), os.urandom(2_000_000), on("t")
     for step in range(6):
         config = put(saver, config, {"same": blob, "step": step})
@@ -111,5 +110,5 @@ def test_a_large_value_is_stored_once_and_copied_on_the_server(judged):
     cold = checked(judged.saver())
     with counting(cold) as tally:
         cold.copy_thread("t", "copy")
-    assert "Get" not in tally.kinds
+    assert [type(request).__name__ for request in tally.requests if "/values/" in str(request)] == ["Get", "Put"]
     assert values(cold, on("copy"))["same"] == blob

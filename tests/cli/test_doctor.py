@@ -40,7 +40,7 @@ def test_doctor_finds_what_would_hurt(minio, shell_on):
     client.put_bucket_lifecycle_configuration(Bucket=minio.name, LifecycleConfiguration={"Rules": rules})
     plant_legacy(minio)
     found = findings(sh, code=3)
-    assert found["lifecycle rules"]["detail"].startswith("['cuts'] would")
+    assert found["lifecycle rules"]["detail"].startswith("The lifecycle rule 'cuts' of")
     assert found["deletes erase"]["status"] == "warn"
     assert "langgraph-tigris migrate" in found["earlier saver"]["detail"]
 

@@ -48,10 +48,10 @@ def test_nothing_secret_is_stored_in_the_clear(minio):
     secret = "sk-" + "hunter2" * 4
     with Relay(minio.options["endpoint_url"]) as relay:
         saver = minio.saver(serde=encrypted(), endpoint_url=relay.url)
-        nested(saver).invoke({"text": secret}, on("t", api_key=secret, user_id=secret))
+        nested(saver).invoke({"text": secret}, on("t", note=secret, user_id=secret))
         put(saver, on("u"), {"large": secret.encode() + os.urandom(300_000)})
     assert secret not in str(relay.seen)
-    assert minio.saver(serde=encrypted()).get_tuple(on("t")).metadata["api_key"] == secret
+    assert minio.saver(serde=encrypted()).get_tuple(on("t")).metadata["note"] == secret
     for body in map(minio.read, minio.keys()):
         assert b"hunter2" not in body
         assert zstandard.FRAME_HEADER not in body[:64]

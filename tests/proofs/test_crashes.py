@@ -98,7 +98,6 @@ THREAD_OPERATIONS = {
     "put": put_next,
     "put_writes": lambda saver: saver.put_writes(saver.get_tuple(on("t")).config, [("x", 1)], "task"),
     "delete_thread": lambda saver: saver.delete_thread("t"),
-    "delete with a fence": lambda saver: saver.delete_thread("t", fence=True),
     "copy_thread": lambda saver: saver.copy_thread("t", "u"),
     "branch": lambda saver: saver.branch(on("t"), "u"),
     "prune": lambda saver: saver.prune(["t"]),
@@ -198,14 +197,10 @@ def test_every_crash_point(scenes, operation, monkeypatch):
         with pytest.raises(stop[2]):
             operation(driven(world.open(TigrisSaver), stepping))
         views = view(world.open(TigrisSaver)), before, after
-        if operation is delete_in_overlay:
-            # A delete there takes the same steps as in the source: the root goes first, and then the subgraphs.
-            assert views[0][0] | {"exp": None} == before[0] | {"exp": None}, stop
-            views = [read["exp"] for read, _ in views]
         for now, was, will_be in zip(*views, strict=True):
             for name in {*now, *was, *will_be}:
                 assert now.get(name) in (was.get(name), will_be.get(name)), (stop, name)
-        if moved_on in scenes:
+        if moved_on in scenes or operation is THREAD_OPERATIONS["delete_thread"]:
             # A thread changes over whole or not at all.
             assert thread_t(world) in (thread_t(start), thread_t(clean)), stop
         # A fork that was finished is "taken", and one that is gone is "not a fork".

@@ -3,6 +3,7 @@
 import copy
 import random
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -116,8 +117,8 @@ class Bucket(RuleBasedStateMachine):
         self.savers[0].setup()
 
     def open(self, number, fork=..., **options):
-        """Their clocks differ, and one of them remembers next to nothing."""
-        options |= {"skew": (0, 20, -20)[number], "cache_bytes": 20_000 if number == 2 else None}
+        """Their clocks differ, one of them remembers next to nothing, and one nothing."""
+        options |= {"skew": (0, 20, -20)[number], "cache_bytes": (None, 0, 20_000)[number]}
         options |= under(*self.ring) | {"allow_unencrypted": self.has_plain} if self.ring else {}
         saver, fork = self.world.open(TigrisSaver, **options), self.here if fork is ... else fork
         return saver.open_fork(fork) if fork else saver
@@ -129,6 +130,8 @@ class Bucket(RuleBasedStateMachine):
     def run(self, who, thread_id, back, steps, subgraph, inner):
         """From the latest checkpoint, or by time travel from an earlier one. The last step may run a subgraph."""
         saver, thread, run_id = self.savers[who], self.thread(thread_id), f"run-{self.count}"
+        # Half of the runs are recognized as a graph's. Each put of the others stands alone.
+        self.running = {"__pregel_runtime": SimpleNamespace(control=object())} if self.count % 2 else {}
         root_id = self.take_steps(saver, thread_id, thread.pick(back), steps, run_id)
         if subgraph:
             ns = subgraph.format(root_id)
@@ -136,10 +139,12 @@ class Bucket(RuleBasedStateMachine):
 
     def take_steps(self, saver, thread_id, parent_id, steps, run_id, ns="", root_id=None):
         thread = self.thread(thread_id)
-        saver.get_tuple(on(thread_id, checkpoint_ns=ns, checkpoint_id=parent_id))
+        saver.get_tuple(on(thread_id, checkpoint_ns=ns, checkpoint_id=parent_id, **self.running))
         for change in steps:
+            # A read in the run's own process changes nothing.
+            saver.get_tuple(on(thread_id))
             self.count += 1
-            config = on(thread_id, checkpoint_ns=ns, checkpoint_id=parent_id)
+            config = on(thread_id, checkpoint_ns=ns, checkpoint_id=parent_id, **self.running)
             parent = thread.checkpoints.get(parent_id) or Saved(None, {}, {}, "", [], True)
             if parent_id and not parent.has_children:
                 saver.put_writes(config, [("log", self.count)], "step")
@@ -300,9 +305,9 @@ class Bucket(RuleBasedStateMachine):
             elif not thread.held:
                 assert not (idle and thread.checkpoints and self.world.now - thread.active > idle)
 
-    @rule(who=savers, thread_id=threads, fence=st.booleans())
-    def delete_thread(self, who, thread_id, fence=False):
-        self.savers[who].delete_thread(thread_id, fence=fence)
+    @rule(who=savers, thread_id=threads)
+    def delete_thread(self, who, thread_id):
+        self.savers[who].delete_thread(thread_id)
         self.model[self.here][thread_id] = Thread()
 
     @rule(who=savers, thread_id=threads, held=st.booleans())
@@ -420,7 +425,7 @@ def test_each_rule_on_a_thread_with_a_subgraph(subgraph):
         lambda: model.promote(2, 0),
         lambda: model.move_to_a_fork_or_back(1),
         lambda: model.delete_for_runs(0, "A", back=0, grace=GRACE_SECONDS),
-        lambda: model.delete_thread(1, "a/b", fence=True),
+        lambda: model.delete_thread(1, "a/b"),
         lambda: model.run(0, "a/b", 0, ["append", "large"], subgraph, ["append"]),
         lambda: model.hold_or_release(2, "a", held=True),
         lambda: model.reopen(2),

@@ -1,18 +1,18 @@
 """Races on a thread that are staged by hand, one for each scenario."""
 
-import itertools
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
-from langgraph.checkpoint.base import empty_checkpoint
 
 from langgraph_tigris import ConflictError, TigrisSaver
 from langgraph_tigris._checkpoints import pieces
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._io.requests import List, Put
 from langgraph_tigris._retention import expiry
-from langgraph_tigris._threads import delete, fencing
+from langgraph_tigris._threads import fencing
 from tests.proofs.thread_race import IDLE_SECONDS, ROOT
+from tests.support.backends import without_fences
 from tests.support.graphs import on, prose, put, said, script, talk, values
 from tests.support.simulation import Killed, Stepping, World, driven
 
@@ -67,50 +67,22 @@ def test_a_slow_put_stores_itself_whole_when_its_parent_was_hidden_meanwhile(mon
     assert values(world.open(TigrisSaver), ROOT) == {"text": prose(1) + "."}
 
 
-def test_a_put_counts_as_deleted_when_a_delete_ran_between_its_large_value_and_its_manifest(monkeypatch):
+def test_a_put_is_stopped_by_a_delete_between_its_large_value_and_its_manifest(monkeypatch):
     monkeypatch.setattr(pieces, "_INLINE_BYTES", 600)
     world = World()
     before(monkeypatch, world, puts_a_manifest, lambda: world.open(TigrisSaver).delete_thread("t"))
-    put(world.open(TigrisSaver), ROOT, {"text": prose(1, 900)})
+    with pytest.raises(ConflictError, match="was deleted while"):
+        put(world.open(TigrisSaver), ROOT, {"text": prose(1, 900)})
     assert world.open(TigrisSaver).get_tuple(ROOT) is None
     assert world.open(TigrisSaver).verify("t").problems == []
 
 
-@pytest.mark.parametrize(
-    "swept",
-    [
-        True,
-        pytest.param(
-            False,
-            marks=pytest.mark.xfail(
-                strict=True, raises=AssertionError, reason="A delete takes the index entry that a put sends first."
-            ),
-        ),
-    ],
-)
-def test_erase_finds_a_put_though_a_delete_ran_between_its_index_entry_and_its_manifest(monkeypatch, swept):
+def test_a_put_is_stopped_by_a_delete_between_its_index_entry_and_its_manifest(monkeypatch):
     world = World()
     before(monkeypatch, world, puts_a_manifest, lambda: world.open(TigrisSaver).delete_thread("t"))
-    put(world.open(TigrisSaver), ROOT, {"x": 1})
-    if swept:
-        world.now += GRACE_SECONDS + 1
-        world.open(TigrisSaver).sweep()
-    world.open(TigrisSaver).erase("ann")
-    assert world.open(TigrisSaver).get_tuple(ROOT) is None
-
-
-def test_a_thread_is_absent_after_a_batch_delete_that_took_only_the_parent_of_a_put():
-    world = World()
-    saver = world.open(TigrisSaver)
-    config = put(saver, put(saver, ROOT, {"text": prose(1)}), {"text": prose(1) + "."})
-    parent = next(key for key in world.keys() if "manifest" in key)
-    stopped = Stepping(world.bucket, stop=(5, True, Killed), seed=1)
-    with pytest.raises(Killed):
-        driven(world.open(TigrisSaver), stopped).delete_thread("t")
-    if [key == parent for key in world.keys() if "manifest" in key] != [False]:
-        pytest.fail("The delete was meant to take the parent, and to leave the older manifest.")
-    put(saver, config, {"text": prose(1) + ".."})
-    assert world.open(TigrisSaver).get_tuple(ROOT) is None
+    with pytest.raises(ConflictError, match="was deleted while"):
+        put(world.open(TigrisSaver), ROOT, {"x": 1})
+    assert without_fences(world.keys()) == []
 
 
 def between_two_pages(monkeypatch, world, action):
@@ -155,72 +127,57 @@ def test_a_copy_takes_nothing_from_a_restore_that_began_as_it_listed(monkeypatch
         monkeypatch.setattr(fencing, "put_up", die)
         with pytest.raises(Killed):
             world.open(TigrisSaver).restore("before")
+        monkeypatch.undo()
 
     between_two_pages(monkeypatch, world, restore_up_to_its_fence)
     saver.copy_thread("t", "copy")
     assert [found.checkpoint["id"] for found in saver.list(on("copy"))] == wanted
 
 
-def test_a_copy_that_was_swept_while_it_stalled_starts_again(monkeypatch):
+def test_a_copy_that_was_swept_while_it_stalled_shows_nothing(monkeypatch):
     world = World()
     saver = world.open(TigrisSaver)
     talk(saver, on("t"), 2)
 
-    def stall_and_copy(request):
-        if len(world.keys("threads/copy/")) == 6:
-            monkeypatch.undo()
-            world.now += GRACE_SECONDS + 1
-            assert world.open(TigrisSaver).sweep().objects == 6
-        return type(world.bucket).copy(world.bucket, request)
+    def stall():
+        world.now += GRACE_SECONDS + 1
+        assert world.open(TigrisSaver).sweep().objects > 0
 
-    monkeypatch.setattr(world.bucket, "copy", stall_and_copy)
+    before(monkeypatch, world, lambda it: puts_a_manifest(it) and len(world.keys("threads/copy/")) > 6, stall)
+    with pytest.raises(ConflictError, match="meanwhile"):
+        saver.copy_thread("t", "copy")
+    assert world.keys("threads/copy/") == []
     saver.copy_thread("t", "copy")
     assert said(saver, on("copy")) == script(2)
-    assert len(list(saver.list(on("copy")))) == 6
 
 
-@pytest.mark.parametrize("taken", [0, 1])
-def test_a_run_stops_building_on_a_large_value_that_a_delete_took(memory, monkeypatch, taken):
-    monkeypatch.setattr(pieces, "_INLINE_BYTES", 600)
-    saver, state = memory.saver(), {"a": prose(1, 900), "b": prose(2, 900)}
-    checkpoint = empty_checkpoint() | {"channel_values": state, "channel_versions": {"a": 1, "b": 1}}
-    config = saver.put(ROOT, checkpoint | {"id": "1"}, {}, {"a": 1, "b": 1})
-    memory.delete(memory.keys("threads/t/values/")[taken])
-    saver.put(config, checkpoint | {"id": "2"}, {}, {})
-    assert memory.saver().get_tuple(ROOT).checkpoint["channel_values"] == state
-
-
-@pytest.mark.parametrize("large_first", [True, False])
-def test_a_run_carries_on_after_a_delete_that_stopped_at_any_object(make_backend, monkeypatch, large_first):
-    monkeypatch.setattr(pieces, "_INLINE_BYTES", 2000)
-    states = [{"text": prose(1, 100) + prose(2, 100)[: 50 * step]} for step in range(5)]
-    for state in states[0 if large_first else 2 :]:
-        state["file"] = prose(3, 3000)
-    for count in itertools.count():
-        backend = make_backend("memory")
-        saver, config = backend.saver(), ROOT
-        for state in states[:-1]:
-            config = put(saver, config, state)
-        order = []
-        with monkeypatch.context() as patch:
-            patch.setattr(delete, "_ROUNDS", 1)
-            patch.setattr(delete, "delete", lambda keys, order=order: order.extend(keys) or ())
-            with pytest.raises(ConflictError):
-                backend.saver().delete_thread("t")
-        backend.delete(*order[:count])
-        put(saver, config, states[-1])
-        assert values(backend.saver(), ROOT) == states[-1]
-        if count == len(order):
-            break
+@pytest.mark.parametrize("in_a_run", [True, False])
+def test_a_put_is_stopped_by_a_delete_that_died_at_any_request_after_its_fence(in_a_run):
+    start = World()
+    put(first := start.open(TigrisSaver), put(first, ROOT, {"text": prose(1)}), {"text": prose(1) + "."})
+    driven(start.clone().open(TigrisSaver), counted := Stepping(start.clone().bucket)).delete_thread("t")
+    for stop in range(1, counted.count):
+        world, running = start.clone(), {"__pregel_runtime": object()} if in_a_run else {}
+        saver = world.open(TigrisSaver)
+        config = on(**saver.get_tuple(on("t", **running)).config["configurable"], **running)
+        with pytest.raises(Killed):
+            driven(world.open(TigrisSaver), Stepping(world.bucket, stop=(stop, True, Killed))).delete_thread("t")
+        with suppress(ConflictError):
+            put(saver, config, {"text": prose(1) + ".."})
+        assert (saver.get_tuple(ROOT), list(saver.list(None))) == (None, []), stop
 
 
 def test_a_put_that_dies_on_a_deleted_parent_leaves_the_thread_absent():
     world = World()
     saver = world.open(TigrisSaver)
     config = put(saver, ROOT, {"text": prose(1)})
+    running = {"__pregel_runtime": object()}
+    saver.get_tuple(on("t", **running))
+    config = on(**config["configurable"], **running)
     world.open(TigrisSaver).delete_thread("t")
     with pytest.raises(Killed):
         put(driven(saver, Stepping(world.bucket, stop=(1, True, Killed))), config, {"text": prose(1) + "."})
+    assert any("manifest" in key for key in world.keys())
     saver = world.open(TigrisSaver)
     saver.copy_thread("t", "copy")
     assert (saver.get_tuple(ROOT), list(saver.list(None)), saver.verify().problems) == (None, [], [])
@@ -237,12 +194,15 @@ def test_a_sweep_that_stalled_does_not_uncover_what_is_being_freed(monkeypatch):
     config = put(saver, put(saver, ROOT, {"x": 1}), {"x": 2})
     world.now += IDLE_SECONDS + 1
 
+    running, hide = {"__pregel_runtime": object()}, expiry._hide_all
+    saver.get_tuple(on("t", **running))
+
     def hide_and_stall(found):
-        markers = yield from delete.hide(found)
-        put(saver, config, {"x": 3})
+        markers = yield from hide(found)
+        put(saver, on(**config["configurable"], **running), {"x": 3})
         world.now += GRACE_SECONDS + 1
         return markers
 
-    monkeypatch.setattr(expiry, "hide", hide_and_stall)
+    monkeypatch.setattr(expiry, "_hide_all", hide_and_stall)
     world.open(TigrisSaver).sweep(IDLE_SECONDS)
     assert [found.checkpoint["channel_values"] for found in saver.list(ROOT)] == [{"x": 3}]

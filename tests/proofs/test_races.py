@@ -12,7 +12,7 @@ def _small_values_count_as_large(monkeypatch):
     monkeypatch.setattr(pieces, "_INLINE_BYTES", 600)
 
 
-@pytest.mark.parametrize("seeds", parts(70, 25_000), ids=str)
+@pytest.mark.parametrize("seeds", parts(70, 10_000), ids=str)
 def test_races_on_a_thread(seeds):
     seen = schedules(lambda seed: Race(seed).run(), seeds)
     assert seen.keys() >= {

@@ -7,9 +7,8 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.types import RESUME
 
 from langgraph_tigris import ConflictError, TigrisSaver, UnavailableError, migrate
-from langgraph_tigris._forks.records import SNAPSHOTS
-from langgraph_tigris._format.limits import DEADLINE_SECONDS, GRACE_SECONDS
-from langgraph_tigris._io.requests import Copy, Get, List, Put
+from langgraph_tigris._format.limits import GRACE_SECONDS
+from langgraph_tigris._io.requests import Delete, Get, List, Put
 from langgraph_tigris._io.waves import outcome_of
 from tests.admin.test_rekey import NEW, OLD, under
 from tests.proofs.test_named_races import before, puts_a_manifest
@@ -54,7 +53,7 @@ def left_of_threads(world):
     return [key for key in world.keys("threads/") if "!fence" not in key]
 
 
-def test_rekey_spares_a_new_thread_that_an_old_tombstone_covers():
+def test_rekey_spares_a_new_thread_behind_the_fence_of_a_faster_clock():
     world = World()
     put(ahead := world.open(TigrisSaver, skew=5, **under(OLD)), T, {"x": "deleted"})
     ahead.delete_thread("t")
@@ -63,13 +62,12 @@ def test_rekey_spares_a_new_thread_that_an_old_tombstone_covers():
     assert values(world.open(TigrisSaver, **under(NEW)), T) == {"x": "new"}
 
 
-@pytest.mark.parametrize("fence", [True, False])
-def test_a_thread_stays_absent_while_rekey_rewrites_what_a_delete_took(monkeypatch, fence):
+def test_a_thread_stays_absent_while_rekey_rewrites_what_a_delete_took(monkeypatch):
     world, seen = World(), []
     put(world.open(TigrisSaver, **under(OLD)), T)
 
     def delete_and_watch():
-        rotating(world).delete_thread("t", fence=fence)
+        rotating(world).delete_thread("t")
         before(monkeypatch, world, lambda request: isinstance(request, List), read)
 
     def read():
@@ -110,87 +108,20 @@ def test_what_a_rekey_wrote_back_before_it_died_is_never_read_and_is_swept(monke
     assert left_of_threads(world) == []
 
 
-@pytest.mark.parametrize("fence", [True, False])
-def test_nothing_is_copied_to_an_id_under_which_rekey_may_write_back(monkeypatch, fence):
+def test_a_copy_to_an_id_under_which_rekey_writes_back_stays_whole(monkeypatch):
     world = World()
     put(old := world.open(TigrisSaver, **under(OLD)), T, {"x": "deleted"})
     put(saver := rotating(world), on("other"), {"x": "copied"})
 
     def delete_and_copy():
-        old.delete_thread("t", fence=fence)
-        with pytest.raises(ConflictError, match="rekey is at work"):
-            saver.copy_thread("other", "t")
-        saver.copy_thread("other", "unused")
-
-    before(monkeypatch, world, puts_a_manifest, delete_and_copy)
-    rotating(world).rekey()
-    assert saver.get_tuple(T) is None
-    saver.copy_thread("other", "t")
-    assert values(saver, T) == values(saver, on("unused")) == {"x": "copied"}
-
-
-def test_a_copy_does_not_start_again_over_an_attempt_that_rekey_may_write_back(monkeypatch):
-    world = World()
-    put(old := world.open(TigrisSaver, **under(OLD)), T, {"x": "deleted"})
-
-    def start_a_rekey_and_replace_the_source():
-        before(monkeypatch, world, puts_a_manifest, kill)
-        with pytest.raises(Killed):
-            rotating(world).rekey()
         old.delete_thread("t")
-        put(old, T, {"x": "new"})
-
-    before(monkeypatch, world, lambda request: isinstance(request, Copy), start_a_rekey_and_replace_the_source)
-    with pytest.raises(ConflictError, match="rekey is at work"):
-        old.copy_thread("t", "copy")
-    assert old.get_tuple(on("copy")) is None
-    world.now += 2 * DEADLINE_SECONDS + 1
-    old.copy_thread("t", "copy")
-    assert values(old, on("copy")) == {"x": "new"}
-
-
-@pytest.mark.parametrize("refill", [lambda saver: put(saver, T), lambda saver: saver.copy_thread("other", "t")])
-def test_what_is_saved_behind_the_back_of_a_fenced_delete_is_not_written_back(monkeypatch, refill):
-    world, late = World(), []
-    put(old := world.open(TigrisSaver, **under(OLD)), T)
-    put(old, on("other"))
-
-    def refill_and_start_a_rekey():
-        refill(old)
-        sent = before(monkeypatch, world, lambda r: puts_a_manifest(r) and "threads/t/" in r.key, kill)
-        with pytest.raises(Killed):
-            rotating(world).rekey()
-        late.append(sent[0])
+        saver.copy_thread("other", "t")
 
     before(
-        monkeypatch,
-        world,
-        lambda r: isinstance(r, List) and world.keys("threads/t/root/!fence"),
-        refill_and_start_a_rekey,
+        monkeypatch, world, lambda request: puts_a_manifest(request) and "threads/t/" in request.key, delete_and_copy
     )
-    old.delete_thread("t", fence=True)
-    world.bucket.perform(*late)
-    assert left_of_threads(world)[-1] == late[0].key
-    assert rotating(world).get_tuple(T) is None
-
-
-def test_a_rekey_that_meets_a_pin_halfway_still_has_deletes_fenced(monkeypatch):
-    world = World()
-    put(world.open(TigrisSaver, **under(OLD)), T)
-
-    def begin_a_snapshot():
-        world.now += DEADLINE_SECONDS / 2
-        before(monkeypatch, world, lambda r: isinstance(r, List) and len(world.keys("pins/")) > 1, kill)
-        with pytest.raises(Killed):
-            rotating(world).snapshot("refused")
-        before(monkeypatch, world, lambda r: isinstance(r, List) and SNAPSHOTS in r.prefix, delete)
-
-    def delete():
-        rotating(world).delete_thread("t")
-
-    before(monkeypatch, world, gets_a_manifest, begin_a_snapshot)
-    assert list(rotating(world).rekey().skipped) == ["t"]
-    assert world.keys("threads/t/root/!fence")
+    rotating(world).rekey()
+    assert dump(saver, "t") == dump(saver, "other")
 
 
 def test_a_migration_replaces_a_thread_whole_while_rekey_writes_the_old_one_back(monkeypatch):
@@ -202,24 +133,13 @@ def test_a_migration_replaces_a_thread_whole_while_rekey_writes_the_old_one_back
     assert dump(world.open(TigrisSaver, **under(NEW)), "t") == dump(source, "t")
 
 
-@pytest.mark.parametrize("died", [True, False])
-def test_a_delete_has_no_fence_once_a_rekey_is_over(monkeypatch, died):
-    world = World()
-    put(world.open(TigrisSaver, **under(OLD)), T)
-    before(monkeypatch, world, lambda request: died and puts_a_manifest(request), kill)
-    with suppress(Killed):
-        rotating(world).rekey()
-    world.now += died * (2 * DEADLINE_SECONDS + 1)
-    rotating(world).delete_thread("t")
-    assert world.keys("threads/") == []
-
-
 def test_rekey_brings_nothing_back_from_a_delete_that_began_before_it(monkeypatch):
     world = World()
     put(saver := world.open(TigrisSaver, **under(OLD)), T)
     with pytest.raises(Killed):
         driven(world.open(TigrisSaver), Stepping(world.bucket, stop=(2, True, Killed))).delete_thread("t")
-    assert world.keys("deleted/")
+    assert world.keys("threads/t/root/!fence")
+    assert left_of_threads(world)
     before(monkeypatch, world, puts_a_manifest, lambda: saver.delete_thread("t"))
     rotating(world).rekey()
     assert saver.get_tuple(T) is None
@@ -410,12 +330,11 @@ def test_a_hold_that_was_released_does_not_move_over():
     assert saver.sweep(0).threads == ["t"]
 
 
-@pytest.mark.parametrize("remove", [lambda it: it.erase("ann"), lambda it: it.delete_thread("t", fence=True)])
-def test_a_fence_stops_a_run_that_began_under_a_promotion_beside_it(monkeypatch, remove):
+def test_a_delete_stops_a_run_that_began_under_a_promotion_beside_it(monkeypatch):
     world = World()
     first = put(saver := world.open(TigrisSaver), ANNS, {"x": "secret"})
     put(saver.fork("exp", mode="copy"), first, {"x": "secret, too"})
-    run, read, held, fenced = world.open(TigrisSaver), [], [], []
+    run, read, held = world.open(TigrisSaver), [], []
 
     def hold_back_the_fence(request):
         if puts("!fence")(request):
@@ -423,24 +342,19 @@ def test_a_fence_stops_a_run_that_began_under_a_promotion_beside_it(monkeypatch,
             raise Killed
         return type(world.bucket).perform(world.bucket, request)
 
-    monkeypatch.setattr(world.bucket, "perform", hold_back_the_fence)
-    with pytest.raises(Killed):
-        world.open(TigrisSaver, skew=5).promote("exp")
-    monkeypatch.undo()
-    # It lands just after the removal's own, from a clock that is further ahead.
-    (fence,) = held
-    fence.key = fence.key[:-22] + f"{int(fence.key[-22:], 16) + (10**7 << 32):022x}"
+    def promote_up_to_its_fence():
+        monkeypatch.setattr(world.bucket, "perform", hold_back_the_fence)
+        with pytest.raises(Killed):
+            world.open(TigrisSaver, skew=5).promote("exp")
+        # It lands just after the removal's own, from a clock that is further ahead.
+        before(monkeypatch, world, lambda request: isinstance(request, List), land_and_read)
 
     def land_and_read():
-        world.bucket.put(fence)
+        world.bucket.put(*held)
         read.append(run.get_tuple(T))
 
-    def lists_behind_its_fence(request):
-        fenced.append(puts("!fence")(request))
-        return any(fenced) and isinstance(request, List)
-
-    before(monkeypatch, world, lists_behind_its_fence, land_and_read)
-    remove(saver)
+    before(monkeypatch, world, lambda it: puts("!fence")(it) and it.key.startswith("threads/"), promote_up_to_its_fence)
+    saver.delete_thread("t")
     with pytest.raises(ConflictError):
         put(run, read[0].config, read[0].checkpoint["channel_values"])
     assert saver.get_tuple(T) is None
@@ -454,9 +368,9 @@ def test_a_fence_or_a_draft_takes_digits_that_no_object_of_the_thread_has(monkey
     (manifest,) = (key for key in world.keys("threads/") if "manifest" in key)
     unlucky, digits = world.open(TigrisSaver), [int(manifest[-8:], 16)]
     unlucky._ctx.sequencer._suffix = lambda: digits.pop() if digits else world.random.getrandbits(32)
-    before(monkeypatch, world, lambda it: puts_a_manifest(it) or puts("!hidden")(it) or puts("deleted/")(it), kill)
+    before(monkeypatch, world, lambda it: puts_a_manifest(it) or isinstance(it, Delete), kill)
     with pytest.raises(Killed):
-        unlucky.promote("exp") if is_draft else unlucky.delete_thread("t", fence=True)
+        unlucky.promote("exp") if is_draft else unlucky.delete_thread("t")
     assert (saver.get_tuple(T) is not None) == is_draft
 
 

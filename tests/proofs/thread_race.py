@@ -6,13 +6,15 @@ To add an actor, write a coroutine and name it in `Race.run`.
 
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
 from langgraph_tigris import ConflictError, UnavailableError
 from langgraph_tigris._format.limits import GRACE_SECONDS
+from langgraph_tigris._io.requests import Put
 from tests.support.graphs import on, prose
 from tests.support.keys import under
 from tests.support.simulation import NEW, OLD, World, sleep
@@ -21,8 +23,6 @@ NEVER = float("inf")
 IDLE_SECONDS = 2 * GRACE_SECONDS
 ROOT = on("t", checkpoint_ns="", user_id="ann")
 FIXED = prose(0, 400)
-# What LangGraph adds to the config while a graph runs.
-RUNNING = {"__pregel_runtime": object()}
 
 
 @dataclass
@@ -31,6 +31,8 @@ class Run:
 
     began: int
     has_read: float = NEVER
+    # What LangGraph adds to the config while a graph runs.
+    running: dict = field(default_factory=lambda: {"__pregel_runtime": SimpleNamespace(control=object())})
 
 
 @dataclass
@@ -52,7 +54,7 @@ class Written:
 
 
 class Excused(Exception):
-    """A DeltaChannel's checkpoint was removed while it was in use, and the call said so."""
+    """A checkpoint was removed while it was in use, and the call said so."""
 
 
 class Race:
@@ -61,41 +63,49 @@ class Race:
         self.random = self.world.random
         self.replays, self.subgraphs = self.random.random() < 0.5, self.random.random() < 0.5
         self.keep = self.random.randint(1, 2)
-        self.written, self.copying, self.pruning = {}, False, False
-        self.rekeys, self.rekeying, self.copy_ended = self.random.random() < 0.25, False, -1
-        # The steps between which a rekey has said that it is at work. One that fails never takes that back.
-        self.rekey = [NEVER, -1]
-        self.deletes, self.fences, self.sweeps, self.seen = [], [], [], Counter()
+        self.written, self.writing, self.copying, self.pruning = {}, False, False, False
+        self.rekeys, self.rekeying = self.random.random() < 0.25, False
+        self.deletes, self.sweeps, self.seen = [], [], Counter()
 
     def run(self):
         self.world.options = under(OLD) if self.rekeys else {}
         self.world.race(self.world.open().setup())
-        self.world.race(self.writer(self.random.randint(0, 3)))
+        self.world.race(self.writer(self.random.randint(0, 3), self.open()))
         self.world.options = under(NEW, OLD) if self.rekeys else {}
         self.world.delete_failures = self.random.choice([0, 0.1])
         self.world.duplicates = self.random.choice([0, 0.3])
-        actors = [self.writer(3), self.reader(), self.pruner(), self.pruner(), self.sweeper(), self.copier()]
+        # Half of the reads are made in the writer's own process.
+        saver = self.open()
+        actors = [
+            self.writer(3, saver),
+            self.reader(self.random.choice([saver, self.open()])),
+            self.pruner(),
+            self.pruner(),
+            self.sweeper(),
+            self.copier(),
+        ]
         actors += [self.rekeyer()] if self.rekeys else []
         self.world.race(*actors, self.searcher(), *[self.deleter() for _ in range(self.random.random() < 0.5)])
         self.world.delete_failures = self.world.duplicates = 0
         self.world.race(self.afterwards())
         return self.seen
 
+    def open(self):
+        return self.world.open(skew=self.random.uniform(-20, 20), cache_bytes=self.random.choice([0, 1 << 20]))
+
     async def wait(self):
         """Hours may pass under any operation but a put, a copy or a rekey, which the grace period must outlast."""
         await sleep(0)
-        putting = self.world.stragglers or any(each.ended == NEVER for each in self.written.values())
+        putting = self.world.stragglers or self.writing or any(each.ended == NEVER for each in self.written.values())
         busy = putting or self.copying or self.rekeying
         self.world.now += self.random.choice([0, 0, 70] if busy else [0, 70, GRACE_SECONDS + 1, IDLE_SECONDS + 1])
 
-    async def writer(self, turns):
-        saver = self.world.open(skew=self.random.uniform(-20, 20))
+    async def writer(self, turns, saver):
         for _ in range(turns):
             await self.wait()
-            # A DeltaChannel cannot outlive its thread.
             with suppress(Excused):
                 run = Run(self.world.step)
-                latest = await self.read(saver, **RUNNING)
+                latest = await self.read(saver, **run.running)
                 run.has_read = self.world.step
                 for _ in range(self.random.randint(1, 3)):
                     latest = await self.put(saver, run, "", latest)
@@ -105,13 +115,13 @@ class Race:
 
     async def run_a_subgraph(self, saver, root):
         ns = self.random.choice(["lasting", f"call:{root.id}"])
-        latest = await self.read(saver, ns, **RUNNING)
+        latest = await self.read(saver, ns, **root.run.running)
         for _ in range(self.random.randint(1, 2)):
             latest = await self.put(saver, root.run, ns, latest, root)
 
     async def put(self, saver, run, ns, parent, root=None):
         number = len(self.written)
-        config = on("t", checkpoint_ns=ns, checkpoint_id=parent and parent.id, user_id="ann", **RUNNING)
+        config = on("t", checkpoint_ns=ns, checkpoint_id=parent and parent.id, user_id="ann", **run.running)
         values = {"chat": [*(parent.values["chat"] if parent else []), prose(number, 60)], "fixed": FIXED}
         log = [*parent.log, parent.id] if parent else []
         checkpoint = empty_checkpoint() | {"id": f"{number:04}", "channel_values": dict(values)}
@@ -119,7 +129,10 @@ class Race:
         metadata = {"parents": {"": root.id} if root else {}}
         if parent:
             # As in LangGraph, a step that is run again is the same task.
-            await saver.aput_writes(config, [("log", parent.id)], "task")
+            await self.put_writes(saver, config, run, parent)
+        elif not ns and any(self.world.now - time >= GRACE_SECONDS for _, _, time in self.deletes):
+            # It has read an empty thread and stored nothing. Once a sweep has taken the fence, it is a new run.
+            run.has_read = NEVER
         if self.replays:
             checkpoint["channel_versions"]["log"], metadata["counters_since_delta_snapshot"] = number, {"log": (1, 1)}
             if not parent or self.random.random() < 0.2:
@@ -130,15 +143,28 @@ class Race:
         try:
             await saver.aput(config, checkpoint, metadata, {"chat": number})
             mine.acknowledged = self.world.step
-            # A subgraph's put can follow one of its own that landed late. Then the root's next put raises.
-            assert not self.is_fenced_off(mine, mine.started) or (ns and parent.ended > self.fences[0][0]), "not fenced"
+            assert not self.is_fenced_off(mine, mine.started), "not stopped"
         except ConflictError:
-            self.seen["puts that a fence stopped"] += self.may_be_fenced_off(mine)
-            assert self.may_be_fenced_off(mine) or (self.replays and self.may_be_gone(parent, pruned=False))
+            self.seen["puts that a fence stopped"] += self.may_be_fenced_off(run)
+            assert self.may_be_stopped(run, parent or root)
             raise Excused from None
         finally:
             mine.ended = self.world.step
         return mine
+
+    async def put_writes(self, saver, config, run, parent):
+        self.writing = True
+        try:
+            await saver.aput_writes(config, [("log", parent.id)], "task")
+        except ConflictError:
+            assert self.may_be_stopped(run, parent)
+            raise Excused from None
+        finally:
+            self.writing = False
+
+    def may_be_stopped(self, run, parent):
+        own = (each for each in self.of("") if each.run is run and each.acknowledged < NEVER)
+        return self.may_be_fenced_off(run) or any(map(self.may_have_expired, filter(None, [parent, *own])))
 
     def of(self, ns):
         return [each for each in self.written.values() if each.ns == ns]
@@ -147,23 +173,19 @@ class Race:
         newer = sum(other.id > mine.id for other in self.of(mine.ns))
         return (
             (pruned and self.pruning and newer >= self.keep)
-            or any(ended >= mine.started for _, ended in self.deletes)
-            or self.may_be_fenced_off(mine)
+            or self.may_be_fenced_off(mine.run)
             or self.may_have_expired(mine)
             or (mine.caller is not None and self.may_be_gone(mine.caller))
         )
 
-    def may_be_fenced_off(self, mine):
-        """A delete beside a rekey has a fence, whether or not it asked for one."""
-        beside_a_rekey = [end for start, end in self.deletes if start <= self.rekey[1] and self.rekey[0] <= end]
-        return any(ended >= mine.run.began for ended in [*beside_a_rekey, *(ended for _, ended, _ in self.fences)])
+    def may_be_fenced_off(self, run):
+        """A run that began after the last fence had landed is safe, even while that delete still clears the thread."""
+        fences = (event for event in self.world.events if "threads/t/root/!fence" in getattr(event.request, "key", ""))
+        return any(isinstance(event.request, Put) and event.step >= run.began for event in fences)
 
     def is_fenced_off(self, mine, since):
-        """Its run began before a fence that was up at that step. A sweep may take a fence after the grace period."""
-        return any(
-            mine.run.has_read <= began and ended <= since and self.world.now - time < GRACE_SECONDS
-            for began, ended, time in self.fences
-        )
+        """Its run began before a delete that had ended at that step."""
+        return any(mine.run.has_read <= began and ended <= since for began, ended, _ in self.deletes)
 
     def may_have_expired(self, mine):
         return any(min(ended, self.world.now) - mine.time >= IDLE_SECONDS for (ended,) in self.sweeps)
@@ -218,8 +240,7 @@ class Race:
             shown.append(await self.check(saver, found))
         return shown
 
-    async def reader(self):
-        saver = self.world.open(cache_bytes=self.random.choice([0, 1 << 20]))
+    async def reader(self, saver):
         for _ in range(4):
             await self.wait()
             with suppress(Excused):
@@ -244,13 +265,8 @@ class Race:
             (self.written[row.config["configurable"]["checkpoint_id"]] for row in rows if row.thread_id == "t"), None
         )
         assert not (shown and self.is_fenced_off(shown, since)), "came back"
-        # As docs/reliability.md states it: a delete can take the entries of a put that is under way.
-        beside = [e for e in self.of("") if any(e.started <= end and start <= e.ended for start, end in self.deletes)]
-        if shown is None and beside and None not in self.newest("", since):
-            self.seen["searches that missed a put beside a delete"] += 1
-        else:
-            assert shown in self.newest("", since), "the search is wrong"
-            self.seen["searches checked"] += 1
+        assert shown in self.newest("", since), "the search is wrong"
+        self.seen["searches checked"] += 1
 
     async def pruner(self):
         saver = self.world.open()
@@ -273,32 +289,24 @@ class Race:
 
     async def rekeyer(self):
         await self.wait()
-        self.rekeying, since = True, self.world.step
-        self.rekey = [since, NEVER]
+        self.rekeying = True
         with suppress(UnavailableError):
             report = await self.world.open().rekey()
-            self.rekey[1] = self.world.step
-            # It names a thread that is being deleted. A copy deletes what it has made if it starts again or gives up.
-            is_going = {"t": any(ended >= since for _, ended in self.deletes)}
-            is_going["copy"] = self.copying or self.copy_ended >= since or self.seen["copies refused"]
-            assert all(is_going.get(name) for name in report.skipped), report.skipped
+            assert report.skipped == {}
             self.seen["objects rekeyed"] += report.objects
         self.rekeying = False
 
     async def deleter(self):
         await self.wait()
-        self.deletes.append(span := [self.world.step, NEVER])
-        fence = [self.world.step, NEVER, self.world.now] if self.random.random() < 0.5 else []
-        self.fences += [fence] * bool(fence)
+        self.deletes.append(span := [self.world.step, NEVER, self.world.now])
         while span[1] == NEVER:
             try:
-                await self.world.open().adelete_thread("t", fence=bool(fence))
+                await self.world.open().adelete_thread("t")
                 # As docs/reliability.md states it: a late copy of a PUT can outlast the delete, until it is undone.
                 late = list(self.world.stragglers)
                 while any(copy is request for copy in self.world.stragglers for request in late):
                     await sleep(0)
                 span[1] = self.world.step
-                fence[1:2] = [self.world.step]
             except UnavailableError:
                 self.seen["deletes that failed halfway"] += 1
 
@@ -320,7 +328,7 @@ class Race:
             self.seen["copies refused"] += 1
         except Excused:
             pass
-        self.copying, self.copy_ended = False, self.world.step
+        self.copying = False
 
     async def afterwards(self):
         if self.rekeys:
@@ -328,16 +336,7 @@ class Race:
             assert not any((await self.world.open().rekey()).unreached)
             self.world.options = under(NEW)
         saver = self.world.open()
-        # As docs/reliability.md states it: a delete can take a put's index entry, which the next sweep puts back.
-        if lost := [each.object_key for each in (await saver.verify("t")).problems if each.kind != "orphaned"]:
-            assert [key for key in lost if not key.startswith(("index/", "recent/", "threads/t/tags/"))] == []
-            assert any(
-                e.started <= end and start <= e.ended for e in self.written.values() for start, end in self.deletes
-            )
-            self.seen["index entries lost to a delete"] += 1
-            self.world.now += GRACE_SECONDS + 1
-            await saver.sweep()
-            assert (await saver.verify("t")).ok
+        assert (await saver.verify("t")).ok
         for ns in dict.fromkeys(each.ns for each in self.written.values()):
             await self.read(saver, ns)
         for mine in self.written.values():

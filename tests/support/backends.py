@@ -75,12 +75,12 @@ class Backend:
         return [stored.key for stored in self.objects(under)]
 
     def bodies(self, under=""):
-        """The keys of the objects that are not empty."""
-        return [stored.key for stored in self.objects(under) if stored.size]
+        """The keys of the objects that hold data."""
+        return without_fences(stored.key for stored in self.objects(under) if stored.size)
 
     def remains(self):
-        """The keys, less the tombstones and fences that deletes leave for a sweep."""
-        return without_tombstones(self.keys())
+        """The keys, less the fences."""
+        return without_fences(self.keys())
 
     def size(self):
         return sum(stored.size for stored in self.objects())
@@ -95,9 +95,9 @@ class Backend:
         self.run(waves.delete(keys))
 
 
-def without_tombstones(keys):
-    """A tombstone must tell nothing but a hash and a seq, and a fence nothing but the thread's id and a seq."""
-    return [key for key in keys if not re.search(r"(^|/)(deleted/[0-9a-f]{32}|root/!fence)\.[0-9a-f]{22}$", key)]
+def without_fences(keys):
+    """A fence tells nothing but the thread's id and a seq."""
+    return [key for key in keys if not re.search(r"(^|/)root/!fence\.[0-9a-f]{22}$", key)]
 
 
 def versioned(backend):
@@ -110,7 +110,7 @@ def every_version(backend):
     pages = backend.s3.get_paginator("list_object_versions").paginate(Bucket=backend.name)
     kinds = ("Versions", "DeleteMarkers")
     keys = (each["Key"] for page in pages for kind in kinds for each in page.get(kind, ()))
-    return without_tombstones(key for key in keys if not UPGRADED.search(key))
+    return without_fences(key for key in keys if not UPGRADED.search(key))
 
 
 class Tally:

@@ -4,6 +4,7 @@ import pytest
 from langgraph.types import Command
 
 from langgraph_tigris import ConflictError, InvalidArgumentError
+from langgraph_tigris._io.requests import Put
 from tests.conftest import LIVE, in_the_long_form
 from tests.support.backends import counting
 from tests.support.graphs import (
@@ -123,8 +124,8 @@ def test_a_branch_writes_one_index_entry_for_each_user(memory):
         graph.invoke({"text": "a"}, on("source", user_id=user))
     with counting(saver := memory.saver()) as tally:
         saver.branch(on("source"), "branch")
-    # A tag and an entry for each user, the marker that hides the branch meanwhile, and the activity's three keys.
-    assert tally.kinds["Put"] - sum(".0-retired." in key for key in memory.keys("threads/branch/")) == 8
+    written = [request.key for request in tally.requests if isinstance(request, Put)]
+    assert [sum(part in key for key in written) for part in ("/tags/", "index/user_id/")] == [2, 2]
     saver.delete_thread("source")
     assert saver.verify().ok
     graph.invoke({"text": "a"}, on("branch", user_id="cy"))

@@ -1,8 +1,10 @@
 """Copying a whole thread."""
 
+from contextlib import suppress
+
 import pytest
 
-from langgraph_tigris import ConflictError
+from langgraph_tigris import ConflictError, TigrisSaver
 from tests.support.graphs import (
     dump,
     nested,
@@ -10,6 +12,7 @@ from tests.support.graphs import (
     put,
     values,
 )
+from tests.support.simulation import World
 
 
 def test_a_copy_is_whole_and_independent(judged):
@@ -20,7 +23,7 @@ def test_a_copy_is_whole_and_independent(judged):
     saver.copy_thread("source", "copy")
     saver.delete_thread("source")
     assert dump(judged.saver(), "copy") == before
-    assert not [key for key in judged.keys() if "source" in key]
+    assert not [key for key in judged.remains() if "source" in key]
     assert judged.keys("index/user_id/")
 
 
@@ -39,3 +42,19 @@ def test_a_copy_names_itself_in_its_metadata(memory):
     put(saver, on("source"), thread_id="source")
     saver.copy_thread("source", "copy")
     assert [found.metadata["thread_id"] for found in saver.list(None)] == ["copy", "source"]
+
+
+def test_of_two_copies_at_once_to_one_id_one_succeeds():
+    async def copy(source):
+        with suppress(ConflictError):
+            await world.open(skew=world.random.uniform(-5, 5)).acopy_thread(source, "new")
+            winners.append(source)
+
+    for seed in range(60):
+        world, winners = World(seed), []
+        for source in "ab":
+            put(world.open(TigrisSaver), on(source), {"x": source})
+        world.race(copy("a"), copy("b"))
+        assert len(winners) <= 1, seed
+        assert [values(world.open(TigrisSaver), on("new"))["x"] for _ in winners] == winners, seed
+        assert len(list(world.open(TigrisSaver).list(on("new")))) == 1, seed

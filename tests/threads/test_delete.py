@@ -2,7 +2,6 @@
 
 import random
 import time
-from contextlib import suppress
 
 import pytest
 from langgraph.graph import END
@@ -17,12 +16,11 @@ from tests.support.graphs import (
     on,
     prose,
     talk,
-    values,
 )
 
 
 @pytest.mark.parametrize("node_seconds", [0, 3600])
-def test_a_thread_deleted_while_a_node_runs_reads_whole_afterwards(judged, node_seconds):
+def test_a_thread_deleted_while_a_node_runs_stays_deleted(judged, node_seconds):
     skew = [0]
     saver = set_clock(judged.saver(), lambda: time.time() + skew[0])
 
@@ -33,25 +31,24 @@ def test_a_thread_deleted_while_a_node_runs_reads_whole_afterwards(judged, node_
         return {"log": [prose(len(state["log"]))]}
 
     graph = line(Log, ("node", node)).compile(saver)
-    for text in ("one", "two", "delete"):
-        live = graph.invoke({"log": [text]}, on("t", user_id="ann"), durability="sync")
-    assert values(judged.saver(), on("t"))["log"] == live["log"]
-    assert judged.keys("index/")
-    saver.delete_thread("t")
-    assert judged.remains() == []
+    for text in ("one", "two"):
+        graph.invoke({"log": [text]}, on("t", user_id="ann"), durability="sync")
+    with pytest.raises(ConflictError, match="was deleted while"):
+        graph.invoke({"log": ["delete"]}, on("t", user_id="ann"), durability="sync")
+    assert (judged.saver().get_tuple(on("t")), judged.remains()) == (None, [])
 
 
 def test_a_thread_deleted_under_a_delta_channel_makes_the_put_raise(judged):
     counter(judged.saver()).invoke({"log": []}, on("t"))
     graph = counter(judged.saver(), during=lambda: judged.saver().delete_thread("t"))
-    with pytest.raises(ConflictError, match="DeltaChannel 'log'"):
+    with pytest.raises(ConflictError, match="was deleted while"):
         graph.invoke({"log": []}, on("t"), durability="sync")
     assert judged.saver().get_tuple(on("t")) is None
 
 
 @pytest.mark.parametrize("state", [Log, delta_state()], ids=["plain", "delta"])
 @pytest.mark.parametrize("seed", range(6))
-def test_a_delete_that_dies_halfway_under_a_looping_graph_leaves_the_thread_whole_or_absent(memory, state, seed):
+def test_a_delete_that_dies_halfway_under_a_looping_graph_leaves_the_thread_absent(memory, state, seed):
     def die_halfway():
         def remove(keys):
             type(bucket).remove(bucket, random.Random(seed).sample(keys, len(keys) // 2))
@@ -69,12 +66,9 @@ def test_a_delete_that_dies_halfway_under_a_looping_graph_leaves_the_thread_whol
 
     bucket, builder = memory.connection.driver.bucket, line(state, ("step", step))
     builder.add_conditional_edges("step", lambda state: "step" if len(state["log"]) < 12 else END)
-    # A DeltaChannel cannot be stored whole, so its run may be refused.
-    with suppress(ConflictError if state is not Log else ()):
+    with pytest.raises(ConflictError, match="was deleted while"):
         builder.compile(memory.saver()).invoke({"log": []}, on("t"), durability="sync")
-    graph, whole = builder.compile(memory.saver()), [prose(number) for number in range(12)]
-    assert graph.get_state(on("t")).values.get("log", []) in ([], whole)
-    assert all(past.values["log"] == whole[: len(past.values["log"])] for past in graph.get_state_history(on("t")))
+    assert (list(memory.saver().list(None)), memory.remains()) == ([], [])
     assert memory.saver().verify().ok
 
 

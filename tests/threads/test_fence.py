@@ -1,18 +1,21 @@
-"""After an erasure or a fenced delete, a run in flight cannot bring its thread back."""
+"""After an erasure, a delete or a restore, a run in flight cannot bring its thread back."""
 
 import asyncio
+import time
+from contextvars import Context
 
 import pytest
+from langgraph.types import Command, interrupt
 
-from langgraph_tigris import ConflictError, TigrisSaver, migrate
+from langgraph_tigris import ConflictError, InvalidArgumentError, TigrisSaver, migrate
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from tests.proofs.test_named_races import before, puts_a_manifest
-from tests.support.backends import HOUR, every_version, versioned
+from tests.support.backends import HOUR, every_version, set_clock, versioned
 from tests.support.graphs import Review, counter, line, nested, on, put, said, script, talk, values
 from tests.support.simulation import World
 
 ANN = on("t", user_id="ann")
-REMOVALS = {"erase": lambda saver: saver.erase("ann"), "delete": lambda saver: saver.delete_thread("t", fence=True)}
+REMOVALS = {"erase": lambda saver: saver.erase("ann"), "delete": lambda saver: saver.delete_thread("t")}
 
 
 def graph_with(saver, action, where):
@@ -47,7 +50,8 @@ def test_a_run_in_flight_is_stopped(memory, remove, where, durability, by):
         reader.sweep()
         memory.pass_time(HOUR)
     assert (list(memory.saver().list(None)), reader.verify().problems) == (everything, [])
-    assert memory.keys() == memory.remains()
+    # A thread that lives keeps its one fence.
+    assert len(memory.keys()) == len(memory.remains()) + 1
 
 
 @pytest.mark.slow
@@ -70,7 +74,7 @@ def test_a_late_manifest_that_needs_no_base_is_never_read(monkeypatch, earlier):
         config = put(saver, config, {"x": 1})
     # The put's look for a delete is answered first, and its PUT lands after the delete has finished.
     saver._driver.backwards = True
-    before(monkeypatch, world, puts_a_manifest, lambda: world.open(TigrisSaver).delete_thread("t", fence=True))
+    before(monkeypatch, world, puts_a_manifest, lambda: world.open(TigrisSaver).delete_thread("t"))
     config = put(saver, config, {"x": "late"})
     reader = world.open(TigrisSaver)
     assert (reader.get_tuple(on("t")), reader.get_tuple(config), list(reader.list(None))) == (None, None, [])
@@ -85,7 +89,7 @@ def test_a_late_manifest_that_needs_no_base_is_never_read(monkeypatch, earlier):
 def test_a_new_run_and_the_old_one_in_one_process(memory):
     saver = memory.saver()
     old = put(saver, put(saver, on("t"), {"x": "old"}), {"x": "old"})
-    saver.delete_thread("t", fence=True)
+    saver.delete_thread("t")
     new = put(saver, on("t"), {"x": "new"})
     with pytest.raises(ConflictError):
         put(saver, old, {"x": "old again"})
@@ -93,11 +97,64 @@ def test_a_new_run_and_the_old_one_in_one_process(memory):
     assert len(list(saver.list(on("t")))) == 2
 
 
-def test_a_plain_delete_still_lets_a_run_carry_on(memory):
-    saver = memory.saver()
+def test_a_delete_cannot_be_asked_to_let_a_run_carry_on(memory):
+    put(saver := memory.saver(), on("t"))
+    with pytest.raises(InvalidArgumentError, match="always stops"):
+        saver.delete_thread("t", fence=False)
     saver.delete_thread("t", fence=True)
-    graph = graph_with(saver, lambda: memory.saver().delete_thread("t"), "in a node")
-    assert graph.invoke({"text": "a"}, ANN, durability="sync")["answer"] == values(memory.saver(), ANN)["answer"]
+    assert saver.get_tuple(on("t")) is None
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+@pytest.mark.parametrize("cache_bytes", [0, None])
+@pytest.mark.parametrize("then", ["nothing", "get_state", "a sweep"])
+def test_a_restore_beside_a_resume_leaves_the_snapshots_state(judged, durability, cache_bytes, then):
+    def ask(state):
+        answer = interrupt("ok?")
+        if answer == "too late":
+            saver.restore("paused")
+            if then == "get_state":
+                Context().run(graph.get_state, on("t"))
+            if then == "a sweep":
+                saver.sweep(grace_seconds=0)
+        return {"answer": answer}
+
+    saver = judged.saver(cache_bytes=cache_bytes)
+    graph = line(Review, ("ask", ask)).compile(saver)
+    graph.invoke({"text": "a"}, ANN)
+    saver.snapshot("paused")
+    paused = graph.get_state(on("t"))
+    # Or a restore would find nothing to do, if the resume has stored nothing yet.
+    saver.put_writes(paused.config, [("text", "since the snapshot")], "another task")
+    with pytest.raises(ConflictError, match="was restored while"):
+        graph.invoke(Command(resume="too late"), ANN, durability=durability)
+    assert graph.get_state(on("t")) == graph.copy({"checkpointer": judged.saver()}).get_state(on("t")) == paused
+    assert graph.invoke(Command(resume="yes"), ANN)["answer"] == "yes"
+
+
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+@pytest.mark.parametrize("seconds", [0, 2 * HOUR])
+@pytest.mark.parametrize("where", ["in a node", "in a subgraph"])
+def test_a_run_that_slept_until_a_sweep_took_the_fence_is_stopped(memory, durability, seconds, where):
+    def delete_and_sleep():
+        memory.saver().delete_thread("t")
+        memory.saver().sweep(grace_seconds=0)
+        assert memory.keys() == []
+        slept.append(seconds)
+
+    slept = []
+    saver = set_clock(memory.saver(), lambda: time.time() + sum(slept))
+    graph_with(saver, lambda: None, where).invoke({"text": "a"}, ANN)
+    with pytest.raises(ConflictError, match="was deleted while"):
+        graph_with(saver, delete_and_sleep, where).invoke({"text": "b"}, ANN, durability=durability)
+    assert (list(saver.list(None)), saver.search_threads()) == ([], [])
+
+
+def test_a_run_that_ends_at_an_interrupt_is_stopped_too(memory):
+    ask = ("ask", lambda state: (memory.saver().delete_thread("t"), interrupt("ok?")))
+    with pytest.raises(ConflictError, match="was deleted while"):
+        line(Review, ask).compile(memory.saver()).invoke({"text": "a"}, ANN, durability="sync")
+    assert memory.remains() == []
 
 
 def test_a_fenced_id_takes_a_copy_a_migration_and_a_delta_channel(memory, make_backend):
@@ -108,7 +165,7 @@ def test_a_fenced_id_takes_a_copy_a_migration_and_a_delta_channel(memory, make_b
     saver.erase("ann")
     migrate(backup.url, memory.url, thread_ids=["t"])
     saver.copy_thread("t", "u")
-    saver.delete_thread("d", fence=True)
+    saver.delete_thread("d")
     for _ in range(3):
         log = counter(memory.saver(cache_bytes=0)).invoke({"log": []}, on("d"))["log"]
     saver.sweep()
