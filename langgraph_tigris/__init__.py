@@ -30,7 +30,7 @@ from langgraph_tigris._reports import (
 )
 
 if TYPE_CHECKING:
-    from langgraph_tigris._api.opening import open_graph, open_persistence
+    from langgraph_tigris._api.bundles import open_graph, open_persistence
     from langgraph_tigris._api.persistence import Persistence
     from langgraph_tigris._api.saver import TigrisSaver
     from langgraph_tigris._api.stores import TigrisCache, TigrisStore
@@ -41,8 +41,8 @@ if TYPE_CHECKING:
 # Imported on first use, so that the command starts without loading LangGraph.
 _LAZY = {
     "migrate": "_migrate.run",
-    "open_graph": "_api.opening",
-    "open_persistence": "_api.opening",
+    "open_graph": "_api.bundles",
+    "open_persistence": "_api.bundles",
     "Persistence": "_api.persistence",
     "TigrisCache": "_api.stores",
     "TigrisStore": "_api.stores",

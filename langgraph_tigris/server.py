@@ -21,6 +21,7 @@ from langgraph.checkpoint.serde.event_hooks import SerdeEvent, register_serde_ev
 from langgraph.store.base import BaseStore
 
 from langgraph_tigris._api.environment import PREFIX
+from langgraph_tigris._api.inspecting import fallback_of
 from langgraph_tigris._api.opening import Opening, opened
 from langgraph_tigris._api.persistence import Persistence
 from langgraph_tigris._databases import databases
@@ -42,7 +43,8 @@ def _open() -> Persistence:
             "These factories open a bucket or a folder. For a database, use the server's own settings."
         )
     _configure_store(opening)
-    persistence = _STACK.enter_context(opened(opening))
+    old = _STACK.enter_context(fallback_of(opening))
+    persistence = _STACK.enter_context(opened(opening, old))
     _STACK.callback(register_serde_event_listener(_explain_blocked))
     return persistence
 

@@ -7,6 +7,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
 from langgraph_tigris._api import settings
 from langgraph_tigris._api.connection import ConnString
 from langgraph_tigris._api.opening import Opening, PersistenceOptions, opened
@@ -36,8 +38,8 @@ class Inspection(Opening):
         for url in {self.url, self.store_url} if self.read_only else ():
             if databases.kind(url) == "sqlite":
                 path = databases.sqlite_path(url)
-            elif not databases.kind(url) and (parsed := address.parse(url)).scheme == "file":
-                path = parsed.name
+            elif not databases.kind(url) and address.parse(url).scheme == "file":
+                path = address.parse(url).name
             else:
                 continue
             if not os.path.exists(path):
@@ -82,5 +84,19 @@ def inspecting(
     inspection = Inspection(url, create, options or {}, embed)
     inspection.sqlite_mode = "rw" if deletes else "ro"
     inspection.check()
-    with databases.explained(inspection.url), opened(inspection) as persistence:
+    with databases.explained(inspection.url), fallback_of(inspection) as old, opened(inspection, old) as persistence:
         yield persistence
+
+
+@contextmanager
+def fallback_of(opening: Opening) -> Iterator[Persistence | None]:
+    """Its classes are the sync ones, whichever ours are. An import calls them in a thread."""
+    if opening.fallback_url is None:
+        yield None
+        return
+    if databases.kind(opening.url):
+        raise UnsupportedError("A fallback is for moving to a bucket or a folder, and this URL is a database's.")
+    options: Any = {name: value for name, value in opening.options.items() if name != "prefix"}
+    options["serde"] = opening.serde or JsonPlusSerializer()
+    with inspecting(opening.fallback_url, options=options) as old:
+        yield old

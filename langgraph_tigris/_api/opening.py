@@ -1,6 +1,5 @@
-"""`open_persistence` and `open_graph`: from a URL, keywords and settings to an opened bundle."""
+"""From a URL, keywords and settings to an opened checkpointer, store and cache."""
 
-import asyncio
 import logging
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import (
@@ -11,12 +10,11 @@ from contextlib import (
     asynccontextmanager,
     contextmanager,
 )
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
+from typing import Any, TypeVar
 
 from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
-from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.store.base import IndexConfig, TTLConfig
 
 from langgraph_tigris._api import settings
@@ -31,12 +29,7 @@ from langgraph_tigris._api.ttl import ThreadTTL
 from langgraph_tigris._databases import databases
 from langgraph_tigris._errors import InvalidArgumentError, UnsupportedError
 
-if TYPE_CHECKING:
-    from langgraph.graph.state import CompiledStateGraph, StateGraph
-    from langgraph.pregel import Pregel
-    from langgraph.typing import ContextT, InputT, OutputT, StateT
-
-Compiled = TypeVar("Compiled", bound="Pregel[Any, Any, Any, Any]")
+T = TypeVar("T")
 logger = logging.getLogger("langgraph_tigris")
 
 
@@ -85,7 +78,6 @@ class Opening:
         self.location = given.pop("location", configured.location)
         # The command names it only where it removes things, so that merely looking moves nothing.
         self.fallback_url = given.pop("fallback", None if opaque else configured.reveal("fallback_url"))
-        self._old: dict[str, Any] = {}
         self.setup = given.pop("setup", True)
         self.options: dict[str, Any] = {"serde": opaque} | given
         # Our own classes work this out themselves. LangGraph's are handed it.
@@ -100,24 +92,10 @@ class Opening:
             self.url, self.store_url, serde=self.serde, setup=self.setup, index=self.index, ttl=self.store_ttl
         )
 
-    def open_fallback(self, stack: ExitStack) -> None:
-        """Its classes are the sync ones, whichever ours are. An import calls them in a thread."""
-        from langgraph_tigris._api.inspecting import inspecting
-
-        if self.fallback_url is None:
-            return
-        if databases.kind(self.url):
-            raise UnsupportedError("A fallback is for moving to a bucket or a folder, and this URL is a database's.")
-        options: Any = {name: value for name, value in self.options.items() if name != "prefix"}
-        options["serde"] = self.serde or JsonPlusSerializer()
-        old = stack.enter_context(inspecting(self.fallback_url, options=options))
-        self._old = {"saver": Opened(old.checkpointer, self.fallback_url)}
-        self._old |= {} if databases.kind(self.store_url) else {"store": Opened(old.store, self.fallback_url)}
-
     def database(self, url: ConnString, what: str, asynchronous: bool, **options: Any) -> Any:
         return databases.opener(url, what, asynchronous, **options)
 
-    def saver(self, asynchronous: bool) -> Any:
+    def saver(self, old: Persistence | None, asynchronous: bool) -> Any:
         if databases.kind(self.url):
             return self.database(self.url, "saver", asynchronous)
         cls = AsyncTigrisSaver if asynchronous else TigrisSaver
@@ -125,15 +103,15 @@ class Opening:
             self.url,
             ttl=self.thread_ttl,
             index_fields=self.index_fields,
-            fallback=self._old.get("saver"),
+            fallback=Opened(old.checkpointer, self.fallback_url) if old else None,
             **self.options,
         )
 
-    def store(self, saver: Any, asynchronous: bool) -> Any:
+    def store(self, saver: Any, old: Persistence | None, asynchronous: bool) -> Any:
         own: dict[str, Any] = {"index": self.index, "ttl": self.store_ttl}
         if databases.kind(self.store_url):
             return self.database(self.store_url, "store", asynchronous, **own)
-        own["fallback"] = self._old.get("store")
+        own["fallback"] = Opened(old.store, self.fallback_url) if old else None
         if self.store_url == self.url:
             return saver.store(**own)
         return (AsyncTigrisStore if asynchronous else TigrisStore)(self.store_url, **own, **self.options)
@@ -167,100 +145,37 @@ class Opening:
 
 
 @contextmanager
-def opened(opening: Opening) -> Iterator[Persistence]:
+def opened(opening: Opening, old: Persistence | None) -> Iterator[Persistence]:
+    """`old` is the bundle at its `fallback_url`."""
     with ExitStack() as stack:
 
-        def enter(url: object, manager: Any) -> Any:
+        def enter(url: ConnString, manager: AbstractContextManager[T]) -> T:
             with databases.explained(url):
                 entered = stack.enter_context(manager)
                 opening.set_up(entered)
             return entered
 
-        opening.open_fallback(stack)
-        saver = enter(opening.url, opening.saver(False))
-        store = enter(opening.store_url, opening.store(saver, False))
+        saver = enter(opening.url, opening.saver(old, asynchronous=False))
+        store = enter(opening.store_url, opening.store(saver, old, asynchronous=False))
         if opening.sweeps_database:
             store.start_ttl_sweeper()
             stack.callback(store.stop_ttl_sweeper)
         yield Persistence(*opening.parts(saver, store))
 
 
-@contextmanager
-def open_persistence(url: ConnString | None = None, **options: Unpack[PersistenceOptions]) -> Iterator[Persistence]:
-    """A checkpointer, a store and a cache on one client. Without a URL, LANGGRAPH_TIGRIS_URL or a local folder."""
-    opening = Opening(url, options)
-    opening.check()
-    with opened(opening) as persistence:
-        yield persistence
-
-
 @asynccontextmanager
-async def aopen_persistence(
-    url: ConnString | None = None, **options: Unpack[PersistenceOptions]
-) -> AsyncIterator[AsyncPersistence]:
-    """A checkpointer, a store and a cache on one client. Without a URL, LANGGRAPH_TIGRIS_URL or a local folder."""
-    opening = await asyncio.to_thread(Opening, url, options)
-    opening.check()
+async def aopened(opening: Opening, old: Persistence | None) -> AsyncIterator[AsyncPersistence]:
     async with AsyncExitStack() as stack:
 
-        async def enter(url: object, manager: Any) -> Any:
+        async def enter(url: ConnString, manager: AbstractAsyncContextManager[T]) -> T:
             with databases.explained(url):
                 entered = await stack.enter_async_context(manager)
                 await opening.aset_up(entered)
             return entered
 
-        stack.push_async_callback(asyncio.to_thread, (old := ExitStack()).close)
-        await asyncio.to_thread(opening.open_fallback, old)
-        saver = await enter(opening.url, opening.saver(True))
-        store = await enter(opening.store_url, opening.store(saver, True))
+        saver = await enter(opening.url, opening.saver(old, asynchronous=True))
+        store = await enter(opening.store_url, opening.store(saver, old, asynchronous=True))
         if opening.sweeps_database:
             await store.start_ttl_sweeper()
             stack.push_async_callback(store.stop_ttl_sweeper)
         yield AsyncPersistence(*opening.parts(saver, store))
-
-
-@overload
-def open_graph(
-    graph: "StateGraph[StateT, ContextT, InputT, OutputT]",
-    url: ConnString | None = None,
-    **options: Unpack[PersistenceOptions],
-) -> "AbstractContextManager[CompiledStateGraph[StateT, ContextT, InputT, OutputT]]": ...
-@overload
-def open_graph(
-    graph: Compiled, url: ConnString | None = None, **options: Unpack[PersistenceOptions]
-) -> AbstractContextManager[Compiled]: ...
-@contextmanager
-def open_graph(graph: Any, url: ConnString | None = None, **options: Unpack[PersistenceOptions]) -> Iterator[Any]:
-    """A builder compiled with `open_persistence`'s bundle, or a copy of a compiled graph with it attached."""
-    with open_persistence(url, **options) as persistence:
-        yield _attach(graph, persistence)
-
-
-@overload
-def aopen_graph(
-    graph: "StateGraph[StateT, ContextT, InputT, OutputT]",
-    url: ConnString | None = None,
-    **options: Unpack[PersistenceOptions],
-) -> "AbstractAsyncContextManager[CompiledStateGraph[StateT, ContextT, InputT, OutputT]]": ...
-@overload
-def aopen_graph(
-    graph: Compiled, url: ConnString | None = None, **options: Unpack[PersistenceOptions]
-) -> AbstractAsyncContextManager[Compiled]: ...
-@asynccontextmanager
-async def aopen_graph(
-    graph: Any, url: ConnString | None = None, **options: Unpack[PersistenceOptions]
-) -> AsyncIterator[Any]:
-    """A builder compiled with `open_persistence`'s bundle, or a copy of a compiled graph with it attached."""
-    async with aopen_persistence(url, **options) as persistence:
-        yield _attach(graph, persistence)
-
-
-def _attach(graph: Any, persistence: Persistence | AsyncPersistence) -> Any:
-    from langgraph.graph import StateGraph
-    from langgraph.pregel import Pregel
-
-    if isinstance(graph, StateGraph):
-        return graph.compile(**vars(persistence))
-    if isinstance(graph, Pregel):
-        return graph.copy(vars(persistence))
-    raise InvalidArgumentError(f"open_graph takes a StateGraph or a compiled graph, not {type(graph).__name__}.")

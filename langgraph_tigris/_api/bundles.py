@@ -1,0 +1,96 @@
+"""`open_persistence` and `open_graph`: from a URL, keywords and settings to an opened bundle."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    ExitStack,
+    asynccontextmanager,
+    contextmanager,
+)
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
+
+from langgraph_tigris._api.connection import ConnString
+from langgraph_tigris._api.inspecting import fallback_of
+from langgraph_tigris._api.opening import Opening, PersistenceOptions, aopened, opened
+from langgraph_tigris._api.persistence import AsyncPersistence, Persistence
+from langgraph_tigris._errors import InvalidArgumentError
+
+if TYPE_CHECKING:
+    from langgraph.graph.state import CompiledStateGraph, StateGraph
+    from langgraph.pregel import Pregel
+    from langgraph.typing import ContextT, InputT, OutputT, StateT
+
+Compiled = TypeVar("Compiled", bound="Pregel[Any, Any, Any, Any]")
+
+
+@contextmanager
+def open_persistence(url: ConnString | None = None, **options: Unpack[PersistenceOptions]) -> Iterator[Persistence]:
+    """A checkpointer, a store and a cache on one client. Without a URL, LANGGRAPH_TIGRIS_URL or a local folder."""
+    opening = Opening(url, options)
+    opening.check()
+    with fallback_of(opening) as old, opened(opening, old) as persistence:
+        yield persistence
+
+
+@asynccontextmanager
+async def aopen_persistence(
+    url: ConnString | None = None, **options: Unpack[PersistenceOptions]
+) -> AsyncIterator[AsyncPersistence]:
+    """A checkpointer, a store and a cache on one client. Without a URL, LANGGRAPH_TIGRIS_URL or a local folder."""
+    opening = await asyncio.to_thread(Opening, url, options)
+    opening.check()
+    async with AsyncExitStack() as stack:
+        closing = ExitStack()
+        stack.push_async_callback(asyncio.to_thread, closing.close)
+        old = await asyncio.to_thread(closing.enter_context, fallback_of(opening))
+        yield await stack.enter_async_context(aopened(opening, old))
+
+
+@overload
+def open_graph(
+    graph: "StateGraph[StateT, ContextT, InputT, OutputT]",
+    url: ConnString | None = None,
+    **options: Unpack[PersistenceOptions],
+) -> "AbstractContextManager[CompiledStateGraph[StateT, ContextT, InputT, OutputT]]": ...
+@overload
+def open_graph(
+    graph: Compiled, url: ConnString | None = None, **options: Unpack[PersistenceOptions]
+) -> AbstractContextManager[Compiled]: ...
+@contextmanager
+def open_graph(graph: Any, url: ConnString | None = None, **options: Unpack[PersistenceOptions]) -> Iterator[Any]:
+    """A builder compiled with `open_persistence`'s bundle, or a copy of a compiled graph with it attached."""
+    with open_persistence(url, **options) as persistence:
+        yield _attach(graph, persistence)
+
+
+@overload
+def aopen_graph(
+    graph: "StateGraph[StateT, ContextT, InputT, OutputT]",
+    url: ConnString | None = None,
+    **options: Unpack[PersistenceOptions],
+) -> "AbstractAsyncContextManager[CompiledStateGraph[StateT, ContextT, InputT, OutputT]]": ...
+@overload
+def aopen_graph(
+    graph: Compiled, url: ConnString | None = None, **options: Unpack[PersistenceOptions]
+) -> AbstractAsyncContextManager[Compiled]: ...
+@asynccontextmanager
+async def aopen_graph(
+    graph: Any, url: ConnString | None = None, **options: Unpack[PersistenceOptions]
+) -> AsyncIterator[Any]:
+    """A builder compiled with `open_persistence`'s bundle, or a copy of a compiled graph with it attached."""
+    async with aopen_persistence(url, **options) as persistence:
+        yield _attach(graph, persistence)
+
+
+def _attach(graph: Any, persistence: Persistence | AsyncPersistence) -> Any:
+    from langgraph.graph import StateGraph
+    from langgraph.pregel import Pregel
+
+    if isinstance(graph, StateGraph):
+        return graph.compile(**vars(persistence))
+    if isinstance(graph, Pregel):
+        return graph.copy(vars(persistence))
+    raise InvalidArgumentError(f"open_graph takes a StateGraph or a compiled graph, not {type(graph).__name__}.")
