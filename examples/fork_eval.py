@@ -31,8 +31,8 @@ def ask(graph, thread_id, text):
 
 
 def replay(production, variant):
-    # An overlay copies nothing, however large production is.
-    fork = production.fork(variant, mode="overlay")
+    # A fork copies nothing, however large production is.
+    fork = production.fork(variant)
     answers = {thread_id: ask(agent(fork, variant), thread_id, "Any news?") for thread_id in CONVERSATIONS}
     return sum(CONVERSATIONS[thread_id] in answer for thread_id, answer in answers.items())
 

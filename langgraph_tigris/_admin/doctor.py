@@ -173,7 +173,7 @@ class Doctor:
             self._note("forks", "unknown", error)
             return False
         if native or self.url.startswith("file:"):
-            self._note("forks", "ok", "Native." if native else "By hard links, or as overlays.")
+            self._note("forks", "ok", "Native." if native else "As overlays, which copy nothing.")
         elif self._can_overlay is None:
             self._note("forks", "unknown", "They need an object of our own to try.")
         elif self._can_overlay:

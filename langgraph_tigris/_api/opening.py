@@ -99,13 +99,8 @@ class Opening:
         if databases.kind(self.url):
             return self.database(self.url, "saver", asynchronous)
         cls = AsyncTigrisSaver if asynchronous else TigrisSaver
-        return cls(
-            self.url,
-            ttl=self.thread_ttl,
-            index_fields=self.index_fields,
-            fallback=Opened(old.checkpointer, self.fallback_url) if old else None,
-            **self.options,
-        )
+        fallback: Any = Opened(old.checkpointer, self.fallback_url) if old else None
+        return cls(self.url, ttl=self.thread_ttl, index_fields=self.index_fields, fallback=fallback, **self.options)
 
     def store(self, saver: Any, old: Persistence | None, asynchronous: bool) -> Any:
         own: dict[str, Any] = {"index": self.index, "ttl": self.store_ttl}

@@ -245,7 +245,7 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
 
     @property
     def fork_kind(self) -> str | None:
-        """How `fork` or `open_fork` got this saver: "native", "link", "copy" or "overlay". Otherwise None."""
+        """How `fork` or `open_fork` got this saver: "native", "overlay", "copy", or 0.2's "link". Else None."""
         return self._connection.fork_kind
 
     def cache(self) -> TigrisCache:
@@ -283,8 +283,8 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
     ) -> Op[Self]:
         """A saver on an isolated fork of everything under the prefix, as it is now or at a snapshot.
 
-        mode="overlay" copies nothing, on any bucket. By default a Tigris snapshot bucket forks natively, and a folder
-        by hard links. Any other is copied, with calls of `progress(done, total)`, or past 10,000 objects overlaid.
+        It copies nothing: a Tigris snapshot bucket forks natively, and any other bucket or folder gets an overlay.
+        With mode="copy", or on a server that cannot hold an overlay, it copies and calls `progress(done, total)`.
         """
         return self._on((yield from self._forking().create(name, mode, snapshot, progress)))
 

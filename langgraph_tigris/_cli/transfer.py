@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
@@ -12,6 +12,7 @@ from langgraph_tigris._errors import DamagedObjectError, InvalidArgumentError, U
 
 if TYPE_CHECKING:
     from langgraph_tigris import Persistence, TigrisSaver
+    from langgraph_tigris._forks.forks import Mode
 
 NewThread = Annotated[str, typer.Argument(help="The new thread's id.", show_default=False)]
 
@@ -26,7 +27,7 @@ def fork(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Fork the threads, store and cache, list the forks, or drop one.
+    """Fork the threads and the store without copying them, list the forks, or drop one.
 
     Example: langgraph-tigris fork exp, and later: langgraph-tigris fork exp --drop
     """
@@ -49,12 +50,12 @@ def fork(
                 persistence.drop_fork(name)
                 common.finish(as_json, {"dropped": name}, "Dropped.")
             return None
-        how: Any = mode.lower()
+        how = cast("Mode", mode.lower())
         with output.progress("Objects") as advance:
             forked = persistence.fork(name, mode=how, snapshot=snapshot, progress=advance)
     made = common.bucket_saver(forked)
     details = {"name": name, "kind": made.fork_kind, "url": made.url}
-    lines = [f"Made a {made.fork_kind} fork at {made.url}"]
+    lines = [f"Made a fork ({made.fork_kind}) at {made.url}"]
     if (store_url := _store_url(forked)) != made.url:
         details["store_url"] = store_url
         lines.append(f"Its store is at {store_url}")

@@ -1,7 +1,6 @@
-"""Forks that live under the prefix, as server-side copies or, in a folder, as hard links."""
+"""Forks that live under the prefix, as copies of its threads, items and node cache."""
 
 import re
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -31,25 +30,24 @@ from langgraph_tigris._threads import copy
 
 Progress = Callable[[int, int], None]
 
-COPY_LIMIT = 10_000
 # Stamps come after items, since an item's newest stamp must not be older than the item.
 _FLAT = (items.STORE, items.STAMPS, items.CACHE)
 
 
-def create(records: ForkRecords, name: str, link: bool, asked_to_copy: bool, progress: Progress) -> Op[Fork | None]:
-    """None if there is too much to copy unasked."""
-    record = records.new("link" if link else "copy", name)
+def create(records: ForkRecords, name: str, progress: Progress | None) -> Op[Fork]:
+    record = records.new("copy", name)
     fork = records.fork(record)
     limits.check("The fork's prefix", len(names.to_bytes(fork.prefix)), limits.PREFIX_BYTES, "Use shorter names.")
-    if (total := (yield from _count(records.ctx, None if link or asked_to_copy else COPY_LIMIT))) is None:
-        return None
-    if not (link or asked_to_copy):
-        message = f"This bucket cannot fork natively, so fork {name!r} copies {total:,} objects."
-        warnings.warn(f"{message} Pass mode='copy' to accept that, or mode='overlay' to copy nothing.", stacklevel=1)
+    total = (yield from _count(records.ctx)) if progress else 0
+
+    def advance(done: int) -> None:
+        if progress:
+            progress(min(done, total), total)
+
     skips = Skips()
     try:
         yield [Put(fork.prefix + STARTED)]
-        yield from _copy_objects(records.ctx, fork, skips, lambda done: progress(min(done, total), total))
+        yield from _copy_objects(records.ctx, fork, skips, advance)
         # An outage passes, so it fails the whole fork. An object that is refused would fail every later try too.
         with suppress(ConfigurationError):
             skips.finish()
@@ -67,23 +65,21 @@ def create(records: ForkRecords, name: str, link: bool, asked_to_copy: bool, pro
             f"Fork {name!r} was made without {len(skips.reasons):,} of the threads and items. Use open_fork to "
             f"accept that, or drop_fork. {' '.join(f'{what!r}: {why}' for what, why in [*skips.reasons.items()][:20])}"
         )
-    progress(total, total)
+    advance(total)
     return fork
 
 
-def _count(ctx: Context, limit: int | None) -> Op[int | None]:
+def _count(ctx: Context) -> Op[int]:
     total = 0
     for area in ("threads/", pack_keys.ITEMS, *_FLAT):
         pager = Pager(ctx.keys.prefix + area)
         while page := (yield from pager.next()):
             total += len(page)
-            if limit is not None and total > limit:
-                return None
     return total
 
 
 def _copy_objects(ctx: Context, fork: Fork, skips: Skips, advance: Callable[[int], None]) -> Op[None]:
-    link, done = fork.kind == "link", 0
+    done = 0
     # With no clock, the copies' fences are older than the fork, and `promote` does not take them for changes.
     target, scan = replace(ctx.cold().at(fork.prefix), sequencer=Sequencer(lambda: 0)), ThreadScan(ctx)
     while batch := (yield from scan.batch()):
@@ -91,7 +87,8 @@ def _copy_objects(ctx: Context, fork: Fork, skips: Skips, advance: Callable[[int
             skips.attempt(thread.thread_id, copy.copy(ctx, thread.thread_id, target, thread.thread_id, copy.whole))
             for thread in batch
         )
-        advance(done := done + sum(len(listing.objects) for listing in batch))
+        done += sum(len(listing.objects) for listing in batch)
+        advance(done)
     for marker in (pack_keys.UPGRADED, activity.UPGRADED):
         if (yield from upgraded.is_marked(ctx, marker)):
             yield from upgraded.mark(target, marker)
@@ -99,20 +96,22 @@ def _copy_objects(ctx: Context, fork: Fork, skips: Skips, advance: Callable[[int
         pager = Pager(ctx.keys.prefix + area)
         while page := (yield from pager.next()):
             sources = [meta.key for meta in page if not keys.is_temporary(meta.key)]
-            requests = (Copy(key, fork.prefix + key[len(ctx.keys.prefix) :], link) for key in sources)
+            requests = (Copy(key, fork.prefix + key[len(ctx.keys.prefix) :]) for key in sources)
             yield from gather((skips.attempt(request.source, one(request)) for request in requests), 256)
-            advance(done := done + len(page))
+            done += len(page)
+            advance(done)
     # After the old items, since `upgrade` may be moving them into packs.
     namespaces = ItemScan(ctx, ctx.keys.prefix + pack_keys.ITEMS)
     while listings := (yield from namespaces.batch()):
-        copying = partial(_copy_packs, fork.prefix, link)
+        copying = partial(_copy_packs, fork.prefix)
         yield from gather(skips.attempt(listing.folder, layers.steadily(listing, copying)) for listing in listings)
-        advance(done := done + sum(len(listing.listed) for listing in listings))
+        done += sum(len(listing.listed) for listing in listings)
+        advance(done)
 
 
-def _copy_packs(prefix: str, link: bool, listing: ItemListing) -> Op[None]:
+def _copy_packs(prefix: str, listing: ItemListing) -> Op[None]:
     sources = [pack.key for pack in listing.active]
-    landed = yield from each(Copy(key, prefix + key[len(listing.ctx.keys.prefix) :], link) for key in sources)
+    landed = yield from each(Copy(key, prefix + key[len(listing.ctx.keys.prefix) :]) for key in sources)
     if not all(landed):
         raise missing(sources[landed.index(False)])
 
@@ -120,7 +119,11 @@ def _copy_packs(prefix: str, link: bool, listing: ItemListing) -> Op[None]:
 def sweep(ctx: Context, grace: float, dry_run: bool, skips: Skips) -> Op[int]:
     """Delete the copies that no record names: forks that were cut short, or half dropped."""
     records, count, after = ForkRecords(ctx, ""), 0, ""
-    while first := (yield from (pager := Pager(records.copies, after, 1)).next()):
+    while True:
+        pager = Pager(records.copies, after, 1)
+        first = yield from pager.next()
+        if not first:
+            return count
         segment, slash, _ = first[0].key[len(records.copies) :].partition("/")
         prefix, (label, _, token) = f"{records.copies}{segment}/", segment.partition(".")
         after = prefix + keys.END if slash else first[0].key
@@ -129,10 +132,10 @@ def sweep(ctx: Context, grace: float, dry_run: bool, skips: Skips) -> Op[int]:
         if slash and re.fullmatch("[0-9a-f]{8}", token):
             key = records.root + label
             count += (yield from skips.attempt(key, _sweep_copy(records, key, prefix, dry_run))) or 0
-    return count
 
 
 def _sweep_copy(records: ForkRecords, key: str, prefix: str, dry_run: bool) -> Op[int]:
-    if (record := (yield from records.read(key))) and prefix.endswith(f".{record.seq[-8:]}/"):
+    record = yield from records.read(key)
+    if record and prefix.endswith(f".{record.seq[-8:]}/"):
         return 0
     return len((yield from Pager(prefix).rest())) if dry_run else (yield from delete_for_good(prefix))

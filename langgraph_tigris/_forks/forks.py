@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, replace
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from langgraph_tigris._errors import DamagedObjectError, InvalidArgumentError, UnsupportedError
 from langgraph_tigris._forks import copies, overlays, tigris, tigris_snapshots
@@ -30,6 +30,11 @@ from langgraph_tigris._reports import Snapshot
 Mode = Literal["auto", "native", "copy", "overlay"]
 
 
+class _Found(NamedTuple):
+    records: ForkRecords
+    record: ForkRecord
+
+
 @dataclass(frozen=True)
 class Forks:
     records: ForkRecords
@@ -49,23 +54,34 @@ class Forks:
         if mode not in get_args(Mode) or (mode == "copy" and snapshot is not None):
             raise InvalidArgumentError(f"mode must be one of {get_args(Mode)}, and a snapshot cannot be copied.")
         refuse_beside_a_fallback(records.ctx)
-        if (found := (yield from self.find(name))) and (yield from found[0].stands(found[1])):
+        found = yield from self.find(name)
+        if found and (yield from found.records.stands(found.record)):
             raise taken(name)
+        if mode == "native" and self.is_folder:
+            # The nearest thing that a folder has.
+            mode = "overlay"
         if snapshot is not None:
-            moment, pin = yield from self.snapshots.find(snapshot)
-            if mode == ("native" if pin else "overlay"):
-                raise UnsupportedError(f"Snapshot {moment.name!r} cannot be forked with mode={mode!r}. Leave it out.")
-            making = overlays.create(self.overlays, name, pin) if pin else tigris.create(records, name, moment.version)
-            return (yield from making)
+            return (yield from self._create_at(snapshot, name, mode))
+        if mode == "copy":
+            return (yield from copies.create(records, name, progress))
         if mode == "overlay" or (mode == "auto" and overlay_keys.source_of(records.ctx.keys.prefix)):
             return (yield from overlays.create(self.overlays, name))
-        if mode != "copy" and (yield from self._can_be_native(mode)):
+        if (yield from self._can_be_native(mode)):
             return (yield from tigris.create(records, name, None))
-        if mode == "native" and not self.is_folder:
+        if mode == "native":
             raise UnsupportedError(f"A native fork is not possible here. {tigris_snapshots.NOT_A_SNAPSHOT_BUCKET}")
-        link = self.is_folder and mode != "copy"
-        copied = yield from copies.create(records, name, link, mode == "copy", progress or (lambda done, total: None))
-        return copied or (yield from overlays.create(self.overlays, name))
+        try:
+            return (yield from overlays.create(self.overlays, name))
+        except overlays.NoCreateOnlyPutError:
+            return (yield from copies.create(records, name, progress))
+
+    def _create_at(self, snapshot: Snapshot | str, name: str, mode: Mode) -> Op[Fork]:
+        moment, pin = yield from self.snapshots.find(snapshot)
+        if mode == ("native" if pin else "overlay"):
+            raise UnsupportedError(f"Snapshot {moment.name!r} cannot be forked with mode={mode!r}. Leave it out.")
+        if pin:
+            return (yield from overlays.create(self.overlays, name, pin))
+        return (yield from tigris.create(self.records, name, moment.version))
 
     def scan(self) -> Op[tuple[dict[str, Fork], dict[str, str]]]:
         """The forks by name, and for each record that cannot be read, the reason."""
@@ -78,18 +94,19 @@ class Forks:
             warnings.warn(f"Fork {name!r} is left out. {why}", stacklevel=1)
         return list(forks)
 
-    def find(self, name: str) -> Op[tuple[ForkRecords, ForkRecord] | None]:
+    def find(self, name: str) -> Op[_Found | None]:
         areas = (self.records, self.overlays)
         found = zip(areas, (yield from gather(records.get(name) for records in areas)), strict=True)
-        return next(((records, record) for records, record in found if record), None)
+        return next((_Found(records, record) for records, record in found if record), None)
 
     def open(self, name: str) -> Op[Fork]:
-        if (found := (yield from self.find(name))) is None:
+        found = yield from self.find(name)
+        if found is None:
             raise _no_fork(name)
-        fork = found[0].fork(found[1])
+        fork = found.records.fork(found.record)
         if fork.kind == "native" and (yield from tigris.headers_of(self.records.bucket, fork.bucket)) is None:
             raise _no_fork(name)
-        if fork.kind == "overlay" and not (yield from self.overlays.stands(found[1])):
+        if fork.kind == "overlay" and not (yield from self.overlays.stands(found.record)):
             raise _no_fork(name)
         return fork
 
@@ -104,7 +121,8 @@ class Forks:
         if record and record.kind == "native":
             yield from tigris.drop(records.bucket, records.fork(record).bucket, name)
         elif record:
-            yield from self._check_childless(name, prefix := records.fork(record).prefix)
+            prefix = records.fork(record).prefix
+            yield from self._check_childless(name, prefix)
         elif not (yield from exists(prefix)):
             raise _no_fork(name)
         if record and record.kind == "overlay":
@@ -117,7 +135,8 @@ class Forks:
     def _drop_damaged(self, name: str, key: str) -> Op[None]:
         """A copy is found by the fork's name alone. Only the record knew a native fork's bucket."""
         start = self._copies_of(name)
-        if first := (yield from Pager(start, limit=1).next()):
+        first = yield from Pager(start, limit=1).next()
+        if first:
             yield from self._check_childless(name, f"{start}{first[0].key[len(start) :].partition('/')[0]}/")
         yield from self.records.delete(name)
         if not (yield from delete_for_good(start)) and (yield from self._can_be_native("auto")):

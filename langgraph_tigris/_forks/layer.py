@@ -7,7 +7,6 @@ operation can work on a source and its overlays together, and a turn outside any
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import groupby
-from typing import Any
 
 from langgraph_tigris._errors import TigrisError
 from langgraph_tigris._forks import late, pins
@@ -57,11 +56,12 @@ class _Layer:
         if not any(map(self._is_ours, requests)):
             return (yield Joined(requests) if isinstance(wave, Joined) else requests)
         answers = yield from gather(map(self._answer, requests), len(requests))
-        if isinstance(outcome := outcome_of(wave, answers), Exception):
+        outcome = outcome_of(wave, answers)
+        if isinstance(outcome, Exception):
             raise outcome
         return outcome
 
-    def _with_its_followers(self, request: Request[Any]) -> Request[Any]:
+    def _with_its_followers(self, request: Request[object]) -> Request[object]:
         """The driver runs these operations by itself."""
         if isinstance(request, Later):
             return Later(layered(request.op, self._root, self._cache, self._clock))
@@ -69,16 +69,16 @@ class _Layer:
             return replace(request, if_repeated=lambda: layered(undo(), self._root, self._cache, self._clock))
         return request
 
-    def _is_ours(self, request: Request[Any]) -> bool:
+    def _is_ours(self, request: Request[object]) -> bool:
         return isinstance(request, Delete | Raw) or OVERLAID in _key_of(request)
 
-    def _answer(self, request: Request[Any]) -> Op[object]:
+    def _answer(self, request: Request[object]) -> Op[object]:
         try:
             return (yield from self._perform(request))
         except Exception as error:
             return error
 
-    def _perform(self, request: Request[Any]) -> Op[Any]:
+    def _perform(self, request: Request[object]) -> Op[object]:
         view = self._view(overlay_keys.level_of(self._root, _key_of(request)))
         match request:
             case Raw():
@@ -98,18 +98,19 @@ class _Layer:
         return (yield from one(request))
 
     def _before_deleting(self, level: str, doomed: list[str]) -> Op[None]:
-        if view := self._view(level):
+        view = self._view(level)
+        if view:
             yield from view.hide_the_sources(doomed)
-        if view or (known := self._pins.get(level)) is None:
-            known = self._pins[level] = yield from pins.pins_before_deleting(level)
-        if known:
-            yield from pins.set_aside(level, known, doomed)
+        if view or level not in self._pins:
+            self._pins[level] = yield from pins.pins_before_deleting(level)
+        if self._pins[level]:
+            yield from pins.set_aside(level, self._pins[level], doomed)
 
     def _view(self, level: str | None) -> View | None:
         return View(level, self._cache) if level and overlay_keys.source_of(level) else None
 
 
-def _key_of(request: Request[Any]) -> str:
+def _key_of(request: Request[object]) -> str:
     match request:
         case Get() | Head() | Put():
             return request.key

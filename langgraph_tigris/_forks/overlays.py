@@ -15,8 +15,12 @@ from langgraph_tigris._io.waves import delete, gather, one
 
 IGNORES_CONDITIONS = (
     "This server ignores or refuses create-only PUTs. A retried write would then change an object's time, on which "
-    "overlays and snapshots rest. Use mode='copy'."
+    "overlays and snapshots rest. On this server, fork(name) makes a copy."
 )
+
+
+class NoCreateOnlyPutError(UnsupportedError):
+    """The server cannot hold an overlay or a snapshot."""
 
 
 def create(records: ForkRecords, name: str, at: Pin | None = None) -> Op[Fork]:
@@ -56,13 +60,15 @@ def _pin(level: str, key: str, token: str, at: Pin | None) -> Op[Pin]:
         yield [Sleep(limits.SKEW_SECONDS, if_remote=True)]
     yield [Put(key)]
     if (yield from one(Put(key))) is not None:
-        raise UnsupportedError(IGNORES_CONDITIONS)
-    objects = yield from (pager := Pager(level + PINS)).rest()
+        raise NoCreateOnlyPutError(IGNORES_CONDITIONS)
+    pager = Pager(level + PINS)
+    objects = yield from pager.rest()
     if shows_a_rekey(level, objects, pager.now):
         raise ConflictError("rekey is at work here, or was a few minutes ago. Let it finish first.")
     pins = pins_among(level, objects)
     # The snapshot's pin must outlast the landing of ours, or something may have been freed in between.
-    if (pin := next((each for each in pins if each.token == token), None)) is None or (at and at not in pins):
+    pin = next((each for each in pins if each.token == token), None)
+    if pin is None or (at and at not in pins):
         raise ConflictError("The snapshot was dropped, or a sweep took this fork, while it was being made.")
     if at is None:
         # A write that follows us must get a later time than the cut, and S3 gives whole seconds.
@@ -114,6 +120,7 @@ def sweep(ctx: Context, grace: float, dry_run: bool) -> Op[int]:
     yield from delete([] if dry_run else spent)
     count, tokens = len(spent), {pin.token for pin in pins}
     for prefix in overlaid:
-        if (source := overlay_keys.source_of(prefix)) and source[1].token not in tokens:
+        source = overlay_keys.source_of(prefix)
+        if source and source[1].token not in tokens:
             count += len((yield from Pager(prefix).rest())) if dry_run else (yield from delete_for_good(prefix))
     return count + (yield from _free(level, dry_run))

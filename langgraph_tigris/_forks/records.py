@@ -18,6 +18,7 @@ from langgraph_tigris._io.requests import Get, HeadBucket, Op, Put
 from langgraph_tigris._io.skips import Skips
 from langgraph_tigris._io.waves import delete, gather, one
 
+# Releases up to 0.2 made `link` forks in a folder. They are read as copies are.
 Kind = Literal["native", "link", "copy", "overlay", "snapshot"]
 # Version 0.1 fails on a kind of record that it does not know, so the newer kinds have areas of their own.
 FORKS, OVERLAYS, SNAPSHOTS = "forks/", "overlays/", "snapshots/"
@@ -107,12 +108,14 @@ class ForkRecords:
 
     def claim(self, record: ForkRecord) -> Op[ForkRecord]:
         """Take the fork's name, and give the record that now holds it."""
-        key = self.key(name := names.to_text(record.name))
+        name = names.to_text(record.name)
+        key = self.key(name)
         body, _ = _PLAIN.pack(self.ctx.keys.prefix, key, record)
         if (yield from one(Put(key, body, if_absent=True))):
             return record
         # A retry after a lost reply meets its own first attempt.
-        if (holder := (yield from self.read(key))) == record:
+        holder = yield from self.read(key)
+        if holder == record:
             return record
         if holder and self._is_ours(holder):
             if (yield from self.stands(holder)):

@@ -24,11 +24,13 @@ _FORCE = {"tigris-force-delete": "true", "x-tigris-force-delete": "true"}
 def create(records: ForkRecords, name: str, version: str | None) -> Op[Fork]:
     headers = {SOURCE: records.bucket} | ({f"{SOURCE}-snapshot": version} if version else {})
     # Tigris does not promise that a fork inherits its source's location. The fork's first write checks what it got.
-    if (location := (yield from location_of_bucket())) not in (None, GLOBAL):
+    location = yield from location_of_bucket()
+    if location not in (None, GLOBAL):
         headers[REGIONS] = str(location)
     while True:
         # The record comes first, so that erasure can report the fork even if we crash.
-        record = yield from records.claim(wanted := records.new("native", name))
+        wanted = records.new("native", name)
+        record = yield from records.claim(wanted)
         fork = records.fork(record)
         try:
             request = CreateBucket(fork.bucket, headers)
@@ -51,7 +53,8 @@ def _wait(records: ForkRecords, name: str, fork: Fork) -> Op[None]:
     seen = None
     for attempt in range(_WAIT_SECONDS + 4):
         with suppress(ConfigurationError):
-            if (seen := (yield from one(HeadBucket(fork.bucket)))) and seen.get(SOURCE) == records.bucket:
+            seen = yield from one(HeadBucket(fork.bucket))
+            if seen and seen.get(SOURCE) == records.bucket:
                 yield [List(fork.prefix, limit=1, name=fork.bucket)]
                 return
         yield [Sleep(min(0.05 * 2**attempt, 1))]
@@ -75,7 +78,8 @@ def headers_of(source: str, bucket: str) -> Op[dict[str, str] | None]:
 
 
 def drop(source: str, bucket: str, name: str) -> Op[None]:
-    if (headers := (yield from headers_of(source, bucket))) is None:
+    headers = yield from headers_of(source, bucket)
+    if headers is None:
         return
     if headers.get(IS_PARENT) == "true":
         raise has_forks(name)

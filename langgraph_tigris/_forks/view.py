@@ -5,7 +5,7 @@ The source may be an overlay too. Then its own objects and deletes count as they
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 from langgraph_tigris._errors import ConflictError, DamagedObjectError
 from langgraph_tigris._forks import pins
@@ -16,6 +16,7 @@ from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import PAGE, Copy, Get, Head, List, ObjectMeta, Op, Page, Put
 from langgraph_tigris._io.waves import both, each, gather, one
 
+T = TypeVar("T")
 _ATTEMPTS = 4
 # Objects as the overlay names them, each with the key that really holds it.
 Places = list[tuple[ObjectMeta, str]]
@@ -50,7 +51,8 @@ class View:
     def _list(self, request: List, below: bool = False) -> Op[tuple[Places, str | None, float]]:
         """`below` leaves out the overlay's own objects and deletes."""
         start, after = request.prefix[len(self.prefix) :], (request.token or request.after)[len(self.prefix) :]
-        levels = self.levels[below:]
+        first = 1 if below else 0
+        levels = self.levels[first:]
         # What the source has written since the cut sorts first, so its listings must go further than ours.
         limits = {self.prefix: request.limit}
         lives, gones = yield from both(
@@ -64,7 +66,7 @@ class View:
             for name, meta in gones[at].objects if at < len(gones) else ():
                 if micros(meta.modified) <= level.cut:
                     held.pop(name, None)
-            held.update(kepts[at + below - 1].objects if at + below else ())
+            held.update(kepts[first + at - 1].objects if first + at else ())
             held.update((name, meta) for name, meta in lives[at].objects if micros(meta.modified) <= level.cut)
         names = sorted(name for name in held if name <= end)
         if len(names) > request.limit:
@@ -75,16 +77,19 @@ class View:
     def _check_pin(self) -> Op[None]:
         """Without its pin, the source keeps nothing for us, and a listing would silently lack objects."""
         source, pin = overlay_keys.source_of(self.prefix) or ("", None)
-        if pin and pin not in (found := (yield from pins.list_pins(source, pin.token))):
+        if pin is None:
+            return
+        found = yield from pins.list_pins(source, pin.token)
+        if pin not in found:
             if not found:
                 raise ConflictError(f"The fork or snapshot under {self.prefix!r} has been dropped.")
             raise DamagedObjectError(
                 f"The fork or snapshot under {self.prefix!r} rests on the times of its source's objects, and those "
-                "have changed, as they do when a bucket or a folder is copied. Drop it.",
+                "have changed, as they do when a bucket is copied, or a folder without its files' times. Drop it.",
                 source + PINS + pin.token,
             )
 
-    def fetch(self, request: Get | Head) -> Op[Any]:
+    def fetch(self, request: Get | Head) -> Op[object]:
         """It asks all the places where the object may be at once, and lists only if their answers leave a doubt."""
         name, known = request.key[len(self.prefix) :], self._cache.get(f"{request.key} at")
         places = [known] if known else [level.prefix + name for level in self.levels]
@@ -106,7 +111,7 @@ class View:
         known = self._cache.get(f"{request.source} at")
         return bool((known and (yield from copy(known))) or (yield from self._at_its_place(request.source, copy)))
 
-    def _at_its_place(self, key: str, ask: Callable[[str], Op[Any]]) -> Op[Any]:
+    def _at_its_place(self, key: str, ask: Callable[[str], Op[T]]) -> Op[T | None]:
         """The source may set the object aside between our listing and our request."""
         for _ in range(_ATTEMPTS):
             request, places = List(key, limit=1), Places()
@@ -141,7 +146,8 @@ class View:
 
 
 def _window(folder: str, start: str, after: str, limit: int = PAGE) -> Op[Window]:
-    objects = yield from (pager := Pager(folder + start, after and folder + after, limit)).next()
+    pager = Pager(folder + start, after and folder + after, limit)
+    objects = yield from pager.next()
     named = [(meta.key[len(folder) :], meta) for meta in objects]
     return Window(named, keys.END if pager.done else named[-1][0], pager.now)
 

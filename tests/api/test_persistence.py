@@ -21,8 +21,6 @@ from tests.support.backends import every_version, unchecked, versioned
 from tests.support.graphs import Log, encrypted, line, on, put, values
 from tests.support.models import Words
 
-pytestmark = pytest.mark.filterwarnings("ignore:This bucket cannot fork natively")
-
 
 def note(state):
     get_store().put(("notes",), "answer", {"text": interrupt("?")})
@@ -82,9 +80,9 @@ def test_a_database_that_does_not_open_keeps_its_password(url):
     assert raised.value.__cause__ is None
 
 
-@pytest.mark.parametrize("kind", ["folder", "minio", "emulator"])
+@pytest.mark.parametrize(("kind", "mode"), [("folder", "auto"), ("minio", "copy"), ("emulator", "auto")])
 @pytest.mark.parametrize("apart", [False, True])
-def test_one_fork_carries_threads_memories_and_cache(make_backend, kind, apart):
+def test_one_fork_carries_threads_memories_and_cache(make_backend, kind, mode, apart):
     backend, entry = make_backend(kind), (("node",), "input")
     options = backend.options | {"index": Words().index} | ({"store_url": f"{backend.url}-memory"} if apart else {})
     with open_persistence(backend.url, **options) as source:
@@ -93,9 +91,10 @@ def test_one_fork_carries_threads_memories_and_cache(make_backend, kind, apart):
         for word in ("red", "green", "blue"):
             source.store.put(("n",), word, {"text": word})
         source.cache.set({entry: (1, None)})
-        source.fork("exp").store.delete(("n",), "green")
+        source.fork("exp", mode=mode).store.delete(("n",), "green")
         fork = source.open_fork("exp")
-        assert (values(fork.checkpointer, on("t")), fork.cache.get([entry])) == ({"x": 1}, {entry: 1})
+        cached = {} if fork.checkpointer.fork_kind == "overlay" else {entry: 1}
+        assert (values(fork.checkpointer, on("t")), fork.cache.get([entry])) == ({"x": 1}, cached)
         assert [item.key for item in fork.store.search(("n",))] == ["blue", "red"]
         assert fork.store.search(("n",), query="red")[0].key == "red"
         assert len(source.store.search(("n",))) == 3

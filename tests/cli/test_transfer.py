@@ -58,7 +58,7 @@ def test_a_store_that_is_elsewhere_is_not_passed_over(make_backend, memory, shel
     monkeypatch.setenv("LANGGRAPH_TIGRIS_STORE_URL", memory.url)
     sh("snapshot", "apart")
     assert [each.name for each in memory.saver().snapshots()] == ["apart"]
-    assert sh.json("fork", "exp")["store_url"].startswith(f"{memory.url}/forked/exp.")
+    assert sh.json("fork", "exp")["store_url"].startswith(f"{memory.url}/overlaid/")
 
 
 def test_a_snapshot_that_would_lack_the_store_is_refused(memory, shell_on, make_database, monkeypatch):

@@ -1,7 +1,7 @@
 """Forks and snapshots. The native ones run on the emulator, and live when TIGRIS_TEST_BUCKET is set."""
 
 import asyncio
-import os
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,7 +9,7 @@ import pytest
 from langgraph.types import Command
 
 from langgraph_tigris import ConflictError, InvalidArgumentError, TigrisSaver, UnsupportedError
-from langgraph_tigris._forks import copies, tigris_snapshots
+from langgraph_tigris._forks import tigris_snapshots
 from langgraph_tigris._io.requests import DeleteBucket
 from langgraph_tigris._io.waves import one
 from langgraph_tigris.aio import AsyncTigrisSaver
@@ -30,8 +30,7 @@ from tests.support.graphs import (
 from tests.support.relay import Relay
 from tests.support.simulation import LONG
 
-pytestmark = pytest.mark.filterwarnings("ignore:This bucket cannot fork natively")
-KIND_OF = {"emulator": "native", "live": "native", "folder": "link"}
+KIND_OF = {"emulator": "native", "live": "native"}
 
 
 def dropping(backend):
@@ -56,14 +55,16 @@ def tigris(request, make_backend):
     yield from dropping(make_backend(request.param))
 
 
-def test_a_fork_is_whole_and_isolated(anywhere):
+@pytest.mark.parametrize("mode", ["auto", "copy"])
+def test_a_fork_is_whole_and_isolated(anywhere, mode):
+    kind = KIND_OF.get(anywhere.kind, "overlay") if mode == "auto" else mode
     saver = anywhere.saver(serde=encrypted(), index_fields=["team"])
     for thread_id in ("kept", "ours", "theirs"):
         talk(saver, on(thread_id, team="blue"), 2)
     nested(saver).invoke({"text": "a"}, on("paused"))
     before = dump(saver, "kept")
-    fork = saver.fork("Exp 1/é")
-    assert (type(fork), fork.fork_kind, saver.fork_kind) == (TigrisSaver, KIND_OF.get(anywhere.kind, "copy"), None)
+    fork = saver.fork("Exp 1/é", mode=mode)
+    assert (type(fork), fork.fork_kind, saver.fork_kind) == (TigrisSaver, kind, None)
     assert dump(fork, "kept") == before
 
     talk(fork, on("kept"), 1, start=2)
@@ -79,11 +80,12 @@ def test_a_fork_is_whole_and_isolated(anywhere):
     assert said(TigrisSaver(fork.url, serde=encrypted(), **anywhere.options), on("kept")) == script(3)
 
 
-def test_forks_of_forks_taken_names_and_dropping(anywhere):
+@pytest.mark.parametrize("mode", ["auto", "copy"])
+def test_forks_of_forks_taken_names_and_dropping(anywhere, mode):
     saver = anywhere.saver()
     put(saver, on("t"), {"x": "source"})
     before = anywhere.keys()
-    child = saver.fork("exp")
+    child = saver.fork("exp", mode=mode)
     put(child, on("t"), {"x": "child"})
     grandchild = child.fork("exp")
     assert values(grandchild, on("t")) == {"x": "child"}
@@ -223,25 +225,63 @@ def test_snapshots_are_paged(tigris_saver):
     assert [each.name for each in tigris_saver.snapshots()] == [f"s{number}" for number in reversed(range(102))]
 
 
-def test_a_folder_forks_by_hard_links(make_backend):
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", ["memory", "folder", "minio"])
+def test_a_fork_copies_nothing(make_backend, kind):
+    backend = make_backend(kind)
+    saver = backend.saver()
+    talk(saver, on("t"), 2)
+    saver.store().put(("n",), "k", {"v": 1})
+    before = set(backend.keys())
+    fork = saver.fork("exp")
+    added = sorted(key.removeprefix(backend.prefix).partition("/")[0] for key in set(backend.keys()) - before)
+    assert (fork.fork_kind, added) == ("overlay", ["overlaid", "overlays", "pins"])
+    assert (said(fork, on("t")), fork.store().get(("n",), "k").value) == (script(2), {"v": 1})
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_server_that_cannot_hold_an_overlay_gets_a_copy(memory, monkeypatch):
+    saver, bucket = memory.saver(), memory.connection.driver.bucket
+    monkeypatch.setattr(bucket, "put", lambda request: bucket.write(request.key, request.data, False))
+    talk(saver, on("t"), 2)
+    fork = saver.fork("exp")
+    assert (fork.fork_kind, said(fork, on("t")), memory.keys("pins/")) == ("copy", script(2), [])
+    with pytest.raises(UnsupportedError, match="create-only"):
+        saver.fork("other", mode="overlay")
+
+
+def test_a_native_fork_of_a_folder_is_an_overlay_that_moves_with_the_folder(tmp_path):
+    saver = TigrisSaver(tmp_path / "here")
+    talk(saver, on("t"), 1)
+    fork = saver.fork("exp", mode="native")
+    assert fork.fork_kind == fork.fork("inner", mode="native").fork_kind == "overlay"
+    talk(saver, on("t"), 1, start=1)
+    shutil.copytree(tmp_path / "here", tmp_path / "there")
+    assert said(TigrisSaver(tmp_path / "there").open_fork("exp"), on("t")) == script(1)
+
+
+def test_a_linked_fork_of_an_earlier_release_opens_promotes_and_drops(make_backend):
     backend = make_backend("folder")
-    put(backend.saver(), on("t"), {"x": 1})
-    (key,) = backend.bodies()
-    assert backend.saver().fork("linked", mode="native").fork_kind == "link"
-    assert backend.saver().fork("copied", mode="copy").fork_kind == "copy"
-    assert os.stat(f"{backend.name}/{key}").st_nlink == 2
+    saver = backend.saver()
+    talk(saver, on("t"), 1)
+    saver.fork("exp", mode="copy")
+    records = saver._forking().records
+    record = backend.run(records.get("exp"))
+    backend.run(records.delete("exp"))
+    backend.run(records.claim(record._replace(kind="link")))
+    fork = saver.open_fork("exp")
+    talk(fork, on("t"), 1, start=1)
+    assert (fork.fork_kind, saver.promote("exp").threads.changed) == ("link", ["t"])
+    saver.drop_fork("exp")
+    assert (said(saver, on("t")), backend.keys("forked/")) == (script(2), [])
 
 
-def test_a_copy_warns_reports_progress_and_has_a_limit(minio, monkeypatch):
-    saver, calls = minio.saver(), []
+def test_a_copy_reports_progress(memory):
+    saver, calls = memory.saver(), []
     for thread in range(20):
         put(saver, on(thread))
-    with pytest.warns(UserWarning, match="copies 40 objects"):
-        saver.fork("small", progress=lambda *call: calls.append(call))
-    assert calls == [(32, 40), (40, 40), (40, 40)]
-    monkeypatch.setattr(copies, "COPY_LIMIT", 19)
-    assert saver.fork("overlaid").fork_kind == "overlay"
-    assert len(list(saver.fork("large", mode="copy").threads())) == 20
+    fork = saver.fork("exp", mode="copy", progress=lambda *call: calls.append(call))
+    assert (calls, len(list(fork.threads()))) == ([(32, 40), (40, 40), (40, 40)], 20)
 
 
 def test_a_copy_taken_while_graphs_run_holds_only_checkpoints_that_load(judged):
@@ -258,7 +298,7 @@ def test_a_copy_taken_while_graphs_run_holds_only_checkpoints_that_load(judged):
 
     with ThreadPoolExecutor() as pool:
         running = [pool.submit(keep_talking, thread_id) for thread_id in "ab"]
-        copies = [judged.saver().fork(f"exp-{number}") for number in range(4) if not stop.wait(0.1)]
+        copies = [judged.saver().fork(f"exp-{number}", mode="copy") for number in range(4) if not stop.wait(0.1)]
         stop.set()
     assert [each.result() for each in running] == [None, None]
     reports = [copy.verify() for copy in copies]

@@ -15,7 +15,6 @@ from langgraph_tigris import (
     UnsupportedError,
     open_persistence,
 )
-from langgraph_tigris._forks import copies
 from langgraph_tigris._io.requests import Put
 from langgraph_tigris.aio import AsyncTigrisSaver
 from tests.conftest import LIVE, in_the_long_form
@@ -120,9 +119,8 @@ def test_costs(memory):
     assert said(fork, on("t")) == script(22)
 
 
-def test_auto_overlays_what_it_would_not_copy(memory, monkeypatch):
+def test_an_overlay_takes_the_name_from_a_copy_too(memory):
     fill(saver := memory.saver())
-    monkeypatch.setattr(copies, "COPY_LIMIT", 5)
     assert saver.fork("exp").fork_kind == "overlay"
     with pytest.raises(ConflictError, match="already a fork"):
         saver.fork("exp", mode="copy")

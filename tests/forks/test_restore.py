@@ -13,7 +13,6 @@ from tests.support.graphs import Review, counter, encrypted, line, nested, on, p
 from tests.support.models import Words
 from tests.support.shell import Shell
 
-pytestmark = pytest.mark.filterwarnings("ignore:This bucket cannot fork natively")
 ANN = ("facts", "ann")
 
 
