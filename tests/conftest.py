@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks import servers
 from langgraph_tigris._api.settings import Settings
-from langgraph_tigris._forks import overlays
+from langgraph_tigris._forks import comparing, overlays
 from langgraph_tigris._format import limits
 from langgraph_tigris._io.requests import Sleep
 from langgraph_tigris._io.versions import delete_for_good
@@ -88,7 +88,8 @@ def _short_margins(request, monkeypatch):
     """Each snapshot on a server would wait three seconds, and the test servers have one clock."""
     if not (request.node.get_closest_marker("live") or "margins" in request.fixturenames):
         monkeypatch.setattr(limits, "SKEW_SECONDS", 0)
-        monkeypatch.setattr(overlays, "Sleep", lambda seconds, if_remote=False: Sleep(0 if if_remote else seconds))
+        for module in (overlays, comparing):
+            monkeypatch.setattr(module, "Sleep", lambda seconds, if_remote=False: Sleep(0 if if_remote else seconds))
 
 
 @pytest.fixture

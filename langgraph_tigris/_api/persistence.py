@@ -17,7 +17,7 @@ from langgraph_tigris._api.stores import AsyncTigrisStore, Store, TigrisCache, T
 from langgraph_tigris._databases.database_store import DatabaseStore
 from langgraph_tigris._errors import InvalidArgumentError, TigrisError, UnsupportedError
 from langgraph_tigris._forks import promote, restore
-from langgraph_tigris._forks.comparing import Choice, outermost
+from langgraph_tigris._forks.comparing import Selection, outermost
 from langgraph_tigris._forks.copies import Progress
 from langgraph_tigris._forks.forks import Mode
 from langgraph_tigris._io.context import USER_ID
@@ -146,11 +146,13 @@ class Bundle:
 
     def _in_each_place(self, work: Callable[..., Op[Changes]], thread_ids: Ids, namespaces: Namespaces) -> Op[Changes]:
         """With the store in another place, the threads are dealt with in one and the namespaces in the other."""
-        choice, (first, *others) = Choice.of(thread_ids, namespaces), self._whole_savers()
-        own = replace(choice, namespaces=[]) if others else choice
-        report = yield from work(first._forking(), first._place, choice=own)
+        selection, (first, *others) = Selection.of(thread_ids, namespaces), self._whole_savers()
+        own = replace(selection, namespaces=[]) if others else selection
+        report = yield from work(first._forking(), first._place, selection=own)
         for saver in others:
-            part = yield from _at(saver, work(saver._forking(), saver._place, choice=replace(choice, thread_ids=[])))
+            part = yield from _at(
+                saver, work(saver._forking(), saver._place, selection=replace(selection, thread_ids=[]))
+            )
             report = Changes(report.threads, part.items, report.refused | part.refused, report.skipped | part.skipped)
         return report
 

@@ -32,7 +32,7 @@ from langgraph_tigris._api.ttl import ThreadTTL, thread_ttl
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._first_use.encryption import THREADS
 from langgraph_tigris._forks import promote, restore
-from langgraph_tigris._forks.comparing import Choice
+from langgraph_tigris._forks.comparing import Selection
 from langgraph_tigris._forks.copies import Progress
 from langgraph_tigris._forks.forks import Forks, Mode
 from langgraph_tigris._forks.records import Fork, ForkRecords
@@ -302,7 +302,7 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
 
     def _changes(self, name: str) -> Op[Changes]:
         """The threads and items that a fork has added, changed and deleted."""
-        return promote.promote(self._forking(), self._place, name, Choice(), looks_only=True)
+        return promote.promote(self._forking(), self._place, name, Selection(), looks_only=True)
 
     def _promote(
         self,
@@ -315,8 +315,8 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
 
         Those that have changed here too are left alone. After taking the others, it raises ConflictError to name them.
         """
-        choice = Choice.of(thread_ids, namespaces)
-        report = yield from promote.promote(self._forking(), self._place, name, choice, dry_run=dry_run)
+        selection = Selection.of(thread_ids, namespaces)
+        report = yield from promote.promote(self._forking(), self._place, name, selection, dry_run=dry_run)
         return report if dry_run else promote.unless_refused(report)
 
     def _snapshot(self, name: str) -> Op[Snapshot]:
@@ -342,7 +342,7 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
 
         Each thread changes over in one step, and a run in flight on it gets ConflictError.
         """
-        return restore.restore(self._forking(), self._place, name, Choice.of(thread_ids, namespaces), dry_run)
+        return restore.restore(self._forking(), self._place, name, Selection.of(thread_ids, namespaces), dry_run)
 
     def _branch(self, config: RunnableConfig, new_thread_id: str) -> Op[RunnableConfig]:
         """Start a new thread from one checkpoint, with its interrupts and subgraphs. Gives the new config.

@@ -6,30 +6,33 @@ from typing import TypeVar
 
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing, ThreadScan, list_thread
 from langgraph_tigris._errors import InvalidArgumentError
-from langgraph_tigris._format import items, names, overlay_keys, pack_keys
+from langgraph_tigris._format import items, limits, names, overlay_keys, pack_keys
 from langgraph_tigris._io.context import Place, many
 from langgraph_tigris._io.pager import Pager
-from langgraph_tigris._io.requests import Op
+from langgraph_tigris._io.requests import Op, Sleep
 from langgraph_tigris._io.skips import Skips, log_skipped
 from langgraph_tigris._io.waves import batches, gather, raw
 from langgraph_tigris._reports import Changed, Changes
 from langgraph_tigris._store import layers
+from langgraph_tigris._store.compare import Pairs
 from langgraph_tigris._store.listing import ItemListing, list_folder
 
 T = TypeVar("T")
 Namespace = tuple[str, ...]
 _WIDTH = 8
+# Their changes are held in memory meanwhile.
+_NAMESPACES_A_WAIT = 64
 
 
 @dataclass(frozen=True)
-class Choice:
+class Selection:
     """None stands for all. A namespace stands for those below it too."""
 
     thread_ids: list[str] | None = None
     namespaces: list[Namespace] | None = None
 
     @classmethod
-    def of(cls, thread_ids: Sequence[str] | None, namespaces: Sequence[Namespace] | None) -> "Choice":
+    def of(cls, thread_ids: Sequence[str] | None, namespaces: Sequence[Namespace] | None) -> "Selection":
         """Naming only threads chooses no namespace, and the reverse."""
         if thread_ids is None and namespaces is None:
             return cls()
@@ -49,6 +52,11 @@ def outermost(namespaces: Sequence[Sequence[str]]) -> list[Namespace]:
 
 def note(changed: Changed[T], name: T, before: object, after: object) -> None:
     (changed.added if not before else changed.changed if after else changed.deleted).append(name)
+
+
+def note_items(report: Changes, namespace: Namespace, pairs: Pairs) -> None:
+    for key, pair in pairs.items():
+        note(report.items, (namespace, names.to_text(key)), *pair)
 
 
 def finish(report: Changes, skips: Skips) -> Changes:
@@ -106,10 +114,13 @@ def each_namespace(
     places: Sequence[Place],
     namespaces: list[Namespace] | None,
     skips: Skips,
-    visit: Callable[..., Op[None]],
+    visit: Callable[..., Op[Op[None] | None]],
     only: list[str] | None = None,
 ) -> Op[None]:
-    """`visit` gets the namespace's listing in each place. `only` has the folders that can differ, if that is known."""
+    """`visit` gets the namespace's listing in each place. `only` has the folders that can differ, if that is known.
+
+    A visit that begins a `TakeOver` gives the rest of it, which runs after the wait that it needs.
+    """
     chosen: list[Namespace] = [()] if namespaces is None else namespaces
     if only is not None:
         starts = tuple(pack_keys.under("", namespace)[0] for namespace in chosen)
@@ -119,18 +130,23 @@ def each_namespace(
         by_place = yield from gather(place.do(_list_under(place, chosen, skips)) for place in places)
         folders = sorted({folder for listings in by_place for folder in listings})
 
-    def one(folder: str) -> Op[None]:
+    def start(folder: str) -> Op[Op[None] | None]:
         if only is not None:
             listing = (place.do(list_folder(place.ctx, place.ctx.keys.prefix + folder)) for place in places)
-            yield from visit(*(yield from gather(listing)))
-        else:
-            empty = (ItemListing(place.ctx, place.ctx.keys.prefix + folder) for place in places)
-            yield from visit(*(listings.pop(folder, none) for listings, none in zip(by_place, empty, strict=True)))
+            return (yield from visit(*(yield from gather(listing))))
+        empty = (ItemListing(place.ctx, place.ctx.keys.prefix + folder) for place in places)
+        return (yield from visit(*(listings.pop(folder, none) for listings, none in zip(by_place, empty, strict=True))))
 
-    names_of = (".".join(pack_keys.parse_folder("", folder) or [folder]) for folder in folders)
-    yield from gather(
-        (skips.attempt(name, one(folder)) for name, folder in zip(names_of, folders, strict=True)), _WIDTH
-    )
+    for batch in batches(folders, _NAMESPACES_A_WAIT):
+        rests = yield from gather((skips.attempt(_name_of(folder), start(folder)) for folder in batch), _WIDTH)
+        finishing = [skips.attempt(_name_of(folder), rest) for folder, rest in zip(batch, rests, strict=True) if rest]
+        if finishing:
+            yield [Sleep(limits.SLOW_WRITE_SECONDS, if_remote=True)]
+            yield from gather(finishing, _WIDTH)
+
+
+def _name_of(folder: str) -> str:
+    return ".".join(pack_keys.parse_folder("", folder) or [folder])
 
 
 def _list_under(place: Place, namespaces: list[Namespace], skips: Skips) -> Op[dict[str, ItemListing]]:

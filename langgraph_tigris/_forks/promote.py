@@ -11,10 +11,10 @@ from typing import NamedTuple
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing
 from langgraph_tigris._errors import ConflictError
 from langgraph_tigris._forks import comparing, late
-from langgraph_tigris._forks.comparing import Choice, note
+from langgraph_tigris._forks.comparing import Namespace, Selection, note, note_items
 from langgraph_tigris._forks.forks import Forks
 from langgraph_tigris._forks.records import STARTED, Fork, ForkRecords, refuse_beside_a_fallback
-from langgraph_tigris._format import limits, names, overlay_keys, seqs
+from langgraph_tigris._format import limits, overlay_keys, seqs
 from langgraph_tigris._format.packs import Record
 from langgraph_tigris._io.context import Context, Place
 from langgraph_tigris._io.pager import Pager
@@ -38,7 +38,8 @@ class Birth(NamedTuple):
 
 
 def _birth_of(records: ForkRecords, name: str) -> Op[Birth]:
-    if (record := (yield from records.get(name))) is None:
+    record = yield from records.get(name)
+    if record is None:
         raise ConflictError(f"Fork {name!r} has been dropped.")
     times = []
     for key in (records.key(name), records.fork(record).prefix + STARTED):
@@ -51,7 +52,7 @@ def promote(
     forks: Forks,
     place_of: Callable[[Fork], Place],
     name: str,
-    choice: Choice,
+    selection: Selection,
     looks_only: bool = False,
     dry_run: bool = False,
 ) -> Op[Changes]:
@@ -59,13 +60,14 @@ def promote(
     fork, ctx = (yield from forks.open(name)), forks.records.ctx
     origin: Place | Birth
     unseen: set[str] = set()
-    if source := overlay_keys.source_of(fork.prefix) if fork.kind == "overlay" else None:
+    source = overlay_keys.source_of(fork.prefix)
+    if source and fork.kind == "overlay":
         origin = Place(ctx.at(source[1].prefix(source[0], bare=True)))
         if not looks_only:
             unseen = yield from late.unseen_by(*source)
     else:
         origin = yield from _birth_of(forks.records, name)
-    return (yield from _Promotion(ctx, place_of(fork), origin, choice, looks_only, dry_run, unseen).run())
+    return (yield from _Promotion(ctx, place_of(fork), origin, selection, looks_only, dry_run, unseen).run())
 
 
 def unless_refused(report: Changes) -> Changes:
@@ -85,7 +87,7 @@ class _Promotion:
     fork: Place
     # For an overlay, the source as of its cut.
     origin: Place | Birth
-    choice: Choice
+    selection: Selection
     looks_only: bool
     dry_run: bool
     # The slow writes that the cut includes, and that the overlay may not have seen.
@@ -95,12 +97,12 @@ class _Promotion:
     def run(self) -> Op[Changes]:
         places, skips = [self.fork], Skips(self.report.skipped)
         places += [] if isinstance(self.origin, Place) and self.looks_only else [Place(self.ctx)]
-        thread_ids, folders = self.choice.thread_ids, None
+        thread_ids, folders = self.selection.thread_ids, None
         if isinstance(self.origin, Place):
             written, folders = yield from comparing.written_in(self.fork)
             places, thread_ids = [*places, self.origin], written if thread_ids is None else thread_ids
         yield from comparing.each_thread(places, thread_ids, skips, self._thread)
-        yield from comparing.each_namespace(places, self.choice.namespaces, skips, self._namespace, folders)
+        yield from comparing.each_namespace(places, self.selection.namespaces, skips, self._namespace, folders)
         return comparing.finish(self.report, skips)
 
     def _thread(self, forked: ThreadListing, there: ThreadListing, base: ThreadListing | None = None) -> Op[None]:
@@ -122,7 +124,7 @@ class _Promotion:
             # An earlier promotion of the same thread is no change of the source's own.
             we_changed = ours != was and not was <= ours <= theirs
             we_changed |= self._landed_late(meta.key for meta in (base or there).objects)
-        if self.choice.thread_ids and not (ours or theirs or existed):
+        if self.selection.thread_ids and not (ours or theirs or existed):
             self.report.skipped[thread_id] = "Neither the fork nor its source has that thread."
         elif self.looks_only:
             if they_changed and (existed or theirs):
@@ -136,9 +138,12 @@ class _Promotion:
                 yield from replace(self.fork, forked, self.ctx, there, reason="promoted")
             note(self.report.threads, thread_id, ours, theirs)
 
-    def _namespace(self, forked: ItemListing, there: ItemListing, base: ItemListing | None = None) -> Op[None]:
+    def _namespace(
+        self, forked: ItemListing, there: ItemListing, base: ItemListing | None = None
+    ) -> Op[Op[None] | None]:
         now, origin = self.ctx.clock(), self.origin
-        fork, source = compare.Side(self.fork, forked, now), compare.Side(Place(self.ctx), there, now)
+        fork = compare.PlacedNamespace(self.fork, forked, now)
+        source = compare.PlacedNamespace(Place(self.ctx), there, now)
         if isinstance(origin, Birth):
             namespace, differing = yield from compare.difference(source, fork)
             theirs = {key: pair for key, pair in differing.items() if _made_by(pair[1], pair[0], origin.seq)}
@@ -149,7 +154,7 @@ class _Promotion:
                 del theirs[key]
                 we_changed = True
         else:
-            cut = compare.Side(origin, base or there, now)
+            cut = compare.PlacedNamespace(origin, base or there, now)
             namespace, theirs = yield from compare.difference(cut, fork)
             we_changed = False
             if theirs and base:
@@ -159,13 +164,19 @@ class _Promotion:
                 theirs = {key: differing[key] for key in theirs if key in differing}
         if theirs and we_changed and not self.looks_only:
             self.report.refused[".".join(namespace)] = _CHANGED
-            return
-        if not (self.looks_only or self.dry_run):
-            yield from compare.take_over(
-                self.ctx, namespace, {key: record for key, (_, record) in theirs.items()}, fork
-            )
-        for key, pair in theirs.items():
-            note(self.report.items, (namespace, names.to_text(key)), *pair)
+        elif self.looks_only or self.dry_run:
+            note_items(self.report, namespace, theirs)
+        elif theirs:
+            return self._finish(namespace, (yield from compare.take_over(source, fork, namespace, theirs)))
+        return None
+
+    def _finish(self, namespace: Namespace, taking: compare.TakeOver) -> Op[None]:
+        if (yield from taking.overtaken()):
+            yield from taking.withdraw()
+            self.report.refused[".".join(namespace)] = _CHANGED
+        else:
+            yield from taking.finish()
+            note_items(self.report, namespace, taking.items)
 
     def _landed_late(self, at_the_cut: Iterable[str]) -> bool:
         if not (self.unseen and isinstance(self.origin, Place)):
@@ -187,7 +198,17 @@ def _is_touched(listing: ThreadListing, seq: str, since: float) -> bool:
 
 
 def _has_old(listing: ThreadListing, seq: str, since: float) -> bool:
-    """A rekey gives a thread's objects one time, so then only the seq can tell. In doubt, a promotion is refused."""
+    """Whether the thread has a checkpoint from before the fork, which has that seq and was made at that time.
+
+    A thread that has an import mark is judged by its seqs alone, since the times of its objects mislead:
+
+    1. The source has a thread, and the fork is made.
+    2. The fork deletes the thread.
+    3. `rekey` rewrites the source's objects, which gives them a new time, and leaves a mark.
+    4. By those times the source made the thread after the fork, so a promotion would pass over the delete in silence.
+
+    A slow clock can make a new thread look old in this way. The promotion is then refused, which loses nothing.
+    """
     listed = (checkpoint.manifest for checkpoint in listing.checkpoints() if checkpoint.manifests)
     return any(part.seq <= seq and (part.meta.modified <= since or listing.imports) for part in listed)
 

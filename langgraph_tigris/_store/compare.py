@@ -1,12 +1,12 @@
 """The items in which one namespace differs between two places that share a past."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from langgraph_tigris._errors import ConflictError, MissingObjectError
 from langgraph_tigris._format.pack_keys import PackName
 from langgraph_tigris._format.packs import DELETE, NEVER, Entry, Part, Record
-from langgraph_tigris._io.context import Context, Place
+from langgraph_tigris._io.context import Place
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.waves import both, gather
 from langgraph_tigris._store import heralded, layers
@@ -14,23 +14,28 @@ from langgraph_tigris._store.listing import WIDTH, ItemListing, Version
 from langgraph_tigris._store.search import fetch_values
 
 _ATTEMPTS = 4
+_ERASED = "Its items were erased or deleted as they were being taken over. Run it again."
+# By item key, what the first place holds and what the second does.
+Pairs = dict[bytes, tuple[Record | None, Record | None]]
 
 
 class Difference(NamedTuple):
     """What each side has under the keys at which they differ."""
 
     namespace: tuple[str, ...]
-    items: dict[bytes, tuple[Record | None, Record | None]]
+    items: Pairs
 
 
-class Side(NamedTuple):
+class PlacedNamespace(NamedTuple):
+    """A namespace as one place has it."""
+
     place: Place
     listing: ItemListing
     # The items that had expired by then do not count.
     time: float
 
 
-def difference(old: Side, new: Side) -> Op[Difference]:
+def difference(old: PlacedNamespace, new: PlacedNamespace) -> Op[Difference]:
     for attempt in range(_ATTEMPTS):
         try:
             return (yield from _difference(old, new))
@@ -43,7 +48,7 @@ def difference(old: Side, new: Side) -> Op[Difference]:
     raise AssertionError
 
 
-def _difference(old: Side, new: Side) -> Op[Difference]:
+def _difference(old: PlacedNamespace, new: PlacedNamespace) -> Op[Difference]:
     # Only a log or pack that one side lacks can make them differ, unless their floors do.
     shared = {pack.name for pack in old.listing.active} & {pack.name for pack in new.listing.active}
     shared = shared if old.listing.floor == new.listing.floor else set()
@@ -57,13 +62,13 @@ def _difference(old: Side, new: Side) -> Op[Difference]:
     return Difference((old.listing.namespace or new.listing.namespace or ()) if differing else (), differing)
 
 
-def _keys(side: Side, shared: set[PackName], may_expire: bool) -> Op[set[bytes]]:
+def _keys(side: PlacedNamespace, shared: set[PackName], may_expire: bool) -> Op[set[bytes]]:
     packs = [pack for pack in side.listing.packs if pack.name not in shared or (may_expire and not pack.name.is_plain)]
     yield from gather((pack.fetch_head(with_directory=True) for pack in packs), WIDTH)
     return {*side.listing.old_errors, *(entry.key for pack in packs for entry in pack.directory.entries)}
 
 
-def _versions(side: Side, keys: list[bytes]) -> Op[dict[bytes, Version]]:
+def _versions(side: PlacedNamespace, keys: list[bytes]) -> Op[dict[bytes, Version]]:
     yield from gather((pack.fetch_keys(keys) for pack in side.listing.packs if keys), WIDTH)
     return {key: version for key in keys if (version := side.listing.live(key, side.time))}
 
@@ -87,19 +92,19 @@ def _content(record: Record | None) -> object:
     return record and (record.value, record.vectors, record.entry.ttl)
 
 
-def never_had(side: Side, seqs: Mapping[bytes, str]) -> Op[set[bytes]]:
+def never_had(side: PlacedNamespace, seqs: Mapping[bytes, str]) -> Op[set[bytes]]:
     """The keys at which the side shows no trace of the put with that seq: no entry from then on, and no floor."""
     listing, newest = yield from side.place.do(_newest_now(side, seqs))
     return {key for key, seq in seqs.items() if max(newest[key], listing.floor) < seq}
 
 
-def _was_erased(side: Side, seqs: Mapping[bytes, str]) -> Op[bool]:
+def _was_erased(side: PlacedNamespace, seqs: Mapping[bytes, str]) -> Op[bool]:
     listing, newest = yield from side.place.do(_newest_now(side, seqs))
     has_risen = listing.floor != side.listing.floor
     return any(not newest[key] or (has_risen and newest[key] != seq) for key, seq in seqs.items())
 
 
-def _newest_now(side: Side, seqs: Mapping[bytes, str]) -> Op[tuple[ItemListing, dict[bytes, str]]]:
+def _newest_now(side: PlacedNamespace, seqs: Mapping[bytes, str]) -> Op[tuple[ItemListing, dict[bytes, str]]]:
     def read(listing: ItemListing) -> Op[tuple[ItemListing, dict[bytes, str]]]:
         yield from gather((pack.fetch_keys(seqs) for pack in listing.packs), WIDTH)
         return listing, {key: _seq(listing.newest(key)) or "" for key in seqs}
@@ -109,16 +114,61 @@ def _newest_now(side: Side, seqs: Mapping[bytes, str]) -> Op[tuple[ItemListing, 
     return (yield from layers.steadily((yield from layers.list_again(side.listing)), read))
 
 
-def take_over(ctx: Context, namespace: tuple[str, ...], items: dict[bytes, Record | None], source: Side) -> Op[None]:
-    """In one log, so that the namespace changes over at once. An item keeps its times, and its TTL starts again."""
-    now, records = ctx.clock(), []
-    for key, record in items.items():
+class TakeOver(NamedTuple):
+    """Writing the source's items into the target, in one log, so that the namespace changes over at once.
+
+    A put into the target must not be lost beneath that log:
+
+    1. `take_over` stores a herald. A put that lists it goes above us.
+    2. The caller waits for `limits.SLOW_WRITE_SECONDS`. A put that listed before the herald has landed by then, or
+       was slow, and so lists again and goes above us.
+    3. `overtaken` lists the target once more, and finds the puts that have landed since the comparison.
+    4. The caller gives up with `withdraw`, or leaves those items out of `finish`.
+    """
+
+    target: PlacedNamespace
+    source: PlacedNamespace
+    items: Pairs
+    announced: heralded.Announced
+
+    def overtaken(self) -> Op[set[bytes]]:
+        """The keys that have been put or deleted in the target since the comparison."""
+        # Say that we read the items, and then they were erased. An erasure empties the forks and snapshots first.
+        taken = {key: theirs.entry.seq for key, (_, theirs) in self.items.items() if theirs}
+        compared = {key: ours.entry.seq if ours else "" for key, (ours, _) in self.items.items()}
+        was_erased, (listing, newest) = yield from both(
+            _was_erased(self.source, taken), _newest_now(self.target, compared)
+        )
+        if was_erased:
+            yield from self.withdraw()
+            raise ConflictError(_ERASED)
+
+        def has_changed(key: bytes) -> bool:
+            live = listing.live(key, self.target.time)
+            if live:
+                return live.entry.seq != compared[key]
+            return bool(compared[key]) or newest[key] > self.target.listing.top
+
+        return set(filter(has_changed, self.items))
+
+    def withdraw(self) -> Op[None]:
+        return self.announced.withdraw()
+
+    def finish(self, leave_out: Container[bytes] = ()) -> Op[None]:
+        if not (yield from self.announced.land(leave_out)):
+            raise ConflictError(_ERASED)
+
+
+def take_over(
+    target: PlacedNamespace, source: PlacedNamespace, namespace: tuple[str, ...], items: Pairs
+) -> Op[TakeOver]:
+    """Begins it. An item keeps its times, and its TTL starts again."""
+    ctx, records = target.place.ctx, []
+    now = ctx.clock()
+    for key, (_, record) in items.items():
         if record is None:
             records.append(Record(Entry(key, "", DELETE)))
         else:
             expires_at = NEVER if record.entry.ttl is None else now + record.entry.ttl
             records.append(record._replace(entry=record.entry._replace(expires_at=expires_at, settled=True)))
-    # Say that we read the items, and then they were erased. An erasure empties the forks and snapshots first.
-    seqs = {key: record.entry.seq for key, record in items.items() if record}
-    if not (yield from heralded.write(ctx, {namespace: records}, _was_erased(source, seqs))):
-        raise ConflictError("Its items were erased or deleted as they were being taken over. Run it again.")
+    return TakeOver(target, source, items, (yield from heralded.announce(ctx, {namespace: records})))

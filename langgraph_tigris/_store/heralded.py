@@ -5,8 +5,9 @@ with our seq, the *herald*, lands first, and only then do we ask whether to go o
 comes after that question lists the herald, and goes above our log, however late that lands.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from langgraph_tigris._errors import TigrisError
 from langgraph_tigris._format import pack_keys
@@ -23,29 +24,59 @@ from langgraph_tigris._store.pack import Pack
 Namespace = tuple[str, ...]
 
 
-def write(ctx: Context, records: Mapping[Namespace, Sequence[Record]], is_barred: Op[bool]) -> Op[bool]:
-    """False if it was barred, or if a floor has covered any of it. It goes above what this process has listed."""
+class Announced(NamedTuple):
+    """A write whose heralds have landed. It ends with `land` or `withdraw`."""
+
+    ctx: Context
+    records: dict[Namespace, list[Record]]
+    heralds: dict[Namespace, Pack]
+
+    def land(self, leave_out: Container[bytes] = ()) -> Op[bool]:
+        """False if a floor has covered any of it."""
+        landing = []
+        for namespace, records in self.records.items():
+            kept = [record for record in records if record.entry.key not in leave_out]
+            if kept:
+                landing.append(_land(self.ctx, namespace, kept, self.heralds[namespace].name.seq))
+        # After an error the heralds stay, since a log may yet land. A merge takes them.
+        landed = yield from gather(landing, WIDTH)
+        yield from self.withdraw()
+        return all(landed)
+
+    def withdraw(self) -> Op[None]:
+        with suppress(TigrisError):
+            yield from merge.remove(list(self.heralds.values()))
+
+
+def announce(ctx: Context, records: Mapping[Namespace, Sequence[Record]]) -> Op[Announced]:
+    """The write goes above what this process has listed."""
     stamped = {namespace: [log.stamped(ctx, it) for it in own] for namespace, own in records.items() if own}
-    if not stamped:
-        return True
     # A herald sorts just before its log, so a listing that misses it because it has gone still meets the log.
-    heralds = [_draft(ctx, namespace, own[-1].entry.seq, []) for namespace, own in stamped.items()]
-    yield from each(put for _, put in heralds)
-    counts = not (yield from is_barred) and all((yield from gather((_land(ctx, *it) for it in stamped.items()), WIDTH)))
-    # After an error they stay, since a log may yet land. A merge takes them.
-    with suppress(TigrisError):
-        yield from merge.remove([herald for herald, _ in heralds])
-    return counts
+    drafts = {namespace: _draft(ctx, namespace, own[-1].entry.seq, []) for namespace, own in stamped.items()}
+    yield from each(put for _, put in drafts.values())
+    return Announced(ctx, stamped, {namespace: herald for namespace, (herald, _) in drafts.items()})
+
+
+def write(ctx: Context, records: Mapping[Namespace, Sequence[Record]], is_barred: Op[bool]) -> Op[bool]:
+    """False if it was barred, or if a floor has covered any of it."""
+    if not any(records.values()):
+        return True
+    announced = yield from announce(ctx, records)
+    if (yield from is_barred):
+        yield from announced.withdraw()
+        return False
+    return (yield from announced.land())
 
 
 def _draft(ctx: Context, namespace: Namespace, seq: str, records: Sequence[Record]) -> tuple[Pack, Put]:
     return merge.draft(ctx, pack_keys.folder(ctx.keys.prefix, namespace), PackName(seq), namespace, records)
 
 
-def _land(ctx: Context, namespace: Namespace, records: Sequence[Record]) -> Op[bool]:
+def _land(ctx: Context, namespace: Namespace, records: Sequence[Record], heralds_seq: str) -> Op[bool]:
     logs = []
     for chunk in log.chunks(records):
-        stored, put = _draft(ctx, namespace, chunk[-1].entry.seq, chunk)
+        seq = heralds_seq if chunk[-1] is records[-1] else chunk[-1].entry.seq
+        stored, put = _draft(ctx, namespace, seq, chunk)
         yield from one(put)
         logs.append(stored)
     listing = yield from list_folder(ctx, logs[0].folder)

@@ -50,7 +50,9 @@ def _append(ctx: Context, namespace: tuple[str, ...], records: Sequence[Record])
         looking = layers.beside_old(ctx, lambda: list_folder(ctx, folder), _top_of_old(ctx, namespace, records))
         _, (listing, old_top) = yield from both(one(put), looking)
         # While our PUT stalled, a merge may have set a floor above it.
-        if is_late := abs(ctx.clock() - since) > limits.DEADLINE_SECONDS:
+        is_late = abs(ctx.clock() - since) > limits.DEADLINE_SECONDS
+        # A promotion or a restore that began after our LIST has waited only so long for our PUT.
+        if is_late or ctx.clock() - started > limits.SLOW_WRITE_SECONDS:
             listing = yield from list_folder(ctx, folder)
         # This process's own logs are in order already. One that is higher began later.
         others = [pack.name.seq for pack in listing.listed if pack.key != log.key and not _is_own(pack)]

@@ -9,6 +9,7 @@ from langgraph.checkpoint.base import empty_checkpoint
 from langgraph_tigris import ConflictError
 from langgraph_tigris._checkpoints import pieces
 from langgraph_tigris._format.limits import GRACE_SECONDS
+from langgraph_tigris._io.requests import Get
 from tests.support.graphs import on, prose
 from tests.support.simulation import World, parts, schedules, sleep
 
@@ -70,7 +71,7 @@ class OverlayRace:
             await self.source.write()
         if self.random.random() < 0.5:
             self.deleted = True
-            await self.source.saver.adelete_thread("t", fence=self.random.random() < 0.5)
+            await self.source.saver.adelete_thread("t")
 
     async def tidier(self):
         saver = self.world.open()
@@ -89,12 +90,13 @@ class OverlayRace:
         else:
             fork = Place(self, await saver.fork(name, mode="overlay"))
             most = dict(self.source.sent)
-        least["thread"] *= not self.deleted
+        if self.deleted:
+            least["thread"] = 0
         # A write that was under way at the cut may land in the fork a moment later.
         for _ in range(2):
             held, _ = await fork.read()
             assert all(least[what] <= held[what] <= most[what] for what in held), "not as of one moment"
-            least = held | {"thread": held["thread"] * (not self.deleted)}
+            least = held | {"thread": 0 if self.deleted else held["thread"]}
             await sleep(0)
         if not self.deleted:
             await fork.write()
@@ -121,29 +123,44 @@ class OverlayRace:
         assert (await self.source.read())[0] == last
 
 
+def state_of(saved):
+    """The checkpoint's id and the tasks that have pending writes on it. None for a thread that is absent."""
+    return saved and (saved.checkpoint["id"], frozenset(task for task, _, _ in saved.pending_writes))
+
+
 class RestoreRace(OverlayRace):
     """A reader and a run beside a restore or a promotion, which a sweep and a delete may disturb."""
 
     def run(self):
+        self.world.options = self.random.choice([{}, {"cache_bytes": 0}])
         self.world.race(self.start())
         self.world.race(self.prepare())
-        self.done = False
-        actors = [self.change_over(), self.reader(), self.tidier(), self.late_writer()]
-        self.world.race(*actors, *[self.eraser() for _ in range(self.random.random() < 0.3)])
+        self.done, self.runner = False, self.world.open()
+        # For the state that the run began on, the states that it has gone on to write.
+        self.following = {}
+        actors = [self.change_over(), self.reader(), self.tidier()]
+        actors += [self.late_run()] if self.random.random() < 0.7 else []
+        actors += [self.eraser()] if self.random.random() < 0.3 else []
+        self.world.race(*actors)
         self.world.race(self.afterwards())
         return self.seen
 
     async def prepare(self):
         saver, self.promotes = self.source.saver, self.random.random() < 0.5
+        await self.finish_a_task(self.source, "paused")
         await saver.snapshot("s")
-        other = Place(self, await saver.fork("exp", mode="overlay")) if self.promotes else self.source
-        self.snapshotted = self.source.sure["thread"]
-        for _ in range(3):
+        snapshotted = state_of(await saver.aget_tuple(on("t")))
+        other = Place(self, await saver.fork("exp")) if self.promotes else self.source
+        # With no turn, the two sides differ only in their pending writes.
+        for _ in range(self.random.choice([0, 3])):
             await other.write()
-        self.before, self.after = (
-            self.source.sure["thread"],
-            other.sure["thread"] if self.promotes else self.snapshotted,
-        )
+        await self.finish_a_task(other, "resumed")
+        moved_on = state_of(await other.saver.aget_tuple(on("t")))
+        self.before, self.after = (snapshotted, moved_on) if self.promotes else (moved_on, snapshotted)
+
+    async def finish_a_task(self, place, task):
+        _, latest = await place.read()
+        await place.saver.aput_writes(latest.config, [("result", task)], task)
 
     async def change_over(self):
         saver = self.world.open()
@@ -152,20 +169,29 @@ class RestoreRace(OverlayRace):
             self.done = not report.skipped
             self.seen["threads that changed over"] += self.done
 
-    async def late_writer(self):
-        if self.random.random() < 0.5:
-            with suppress(ConflictError):
-                await Place(self, self.world.open()).write()
+    async def late_run(self):
+        """One step, as LangGraph takes it: a read, a task's writes, and the next checkpoint."""
+        _, latest = await Place(self, self.runner).read()
+        if latest is None:
+            return
+        checkpoint_id, tasks = began_on = state_of(latest)
+        self.following[began_on] = {(checkpoint_id, tasks | {"late"}), ("9999", frozenset())}
+        with suppress(ConflictError):
+            await self.runner.aput_writes(latest.config, [("result", "late")], "late")
+            await self.runner.aput(latest.config, latest.checkpoint | {"id": "9999"}, {}, {})
+            self.seen["runs that ended"] += 1
 
     async def eraser(self):
         self.deleted = True
-        await self.world.open().adelete_thread("t", fence=True)
+        await self.world.open().adelete_thread("t")
 
     async def reader(self):
         for _ in range(5):
-            allowed = {self.after} if self.done else {self.before, self.after}
-            held, _ = await Place(self, self.world.open()).read()
-            assert self.deleted or {held["thread"], held["thread"] - 1} & allowed, "neither before nor after"
+            bases = [self.after] if self.done else [self.before, self.after]
+            saver = self.runner if self.random.random() < 0.3 else self.world.open()
+            held = state_of((await Place(self, saver).read())[1])
+            allowed = {*bases, *(state for base in bases for state in self.following.get(base, ()))}
+            assert held in allowed or (held is None and self.deleted), "neither before nor after"
 
     async def afterwards(self):
         await self.reader()
@@ -174,6 +200,52 @@ class RestoreRace(OverlayRace):
             await self.source.saver.sweep()
         await self.reader()
         assert (await self.source.saver.verify()).ok
+
+
+class TakeOverRace:
+    """A put beside a restore or a promotion of its item. The put begins after they have first listed its namespace."""
+
+    def __init__(self, seed):
+        self.world, self.seen = World(seed), Counter()
+        self.promotes = self.world.random.random() < 0.5
+
+    def run(self):
+        self.world.race(self.prepare())
+        self.world.events.clear()
+        self.world.race(self.change_over(), self.writer())
+        self.world.race(self.check())
+        return self.seen
+
+    async def prepare(self):
+        saver = self.world.open()
+        await saver.store().aput(NS, "k", {"v": "first"})
+        await saver.snapshot("s")
+        other = await saver.fork("exp") if self.promotes else saver
+        await other.store().aput(NS, "k", {"v": "second"})
+
+    async def change_over(self):
+        saver = self.world.open(skew=self.world.random.uniform(-5, 5))
+        try:
+            report = await (saver.promote("exp", None, [NS]) if self.promotes else saver.restore("s", None, [NS]))
+            assert not report.skipped
+        except ConflictError:
+            self.seen["refusals"] += 1
+
+    async def writer(self):
+        def has_compared():
+            return any(isinstance(event.request, Get) and "items/" in event.request.key for event in self.world.events)
+
+        while not has_compared():
+            await sleep(0)
+        await self.world.open().store().aput(NS, "k", {"v": "late"})
+
+    async def check(self):
+        assert (await self.world.open().store().aget(NS, "k")).value == {"v": "late"}
+
+
+@pytest.mark.parametrize("seeds", parts(60, 2000), ids=str)
+def test_a_put_beside_a_restore_or_a_promotion_is_never_lost(margins, seeds):
+    assert schedules(lambda seed: TakeOverRace(seed).run(), seeds)["refusals"]
 
 
 @pytest.mark.parametrize("seeds", parts(20, 5000), ids=str)
