@@ -23,7 +23,7 @@ jobs:
     steps:
       - uses: actions/checkout@v6
         with:
-          # The test of a rolling deploy runs the first release's commit.
+          # The test of an old pod runs the commit of release 0.2.
           fetch-depth: 0
           persist-credentials: false
       - uses: actions/setup-python@v6

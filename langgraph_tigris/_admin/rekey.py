@@ -25,15 +25,15 @@ from langgraph_tigris._forks.forks import Forks
 from langgraph_tigris._forks.pins import list_pins
 from langgraph_tigris._format import items, limits, overlay_keys, pack_keys
 from langgraph_tigris._io.context import Context
-from langgraph_tigris._io.pager import Pager, exists
+from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Get, ListVersions, ObjectMeta, Op, Put
 from langgraph_tigris._io.skips import Skips, log_skipped
 from langgraph_tigris._io.versions import purge_keys
 from langgraph_tigris._io.waves import delete, each, gather, in_sizes, one
 from langgraph_tigris._reports import RekeyReport
 from langgraph_tigris._retention.prune import Removal
-from langgraph_tigris._store import layers, merge, upgrade
-from langgraph_tigris._store.listing import ItemListing, ItemScan
+from langgraph_tigris._store import merge
+from langgraph_tigris._store.listing import ItemListing, ItemScan, steadily
 from langgraph_tigris._threads import export, fencing
 
 _PASSES = 4
@@ -57,18 +57,16 @@ class Rekeying:
         if overlay_keys.source_of(self.ctx.keys.prefix):
             raise UnsupportedError("An overlay shares its source's objects, so it cannot have a key of its own.")
 
-    def run(self, with_threads: bool) -> Op[RekeyReport]:
-        level, since = self.ctx.keys.prefix, -float("inf")
+    def run(self, with_threads: bool, skipped: dict[str, str]) -> Op[RekeyReport]:
+        """`skipped` is what the caller knows to be out of our reach."""
+        since = -float("inf")
         try:
             yield from self._announce()
         except ConflictError:
             # Only now. When a later look finds a pin, rewrites of other threads may be under way, and need the marker.
             yield from delete([self._marker])
             raise
-        if (yield from exists(level + items.STORE)):
-            packed = yield from upgrade.upgrade(self.ctx, None)
-            self.report.objects += packed.items
-            self.report.skipped |= packed.skipped
+        self.report.skipped |= skipped
         # A copy, or a pod that has yet to get the new key, may put old bytes where we have passed.
         for _ in range(_PASSES):
             before, started = self.report.objects, (yield from self._now())
@@ -198,9 +196,7 @@ class Rekeying:
         scan = ItemScan(self.ctx, self.ctx.keys.prefix + pack_keys.ITEMS)
         while batch := (yield from scan.batch()):
             yield from self._announce()
-            yield from gather(
-                (self._skips.attempt(each.folder, layers.steadily(each, self._namespace)) for each in batch), 8
-            )
+            yield from gather((self._skips.attempt(each.folder, steadily(each, self._namespace)) for each in batch), 8)
 
     def _namespace(self, listing: ItemListing) -> Op[None]:
         """A merge writes with the newest key, and knows how to live beside an erasure."""
@@ -209,7 +205,7 @@ class Rekeying:
         for old in in_sizes(
             [pack for pack, is_current in zip(listing.active, verdicts, strict=True) if not is_current]
         ):
-            unread = (yield from merge.merge(listing, old, upgraded=False)).unread
+            unread = (yield from merge.merge(listing, old)).unread
             self.report.skipped.update((key, str(error)) for key, error in unread.items())
             self._advance(len(old) - len(unread))
 

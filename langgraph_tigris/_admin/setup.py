@@ -7,12 +7,9 @@ from contextlib import suppress
 from langgraph_tigris._errors import ConfigurationError, InvalidArgumentError, NoBucketError
 from langgraph_tigris._first_use.bucket import REGIONS, location_of_bucket
 from langgraph_tigris._forks.tigris_snapshots import ENABLE_SNAPSHOT, enabled
-from langgraph_tigris._format import activity, pack_keys
-from langgraph_tigris._io import upgraded
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import exists
 from langgraph_tigris._io.requests import CreateBucket, Op
-from langgraph_tigris._io.waves import gather
 
 
 def setup(
@@ -29,7 +26,7 @@ def setup(
     created = False
     try:
         # Unlike HeadBucket, a LIST says why it failed, and works with a policy that is limited to the prefix.
-        yield from exists(ctx.keys.threads)
+        yield from exists(ctx.keys.index)
     except NoBucketError:
         yield from _create(bucket, bool(on_tigris), location, snapshots)
         created = True
@@ -64,11 +61,3 @@ def _create(bucket: str, on_tigris: bool, location: str | None, snapshots: bool 
 
 def _warn(message: str) -> None:
     warnings.warn(message, stacklevel=1)
-
-
-def mark_if_empty(ctx: Context) -> Op[None]:
-    """A prefix that holds nothing has nothing of format 1, and no old pod at work."""
-    if not (yield from upgraded.is_marked(ctx, pack_keys.UPGRADED)) and not (yield from exists(ctx.keys.prefix)):
-        # A key that may only read still works, if more slowly.
-        with suppress(ConfigurationError):
-            yield from gather(upgraded.mark(ctx, marker) for marker in (pack_keys.UPGRADED, activity.UPGRADED))

@@ -13,10 +13,9 @@ from langgraph_tigris._checkpoints.load import fetch_whole, reading
 from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing, ThreadScan, list_thread
 from langgraph_tigris._errors import DamagedObjectError, MissingObjectError
-from langgraph_tigris._format import activity, keys, limits
+from langgraph_tigris._format import keys, limits
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._index import status
-from langgraph_tigris._io import upgraded
 from langgraph_tigris._io.context import RUN_ID, Context
 from langgraph_tigris._io.requests import Head, Op, Put
 from langgraph_tigris._io.skips import Skips
@@ -37,7 +36,7 @@ class Verification:
         self._skips = Skips()
 
     def threads(self, thread_id: str | None) -> Op[None]:
-        self._is_indexed = yield from upgraded.is_marked(self.ctx, activity.UPGRADED)
+        self._is_indexed = yield from self.ctx.view.has_entries(self.ctx)
         if thread_id is not None:
             yield from self._attempt((yield from list_thread(self.ctx, thread_id)))
             return

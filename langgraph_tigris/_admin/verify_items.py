@@ -11,8 +11,8 @@ from langgraph_tigris._io.requests import Get, Op
 from langgraph_tigris._io.skips import Skips
 from langgraph_tigris._io.waves import gather, one
 from langgraph_tigris._reports import Problem, VerifyReport
-from langgraph_tigris._store import format1, layers, merge
-from langgraph_tigris._store.listing import WIDTH, ItemListing, ItemScan
+from langgraph_tigris._store import merge, node_cache
+from langgraph_tigris._store.listing import WIDTH, ItemListing, ItemScan, steadily
 from langgraph_tigris._store.pack import Pack
 
 
@@ -26,8 +26,8 @@ class ItemVerification:
     def run(self) -> Op[None]:
         scan = ItemScan(self.ctx, self.ctx.keys.prefix + pack_keys.ITEMS)
         while batch := (yield from scan.batch(4)):
-            yield from gather(self.skips.attempt(each.folder, layers.steadily(each, self._namespace)) for each in batch)
-        for root in (self.ctx.keys.prefix + area for area in (items.STORE, items.CACHE)):
+            yield from gather(self.skips.attempt(each.folder, steadily(each, self._namespace)) for each in batch)
+        for root in (self.ctx.keys.prefix + area for area in (*self.ctx.view.item_folders, items.CACHE)):
             pager = Pager(root)
             while page := (yield from pager.next()):
                 keys = (meta.key for meta in page if meta.key.endswith(items.SUFFIX))
@@ -37,7 +37,7 @@ class ItemVerification:
         self.report.items += 1
         try:
             if body := (yield from one(Get(key))):
-                format1.open_item(self.ctx, key, key[len(root) : -len(items.SUFFIX)], body.data)
+                node_cache.open_item(self.ctx, key, key[len(root) : -len(items.SUFFIX)], body.data)
         except DamagedObjectError:
             detail = "The item cannot be read. Restore it, or put it again or delete it and then upgrade."
             self.report.problems.append(Problem("damaged", key, None, detail))
@@ -47,7 +47,7 @@ class ItemVerification:
         whole = ItemListing(self.ctx, listing.folder, [pack for pack, error in errors.items() if not error])
         damaged = [pack for pack, error in errors.items() if isinstance(error, DamagedObjectError)]
         if damaged and self.repair:
-            yield from merge.merge(listing, damaged, upgraded=False, salvage=True)
+            yield from merge.merge(listing, damaged, salvage=True)
         self.report.items += sum(1 for _ in whole.all_live(self.ctx.clock()))
         self.skips.reasons.update(
             (pack.key, str(error)) for pack, error in errors.items() if error and pack not in damaged

@@ -16,12 +16,12 @@ from langgraph_tigris._api.runner import Runner
 from langgraph_tigris._api.sweeper import Sweeper
 from langgraph_tigris._buckets.address import is_tigris
 from langgraph_tigris._first_use import check
+from langgraph_tigris._first_use.encryption import STORE
 from langgraph_tigris._format.limits import check_minutes
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.driver import Driver
 from langgraph_tigris._io.requests import CreateBucket, Op
 from langgraph_tigris._reports import UpgradeReport
-from langgraph_tigris._store import upgrade
 
 T = TypeVar("T")
 
@@ -95,14 +95,16 @@ class Connected:
         endpoint = self._connection.endpoint
         on_tigris = is_tigris(endpoint) or (None if endpoint else False)
         yield from setup.setup(self._ctx, self.url, address.name, on_tigris, location, snapshots)
-        yield from setup.mark_if_empty(self._ctx)
 
     def _upgrade(self, *, progress: Callable[[UpgradeReport], None] | None = None) -> Op[UpgradeReport]:
-        """Pack the store items that version 0.1 wrote under this prefix. Call it once no pod runs that version.
+        """Pack the store items that version 0.1 wrote, now. The store's first write starts that in the background.
 
         It is safe beside traffic, and to stop and call again. `progress` gets the report so far.
         """
-        return upgrade.upgrade(self._ctx, progress)
+        return self._connection.upgrades.upgrade(self._ctx, [STORE], progress)
+
+    def _finish_upgrade(self, area: str) -> Op[UpgradeReport]:
+        return self._connection.upgrades.finish(self._ctx, area)
 
     def _sweep_ttl(self) -> Op[int]:
         raise NotImplementedError
@@ -161,6 +163,8 @@ class Connected:
     def _close(self, sweeper: Sweeper | None) -> None:
         if sweeper:
             sweeper.stop(None)
+        if self._connection.owned:
+            self._ctx.view.close()
         self._driver.settle()
         if self._connection.owned:
             self._driver.bucket.close()

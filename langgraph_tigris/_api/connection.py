@@ -30,6 +30,7 @@ from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.driver import Driver, Workers
 from langgraph_tigris._io.leases import Leases
 from langgraph_tigris._io.sequencer import Sequencer
+from langgraph_tigris._upgrade.upgrades import Upgrades
 
 ConnString = str | os.PathLike[str]
 _LOCAL_THREADS = 8
@@ -71,13 +72,24 @@ class Connection:
         """The server's URL, if a setting names one. The first use may read the AWS profile."""
         return self.driver.bucket.endpoint
 
+    @property
+    def upgrades(self) -> Upgrades:
+        assert isinstance(self.ctx.view, Upgrades)
+        return self.ctx.view
+
     def shared(self, address: Address | None = None, ctx: Context | None = None) -> "Connection":
         """A connection on the same client, here or at another address."""
         address, ctx, driver = address or self.address, ctx or self.ctx, self.driver
         if address.name != self.address.name:
             driver = Driver(driver.bucket.sibling(address.name), driver.workers)
             # A native fork holds the same keys, and one bucket must not answer for the other.
-            ctx = replace(ctx.cold(), leases=Leases(), checks=Checks(), bucket=replace(ctx.bucket, name=address.name))
+            ctx = replace(
+                ctx.cold(),
+                leases=Leases(),
+                checks=Checks(),
+                view=Upgrades(),
+                bucket=replace(ctx.bucket, name=address.name),
+            )
         ctx = ctx if address == self.address else ctx.at(address.prefix)
         return Connection(address, driver, ctx, False, self.fork_kind)
 
@@ -112,6 +124,7 @@ def connect(conn_string: "ConnString | Connection", options: Options) -> Connect
         Sequencer(time.time),
         time.time,
         bucket=facts,
+        view=Upgrades(),
     )
     fork_kind = "overlay" if overlay_keys.source_of(address.prefix) else None
     return Connection(address, Driver(bucket, Workers(threads)), ctx, fork_kind=fork_kind)

@@ -16,6 +16,7 @@ from langgraph_tigris._api.saver import AsyncTigrisSaver, BaseSaver, TigrisSaver
 from langgraph_tigris._api.stores import AsyncTigrisStore, Store, TigrisCache, TigrisStore
 from langgraph_tigris._databases.database_store import DatabaseStore
 from langgraph_tigris._errors import InvalidArgumentError, TigrisError, UnsupportedError
+from langgraph_tigris._first_use.encryption import STORE
 from langgraph_tigris._forks import promote, restore
 from langgraph_tigris._forks.comparing import Selection, outermost
 from langgraph_tigris._forks.copies import Progress
@@ -190,6 +191,8 @@ class Bundle:
         assert isinstance(self.store, Store)
         savers, memories = self._savers(), Erasure(self.store._ctx, dry_run, report)
         layout = memories.ctx.keys
+        if chosen and not dry_run:
+            yield from _at(savers[-1], self.store._finish_upgrade(STORE))
         # Other pods may have a fallback that this process was not given.
         if chosen and not dry_run and (self.store._fallback or (yield from _at(savers[-1], exists(layout.moved)))):
             yield from _at(savers[-1], each(Put(layout.moved_namespace(it, and_below=True)) for it in chosen))

@@ -1,4 +1,4 @@
-"""Running an operation for a public method: through the overlays' layer, and then the driver."""
+"""Running an operation for a public method: through the bucket's view, the overlays' layer and the driver."""
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -11,7 +11,7 @@ from langgraph_tigris._format import overlay_keys
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.driver import Driver
 from langgraph_tigris._io.requests import Elsewhere, Op, Stream
-from langgraph_tigris._io.waves import wrapped
+from langgraph_tigris._io.waves import G, wrapped
 
 T = TypeVar("T")
 
@@ -20,8 +20,11 @@ class Runner:
     """An operation that is given a name gets a span."""
 
     def __init__(self, driver: Driver, ctx: Context, bucket: str) -> None:
-        self.driver, self._bucket = driver, bucket
-        self._layered = partial(layered, root=overlay_keys.root_of(ctx.keys.prefix), cache=ctx.cache, clock=ctx.clock)
+        self.driver, self._ctx, self._bucket = driver, ctx, bucket
+
+    def _layered(self, op: G) -> G:
+        ctx = self._ctx
+        return layered(ctx.view.around(ctx, op), overlay_keys.root_of(ctx.keys.prefix), ctx.cache, ctx.clock)
 
     def run(self, op: Op[T], name: str = "") -> T:
         with self._span(name):

@@ -30,18 +30,17 @@ from langgraph_tigris._api.methods import aiterated, awaited, blocking, iterated
 from langgraph_tigris._api.stores import AsyncTigrisStore, TigrisCache, TigrisStore
 from langgraph_tigris._api.ttl import ThreadTTL, thread_ttl
 from langgraph_tigris._errors import InvalidArgumentError
-from langgraph_tigris._first_use.encryption import THREADS
+from langgraph_tigris._first_use.encryption import STORE, THREADS
 from langgraph_tigris._forks import promote, restore
 from langgraph_tigris._forks.comparing import Selection
 from langgraph_tigris._forks.copies import Progress
 from langgraph_tigris._forks.forks import Forks, Mode
 from langgraph_tigris._forks.records import Fork, ForkRecords
 from langgraph_tigris._format.limits import GRACE_SECONDS
-from langgraph_tigris._index import lookup, status
+from langgraph_tigris._index import lookup
 from langgraph_tigris._index.search import Before, ThreadSearch
 from langgraph_tigris._io.context import USER_ID, Context, Place, many
 from langgraph_tigris._io.requests import Op, Stream
-from langgraph_tigris._io.skips import Skips
 from langgraph_tigris._reports import (
     Changes,
     EraseReport,
@@ -286,6 +285,8 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         It copies nothing: a Tigris snapshot bucket forks natively, and any other bucket or folder gets an overlay.
         With mode="copy", or on a server that cannot hold an overlay, it copies and calls `progress(done, total)`.
         """
+        if snapshot is None:
+            yield from self._connection.upgrades.before_forking(self._ctx)
         return self._on((yield from self._forking().create(name, mode, snapshot, progress)))
 
     def _open_fork(self, name: str) -> Op[Self]:
@@ -321,7 +322,8 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
 
     def _snapshot(self, name: str) -> Op[Snapshot]:
         """Keep the threads and items as they are now, to fork or restore later. It copies nothing."""
-        return self._forking().snapshots.take(name)
+        yield from self._connection.upgrades.before_forking(self._ctx)
+        return (yield from self._forking().snapshots.take(name))
 
     def _snapshots(self) -> Op[builtins.list[Snapshot]]:
         """The snapshots, newest first."""
@@ -378,20 +380,11 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         return holds.release(self._ctx, str(thread_id))
 
     def _upgrade(self, *, progress: Callable[[UpgradeReport], None] | None = None) -> Op[UpgradeReport]:
-        """Pack the store items of version 0.1, and index its threads. Call it once no pod runs that version.
+        """Upgrade what earlier releases stored, now. A process's first write starts that in the background.
 
         It is safe beside traffic, and to stop and call again. `progress` gets the report so far.
         """
-        report, skips = (yield from super()._upgrade(progress=progress)), Skips()
-
-        def advance(threads: int) -> None:
-            report.threads += threads
-            if progress:
-                progress(report)
-
-        yield from status.upgrade(self._ctx, skips, advance)
-        report.skipped |= skips.reasons
-        return report
+        return self._connection.upgrades.upgrade(self._ctx, [STORE, THREADS], progress)
 
     def _sweep(
         self,
@@ -425,6 +418,10 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         `scan` also reads every checkpoint's metadata, to find threads that the index lacks.
         """
         erasure = Erasure(self._ctx, dry_run)
+        if not dry_run:
+            # It puts back index entries through which we find the user's threads.
+            skipped = (yield from self._finish_upgrade(THREADS)).skipped
+            erasure.report.unreached += [f"Thread {name!r}, if it is theirs. {why}" for name, why in skipped.items()]
         yield from erasure.threads(field, user_id, scan)
         yield from erasure.cache()
         copied = self.fork_kind in ("link", "copy", "overlay")
@@ -437,7 +434,11 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         Give every pod the new key first. It is safe beside traffic, and to stop and call again. It refuses while
         an overlay or a snapshot exists. Run no prune or sweep with a shortened grace period beside it.
         """
-        return Rekeying(self._forking(), progress).run(with_threads=True)
+        rekeying = Rekeying(self._forking(), progress)
+        threads = yield from self._finish_upgrade(THREADS)
+        store = yield from self._finish_upgrade(STORE)
+        rekeying.report.objects += store.items
+        return (yield from rekeying.run(with_threads=True, skipped=threads.skipped | store.skipped))
 
     def _verify(self, thread_id: str | None = None, *, repair: bool = False) -> Op[VerifyReport]:
         """Read one thread, or everything, and report missing, damaged and orphaned objects.

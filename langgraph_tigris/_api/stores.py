@@ -75,7 +75,10 @@ class Store(Connected, BaseStore):
     def _rekey(self, *, progress: Callable[[RekeyReport], None] | None = None) -> Op[RekeyReport]:
         """As a saver's `rekey`, but it leaves alone any threads under the prefix."""
         forks = Forks(ForkRecords(self._ctx, self._connection.address.name))
-        return Rekeying(forks, progress).run(with_threads=False)
+        rekeying = Rekeying(forks, progress)
+        upgraded = yield from self._finish_upgrade(STORE)
+        rekeying.report.objects += upgraded.items
+        return (yield from rekeying.run(with_threads=False, skipped=upgraded.skipped))
 
     def _listed(self, ops: Iterable[base.Op]) -> list[base.Op]:
         listed = list(ops)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def upgrade(url: Url = None, as_json: Json = False) -> None:
-    """Index the threads and pack the store items of version 0.1, once no pod runs it. Exits with 5 if it skipped any.
+    """Upgrade what earlier releases stored, ahead of the first write. Exits with 5 if it skipped anything.
 
     Example: langgraph-tigris upgrade --url my-bucket
     """

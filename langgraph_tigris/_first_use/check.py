@@ -14,21 +14,21 @@ from langgraph_tigris._io.waves import both
 
 def before_writing(ctx: Context, area: str) -> Op[None]:
     def check_and_mark() -> Op[None]:
-        seals = yield from examine(ctx, area)
-        yield from encryption.mark(ctx, area, seals)
+        seals, _ = yield from both(examine(ctx, area), ctx.view.look(ctx, area))
+        yield from both(encryption.mark(ctx, area, seals), ctx.view.prepare(ctx, area, may_be_new=seals is None))
 
     return ctx.checks.once((ctx.keys.prefix, area), check_and_mark)
 
 
 def before_deleting_items(ctx: Context) -> Op[None]:
     """A store's delete is an entry in a log, which the other processes must be able to open."""
-
-    def check_the_key() -> Op[None]:
-        seals = yield from encryption.read_seals(ctx, encryption.STORE)
-        yield from encryption.check(ctx, encryption.STORE, seals)
-
     if not ctx.checks.has_passed((ctx.keys.prefix, encryption.STORE)):
-        yield from ctx.checks.once((ctx.keys.prefix, "deletes"), check_the_key)
+        yield from ctx.checks.once((ctx.keys.prefix, "deletes"), lambda: check_store_key(ctx))
+
+
+def check_store_key(ctx: Context) -> Op[None]:
+    seals = yield from encryption.read_seals(ctx, encryption.STORE)
+    yield from encryption.check(ctx, encryption.STORE, seals)
 
 
 def examine(ctx: Context, area: str) -> Op[list[bytes] | None]:

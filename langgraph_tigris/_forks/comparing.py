@@ -13,9 +13,8 @@ from langgraph_tigris._io.requests import Op, Sleep
 from langgraph_tigris._io.skips import Skips, log_skipped
 from langgraph_tigris._io.waves import batches, gather, raw
 from langgraph_tigris._reports import Changed, Changes
-from langgraph_tigris._store import layers
 from langgraph_tigris._store.compare import Pairs
-from langgraph_tigris._store.listing import ItemListing, list_folder
+from langgraph_tigris._store.listing import ItemListing, list_folder, list_under
 
 T = TypeVar("T")
 Namespace = tuple[str, ...]
@@ -127,7 +126,7 @@ def each_namespace(
         folders = [folder for folder in only if folder.startswith(starts)]
         by_place: list[dict[str, ItemListing]] = []
     else:
-        by_place = yield from gather(place.do(_list_under(place, chosen, skips)) for place in places)
+        by_place = yield from gather(place.do(_list_under(place, chosen)) for place in places)
         folders = sorted({folder for listings in by_place for folder in listings})
 
     def start(folder: str) -> Op[Op[None] | None]:
@@ -149,9 +148,8 @@ def _name_of(folder: str) -> str:
     return ".".join(pack_keys.parse_folder("", folder) or [folder])
 
 
-def _list_under(place: Place, namespaces: list[Namespace], skips: Skips) -> Op[dict[str, ItemListing]]:
+def _list_under(place: Place, namespaces: list[Namespace]) -> Op[dict[str, ItemListing]]:
     by_folder: dict[str, ItemListing] = {}
-    for listings, unplaced in (yield from gather(layers.list_under(place.ctx, each) for each in namespaces)):
+    for listings in (yield from gather(list_under(place.ctx, each) for each in namespaces)):
         by_folder |= {listing.folder[len(place.ctx.keys.prefix) :]: listing for listing in listings}
-        skips.reasons.update((key, str(error)) for key, error in unplaced.items())
     return by_folder

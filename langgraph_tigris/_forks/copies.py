@@ -15,8 +15,7 @@ from langgraph_tigris._errors import (
     missing,
 )
 from langgraph_tigris._forks.records import STARTED, Fork, ForkRecords
-from langgraph_tigris._format import activity, items, keys, limits, names, pack_keys
-from langgraph_tigris._io import upgraded
+from langgraph_tigris._format import items, keys, limits, names, pack_keys
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Copy, Head, Op, Put
@@ -24,14 +23,10 @@ from langgraph_tigris._io.sequencer import Sequencer
 from langgraph_tigris._io.skips import Skips
 from langgraph_tigris._io.versions import delete_for_good
 from langgraph_tigris._io.waves import each, gather, one
-from langgraph_tigris._store import layers
-from langgraph_tigris._store.listing import ItemListing, ItemScan
+from langgraph_tigris._store.listing import ItemListing, ItemScan, steadily
 from langgraph_tigris._threads import copy
 
 Progress = Callable[[int, int], None]
-
-# Stamps come after items, since an item's newest stamp must not be older than the item.
-_FLAT = (items.STORE, items.STAMPS, items.CACHE)
 
 
 def create(records: ForkRecords, name: str, progress: Progress | None) -> Op[Fork]:
@@ -71,7 +66,7 @@ def create(records: ForkRecords, name: str, progress: Progress | None) -> Op[For
 
 def _count(ctx: Context) -> Op[int]:
     total = 0
-    for area in ("threads/", pack_keys.ITEMS, *_FLAT):
+    for area in ("threads/", pack_keys.ITEMS, items.CACHE):
         pager = Pager(ctx.keys.prefix + area)
         while page := (yield from pager.next()):
             total += len(page)
@@ -89,22 +84,17 @@ def _copy_objects(ctx: Context, fork: Fork, skips: Skips, advance: Callable[[int
         )
         done += sum(len(listing.objects) for listing in batch)
         advance(done)
-    for marker in (pack_keys.UPGRADED, activity.UPGRADED):
-        if (yield from upgraded.is_marked(ctx, marker)):
-            yield from upgraded.mark(target, marker)
-    for area in _FLAT:
-        pager = Pager(ctx.keys.prefix + area)
-        while page := (yield from pager.next()):
-            sources = [meta.key for meta in page if not keys.is_temporary(meta.key)]
-            requests = (Copy(key, fork.prefix + key[len(ctx.keys.prefix) :]) for key in sources)
-            yield from gather((skips.attempt(request.source, one(request)) for request in requests), 256)
-            done += len(page)
-            advance(done)
-    # After the old items, since `upgrade` may be moving them into packs.
+    pager = Pager(ctx.keys.prefix + items.CACHE)
+    while page := (yield from pager.next()):
+        sources = [meta.key for meta in page if not keys.is_temporary(meta.key)]
+        requests = (Copy(key, fork.prefix + key[len(ctx.keys.prefix) :]) for key in sources)
+        yield from gather((skips.attempt(request.source, one(request)) for request in requests), 256)
+        done += len(page)
+        advance(done)
     namespaces = ItemScan(ctx, ctx.keys.prefix + pack_keys.ITEMS)
     while listings := (yield from namespaces.batch()):
         copying = partial(_copy_packs, fork.prefix)
-        yield from gather(skips.attempt(listing.folder, layers.steadily(listing, copying)) for listing in listings)
+        yield from gather(skips.attempt(listing.folder, steadily(listing, copying)) for listing in listings)
         done += sum(len(listing.listed) for listing in listings)
         advance(done)
 

@@ -64,7 +64,7 @@ class _Layer:
     def _with_its_followers(self, request: Request[object]) -> Request[object]:
         """The driver runs these operations by itself."""
         if isinstance(request, Later):
-            return Later(layered(request.op, self._root, self._cache, self._clock))
+            return replace(request, op=layered(request.op, self._root, self._cache, self._clock))
         if isinstance(request, Put) and (undo := request.if_repeated):
             return replace(request, if_repeated=lambda: layered(undo(), self._root, self._cache, self._clock))
         return request

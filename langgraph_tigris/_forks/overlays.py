@@ -5,10 +5,10 @@ from os.path import commonprefix
 from langgraph_tigris._errors import ConflictError, TigrisError, UnavailableError, UnsupportedError
 from langgraph_tigris._forks.pins import list_pins, pins_among, shows_a_rekey
 from langgraph_tigris._forks.records import OVERLAYS, SNAPSHOTS, STARTED, Fork, ForkRecords, pin_of
-from langgraph_tigris._format import items, limits, names, overlay_keys
+from langgraph_tigris._format import limits, names, overlay_keys
 from langgraph_tigris._format.overlay_keys import KEPT, OVERLAID, PINS, REKEYING, Pin
 from langgraph_tigris._io.context import Context
-from langgraph_tigris._io.pager import Pager, exists, folders
+from langgraph_tigris._io.pager import Pager, folders
 from langgraph_tigris._io.requests import List, Op, Put, Sleep
 from langgraph_tigris._io.versions import delete_for_good, purge_keys
 from langgraph_tigris._io.waves import delete, gather, one
@@ -27,11 +27,6 @@ def create(records: ForkRecords, name: str, at: Pin | None = None) -> Op[Fork]:
     """As things are now, or at the cut of that snapshot."""
     level, record = records.ctx.keys.prefix, records.new("snapshot" if records.area == SNAPSHOTS else "overlay", name)
     _check_depth(pin_of(record).prefix(level))
-    if (yield from exists(level + items.STORE)):
-        raise UnsupportedError(
-            "The store has items of version 0.1, which change in place, so no overlay or snapshot can hold them. Call "
-            "upgrade() first, or fork with mode='copy'."
-        )
     token = pin_of(record).token
     key = level + PINS + token + (f".{at.cut:013x}" if at else "")
     try:

@@ -20,7 +20,6 @@ from langgraph_tigris._io.waves import delete, gather, one
 
 # Releases up to 0.2 made `link` forks in a folder. They are read as copies are.
 Kind = Literal["native", "link", "copy", "overlay", "snapshot"]
-# Version 0.1 fails on a kind of record that it does not know, so the newer kinds have areas of their own.
 FORKS, OVERLAYS, SNAPSHOTS = "forks/", "overlays/", "snapshots/"
 # Sorts first in a fork, so whoever clears the fork away deletes it first.
 STARTED = "!started"

@@ -18,8 +18,6 @@ from langgraph_tigris._format.seqs import Seq
 WRITTEN, INTERRUPTED, ERROR = "written", "interrupted", "error"
 # In place of a value, for the list that has threads whatever their metadata.
 ALL = "all"
-# An empty object. It says that every thread has its entries.
-UPGRADED = "upgraded/threads"
 
 _START = "!recent."
 _FIELD_DIGITS = 4

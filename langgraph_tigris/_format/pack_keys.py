@@ -7,8 +7,6 @@ from typing import NamedTuple
 from langgraph_tigris._format import keys, names
 
 ITEMS = "items/"
-# An empty object. It says that no item of format 1 is left, so that no call need look for one.
-UPGRADED = "upgraded/store"
 
 _OWN = "!/"
 _FOLDED = "!!!"

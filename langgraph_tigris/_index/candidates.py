@@ -73,7 +73,7 @@ class Scanned(NamedTuple):
 
 
 class Scan(Candidates):
-    """For data that version 0.1 wrote, and for run ids, which have no list."""
+    """For what no list can answer, such as a run id."""
 
     def __init__(self) -> None:
         super().__init__()

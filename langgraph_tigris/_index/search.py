@@ -5,7 +5,6 @@ that no thread falls between two of them, and each page is then sorted by the tr
 """
 
 import base64
-import logging
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -24,7 +23,6 @@ from langgraph_tigris._format.activity import Entry
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._index import lookup, recent, status, summary
 from langgraph_tigris._index.candidates import Candidates, Entries, Scan
-from langgraph_tigris._io import upgraded
 from langgraph_tigris._io.context import RUN_ID, Context, many
 from langgraph_tigris._io.requests import PAGE, Emit, Head, Op, Stream
 from langgraph_tigris._io.skips import log_skipped
@@ -123,12 +121,10 @@ class ThreadSearch:
             for each in (_STOPPED if self.status == "idle" else ())
         ]
         (is_indexed, self.locked), _ = yield from both(
-            both(upgraded.is_marked(ctx, activity.UPGRADED), locks.locked_threads(ctx)),
+            both(ctx.view.has_entries(ctx), locks.locked_threads(ctx)),
             gather(each.start() for each in (entries, *stopped)),
         )
         self.unlikely = {entry.thread_id for each in stopped for entry in each.ahead}
-        if not is_indexed and not self.tags:
-            upgraded.say_it_is_slower(ctx, logging.WARNING, "search_threads", "it has no index and lists every thread")
         if not is_indexed or self.ever or any(tag.field == RUN_ID for tag in self.tags):
             self.candidates = scan = Scan()
             yield from scan.run(ctx, self.tags, self.start.after)

@@ -1,6 +1,6 @@
 """What a thread's latest checkpoint says of it, and the entries under recent/ that it therefore needs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from itertools import compress, groupby
@@ -15,13 +15,11 @@ from langgraph_tigris._errors import UNREADABLE
 from langgraph_tigris._format import activity, limits, seqs
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._format.records import Write
-from langgraph_tigris._index import lookup, recent
+from langgraph_tigris._index import recent
 from langgraph_tigris._index.recent import STATUSES
-from langgraph_tigris._io import upgraded
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Head, Op, Put
-from langgraph_tigris._io.skips import Skips
-from langgraph_tigris._io.waves import each, gather
+from langgraph_tigris._io.waves import each
 
 
 class Stop(NamedTuple):
@@ -65,7 +63,7 @@ def entry_time(last_activity: float, written: float) -> float:
 
 
 def earlier_values(listing: ThreadListing) -> list[list[str]]:
-    """As `recent.earlier_values`. Version 0.1 left no activity, so its threads' tags come after that."""
+    """As `recent.earlier_values`. The tags come after that, for a thread that lacks its activity."""
     expired = max((part.seq for part in listing.namespaces[listing.root].hidden), default="")
     tags = [tag for tag in listing.tags if tag.seq > expired]
     by_seq = groupby(sorted(tags, key=attrgetter("seq"), reverse=True), attrgetter("seq"))
@@ -146,14 +144,3 @@ def past(listing: ThreadListing, grace: float) -> list[activity.Activity]:
     latest = listing.latest and activity.checkpoint_hash(listing.latest.checkpoint_id)
     others = {each.key(listing.thread): each for each in listing.activity if each.checkpoint not in ("", latest)}
     return [others[meta.key] for meta in listing.objects if meta.key in others and listing.older(meta, grace)]
-
-
-def upgrade(ctx: Context, skips: Skips, advance: Callable[[int], None]) -> Op[None]:
-    """Enter every thread. `advance` gets the number in each batch."""
-    more = yield from lookup.matching(ctx, ())
-    while batch := (yield from more()):
-        entered = yield from gather(skips.attempt(each.thread_id, enter(ctx, each)) for each in batch)
-        advance(sum(map(bool, entered)))
-    skips.finish()
-    if not skips.reasons:
-        yield from upgraded.mark(ctx, activity.UPGRADED)

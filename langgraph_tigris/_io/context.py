@@ -14,6 +14,7 @@ from langgraph_tigris._io.checks import BucketFacts, Checks
 from langgraph_tigris._io.leases import Leases
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.sequencer import Sequencer
+from langgraph_tigris._io.view import BucketView
 
 T = TypeVar("T")
 
@@ -45,6 +46,7 @@ class Context:
     fallback: Fallback | None = None
     bucket: BucketFacts = field(default_factory=BucketFacts)
     checks: Checks = field(default_factory=Checks)
+    view: BucketView = field(default_factory=BucketView)
 
     def moving(self, *thread_ids: str, for_good: bool = True) -> Op[None]:
         if self.fallback:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -148,6 +149,9 @@ class Driver:
         finally:
             ended.set_result(None)
 
+    def _start(self, op: Op[object]) -> None:
+        threading.Thread(target=self.run, args=(op,), name="langgraph-tigris-background", daemon=True).start()
+
     def _later(self, op: Op[object]) -> None:
         ended = self._hedger.straggle(None)
         if self.bucket.is_remote:
@@ -184,7 +188,7 @@ class Driver:
         if isinstance(request, Elsewhere):
             return request.perform(request.request)
         if isinstance(request, Later):
-            return self._later(request.op)
+            return self._start(request.op) if request.is_long else self._later(request.op)
         if isinstance(request, Settle):
             return self.settle()
         return request.function() if isinstance(request, Call) else self.bucket.perform(request)

@@ -174,6 +174,8 @@ class Later(Request[None]):
     """Runs the operation in the background. It may fail or never run, so it must be tidying that a sweep also does."""
 
     op: "Op[object]"
+    # It gets a thread of its own, for which neither `Settle` nor the end of the process waits.
+    is_long: bool = False
 
 
 @dataclass(slots=True)

@@ -30,7 +30,7 @@ from langgraph_tigris._reports import EraseReport
 from langgraph_tigris._retention import kept
 from langgraph_tigris._retention.scan import Scan
 from langgraph_tigris._store import erase as store_erase
-from langgraph_tigris._store import layers
+from langgraph_tigris._store.listing import list_under
 from langgraph_tigris._threads import fencing
 from langgraph_tigris._threads.delete import delete_thread
 
@@ -219,7 +219,7 @@ class Erasure:
             self.report.items += count or 0
         skips.finish()
         self.report.unreached += [f"Namespace {name!r}. {why}" for name, why in skips.reasons.items()]
-        areas = (ctx.keys.prefix + area for area in (pack_keys.ITEMS, items.STORE) if note_unsearched)
+        areas = (ctx.keys.prefix + area for area in (pack_keys.ITEMS, *ctx.view.item_folders) if note_unsearched)
         if any((yield from gather(map(exists, areas)))):
             self.report.unreached.append("The store, since no namespaces were named.")
 
@@ -231,10 +231,10 @@ class Erasure:
         # The snapshots go first too, or a restore could read one after we had passed here.
         if not self.dry_run:
             yield from self.under(ctx.keys.prefix + KEPT + pack_keys.under("", namespace)[0])
-        listings, _ = yield from layers.list_under(ctx, namespace)
+        listings = yield from list_under(ctx, namespace)
         counts.append((yield from store_erase.count_items(listings)))
-        # The old items go before the floor is set. `upgrade` tells by that whether an item was erased under it.
-        for area in (items.STORE, items.STAMPS):
+        # These go before the floor is set, so a reader who finds one under the floor knows that it came later.
+        for area in ctx.view.item_folders:
             yield from self.under(ctx.keys.prefix + area + items.under(namespace)[0])
         if self.dry_run:
             self.report.objects += sum(len(listing.listed) for listing in listings)

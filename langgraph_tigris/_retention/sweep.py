@@ -10,7 +10,6 @@ from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._forks import copies, overlays
 from langgraph_tigris._format import activity, keys
 from langgraph_tigris._index import status
-from langgraph_tigris._io import upgraded
 from langgraph_tigris._io.pager import Pager, exists
 from langgraph_tigris._io.requests import PAGE, Head, ObjectMeta, Op, Put
 from langgraph_tigris._io.waves import delete, each, gather, one
@@ -34,12 +33,10 @@ class Sweep:
         self.removal, self.ctx, self.expiry = removal, removal.ctx, Expiry(removal, idle, spare_interrupted)
         # The entries that the threads lead to. Hashes, since there may be millions. A collision only spares an entry.
         self._entries: set[int] = set()
-        self._is_indexed = False
 
     def run(self, purge_in: str | None) -> Op[SweepReport]:
         """`purge_in` is the bucket's name, if its old versions are to go too."""
         ctx, removal, scan, attempt = self.ctx, self.removal, ThreadScan(self.ctx), self.removal.skips.attempt
-        self._is_indexed = yield from upgraded.is_marked(ctx, activity.UPGRADED)
         # The threads of one page were listed together, and share their DELETE calls.
         while batch := (yield from scan.batch(objects=PAGE)):
             yield from removal.in_threads((each.thread_id, self._thread(each)) for each in batch)
@@ -92,7 +89,7 @@ class Sweep:
     def _is_entered_amiss(self, listing: ThreadListing) -> bool:
         """After a crash, a run beside a delete, or a turn by a key that may not delete."""
         times = {each.seq for each in listing.activity if each.status == activity.WRITTEN}
-        return len(times) > 1 or (self._is_indexed and not times) or bool(status.past(listing, self.removal.grace))
+        return len(times) != 1 or bool(status.past(listing, self.removal.grace))
 
     def _tickets(self) -> Op[None]:
         for area in (self.ctx.keys.locks, self.ctx.keys.moving):

@@ -14,8 +14,8 @@ from langgraph_tigris._format.packs import DELETE, NEVER, PUT, Entry, Record
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.waves import both, gather
-from langgraph_tigris._store import filters, layers, log
-from langgraph_tigris._store.listing import WIDTH, ItemListing, Version
+from langgraph_tigris._store import filters, log
+from langgraph_tigris._store.listing import WIDTH, ItemListing, Version, list_keys, steadily
 from langgraph_tigris._store.namespaces import list_namespaces
 from langgraph_tigris._store.search import fetch_values, fields_of, search
 from langgraph_tigris._store.vectors import Index
@@ -87,7 +87,7 @@ def look_up(ctx: Context, namespace: Namespace, keys: Mapping[int, str]) -> Op[t
         yield from fetch_values(live.values())
         return listing, live
 
-    return (yield from layers.steadily((yield from layers.list_keys(ctx, namespace, [*wanted.values()])), read))
+    return (yield from steadily((yield from list_keys(ctx, namespace, [*wanted.values()])), read))
 
 
 def _get(ctx: Context, namespace: Namespace, ops: dict[int, GetOp], results: list[base.Result]) -> Op[None]:

@@ -9,8 +9,8 @@ from langgraph_tigris._format.packs import DELETE, NEVER, Entry, Part, Record
 from langgraph_tigris._io.context import Place
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.waves import both, gather
-from langgraph_tigris._store import heralded, layers
-from langgraph_tigris._store.listing import WIDTH, ItemListing, Version
+from langgraph_tigris._store import heralded
+from langgraph_tigris._store.listing import WIDTH, ItemListing, Version, steadily
 from langgraph_tigris._store.search import fetch_values
 
 _ATTEMPTS = 4
@@ -43,7 +43,7 @@ def difference(old: PlacedNamespace, new: PlacedNamespace) -> Op[Difference]:
             if attempt == _ATTEMPTS - 1:
                 raise
         # A merge has taken an object. A new listing shows the pack that has it.
-        listings = yield from gather(side.place.do(layers.list_again(side.listing)) for side in (old, new))
+        listings = yield from gather(side.place.do(side.listing.again()) for side in (old, new))
         old, new = old._replace(listing=listings[0]), new._replace(listing=listings[1])
     raise AssertionError
 
@@ -65,7 +65,7 @@ def _difference(old: PlacedNamespace, new: PlacedNamespace) -> Op[Difference]:
 def _keys(side: PlacedNamespace, shared: set[PackName], may_expire: bool) -> Op[set[bytes]]:
     packs = [pack for pack in side.listing.packs if pack.name not in shared or (may_expire and not pack.name.is_plain)]
     yield from gather((pack.fetch_head(with_directory=True) for pack in packs), WIDTH)
-    return {*side.listing.old_errors, *(entry.key for pack in packs for entry in pack.directory.entries)}
+    return set(side.listing.keys_in(packs))
 
 
 def _versions(side: PlacedNamespace, keys: list[bytes]) -> Op[dict[bytes, Version]]:
@@ -111,7 +111,7 @@ def _newest_now(side: PlacedNamespace, seqs: Mapping[bytes, str]) -> Op[tuple[It
 
     if not seqs:
         return side.listing, {}
-    return (yield from layers.steadily((yield from layers.list_again(side.listing)), read))
+    return (yield from steadily((yield from side.listing.again()), read))
 
 
 class TakeOver(NamedTuple):

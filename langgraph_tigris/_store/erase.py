@@ -8,8 +8,8 @@ from langgraph_tigris._format import pack_keys
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op, Settle
 from langgraph_tigris._io.waves import gather, one
-from langgraph_tigris._store import layers, merge
-from langgraph_tigris._store.listing import WIDTH, ItemListing, ItemScan
+from langgraph_tigris._store import merge
+from langgraph_tigris._store.listing import WIDTH, ItemListing, ItemScan, steadily
 
 _ROUNDS = 8
 
@@ -23,14 +23,14 @@ def count_items(listings: Iterable[ItemListing]) -> Op[int]:
 
     def attempt(listing: ItemListing) -> Op[int]:
         with suppress(*UNREADABLE):
-            return (yield from layers.steadily(listing, count))
+            return (yield from steadily(listing, count))
         return 0
 
     return sum((yield from gather(map(attempt, listings), WIDTH)))
 
 
 def erase(ctx: Context, prefix: tuple[str, ...], listings: list[ItemListing]) -> Op[int]:
-    """Gives the number of objects that went. `listings` may show items of format 1, which must be gone by now."""
+    """Gives the number of objects that went."""
     start, count = pack_keys.under(ctx.keys.prefix, prefix)[0], 0
     yield [Settle()]
     for _ in range(_ROUNDS):
@@ -43,7 +43,7 @@ def erase(ctx: Context, prefix: tuple[str, ...], listings: list[ItemListing]) ->
 
 
 def _is_erased(listing: ItemListing) -> bool:
-    only = listing.listed[0] if len(listing.listed) == 1 and not listing.old_items else None
+    only = listing.listed[0] if len(listing.listed) == 1 and listing.packs == listing.listed else None
     return only is not None and not only.size and only.name.floor == only.name.seq
 
 

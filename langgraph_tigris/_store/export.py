@@ -6,23 +6,20 @@ from langgraph_tigris._format.packs import Part, Record
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Emit, Op, Stream
 from langgraph_tigris._io.waves import gather
-from langgraph_tigris._store import layers
-from langgraph_tigris._store.listing import WIDTH, ItemListing
+from langgraph_tigris._store.listing import WIDTH, ItemListing, list_under, steadily
 
 # An item with its namespace, or the key of an object that does not open with its error.
 Exported = tuple[tuple[str, ...], Record] | tuple[str, Exception]
 
 
 def items(ctx: Context, only: tuple[str, ...] | None = None) -> Stream[Exported]:
-    listings, unplaced = yield from layers.list_under(ctx, only or ())
+    listings = yield from list_under(ctx, only or ())
     if only is not None:
         listings = [listing for listing in listings if listing.folder == pack_keys.folder(ctx.keys.prefix, only)]
-    for pair in unplaced.items():
-        yield Emit(pair)
     while listings:
         # Taken off the list, so that what they fetch can be freed.
         batch = [listings.pop() for _ in range(min(8, len(listings)))]
-        for exported in (yield from gather(layers.steadily(listing, _read) for listing in batch)):
+        for exported in (yield from gather(steadily(listing, _read) for listing in batch)):
             for item in exported:
                 yield Emit(item)
 
@@ -34,7 +31,7 @@ def _read(listing: ItemListing) -> Op[list[Exported]]:
     yield from gather((p.fetch([s for part in parts for s in p.sections(part)], cache=False) for p in readable), WIDTH)
     errors = {pack.key: pack.error for pack in listing.packs if pack.error}
     namespace, now, exported = listing.namespace or (), listing.ctx.clock(), list[Exported]()
-    for item_key in dict.fromkeys([*listing.old_errors, *(e.key for pack in readable for e in pack.directory.entries)]):
+    for item_key in listing.keys_in(readable):
         try:
             if version := listing.live(item_key, now):
                 entry, pack, position = version

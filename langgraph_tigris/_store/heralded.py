@@ -85,5 +85,5 @@ def _land(ctx: Context, namespace: Namespace, records: Sequence[Record], heralds
         yield from merge.remove(covered)
         yield from purge_keys(listing.folder, [stored.key for stored in covered])
         return False
-    yield from merge.merge_if_due(listing, upgraded=False)
+    yield from merge.merge_if_due(listing)
     return True

@@ -1,12 +1,12 @@
 """What a listing says of a namespace: its logs and packs, which of them count, and what a key holds."""
 
-from collections import deque
-from collections.abc import Iterable
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self, TypeVar
 
-from langgraph_tigris._errors import UNREADABLE
+from langgraph_tigris._errors import UNREADABLE, MissingObjectError
 from langgraph_tigris._format import keys, names, pack_keys
 from langgraph_tigris._format.packs import PUT, Entry
 from langgraph_tigris._format.records import Typed
@@ -16,6 +16,8 @@ from langgraph_tigris._io.requests import PAGE, ObjectMeta, Op
 from langgraph_tigris._io.waves import gather
 from langgraph_tigris._store import versions
 from langgraph_tigris._store.pack import Pack
+
+T = TypeVar("T")
 
 WIDTH = 64
 # Writers keep a namespace to fewer objects than this, and a server lists a short page sooner.
@@ -40,10 +42,6 @@ class ItemListing:
     ctx: Context
     folder: str
     listed: list[Pack] = field(default_factory=list)
-    # Before `upgrade`: the namespace's items of format 1 as one more pack, and those of them that do not open.
-    old_items: Pack | None = None
-    old_errors: dict[bytes, Exception] = field(default_factory=dict)
-    old_namespace: tuple[str, ...] = ()
 
     @property
     def top(self) -> str:
@@ -78,7 +76,27 @@ class ItemListing:
     @cached_property
     def packs(self) -> list[Pack]:
         """What a read looks in."""
-        return [*self.active, *([self.old_items] if self.old_items else [])]
+        return self.active
+
+    @property
+    def latest_possible(self) -> float:
+        """No item was updated after this time."""
+        return int(self.top[:14] or "0", 16) / 1e6 + 1e-6
+
+    @property
+    def is_surely_live(self) -> bool:
+        """Whether the keys alone show an item: nothing was ever deleted, or nothing since a put that never expires."""
+        if not self.active:
+            return False
+        newest = max(self.active, key=lambda pack: pack.name.seq).name
+        return newest.is_plain and (not newest.generation or all(pack.name.is_plain for pack in self.listed))
+
+    def keys_in(self, fetched: Sequence[Pack]) -> list[bytes]:
+        """The item keys to ask `newest` about, once these packs have their directories."""
+        return list(dict.fromkeys(entry.key for pack in fetched for entry in pack.directory.entries))
+
+    def again(self) -> Op["ItemListing"]:
+        return list_folder(self.ctx, self.folder)
 
     def fetch_directories(self) -> Op[None]:
         """Raises if any of them does not open, since any item could be in it."""
@@ -86,8 +104,6 @@ class ItemListing:
         for pack in self.packs:
             if pack.error:
                 raise pack.error
-        for item_key in self.old_errors:
-            self.newest(item_key)
 
     @property
     def namespace(self) -> tuple[str, ...] | None:
@@ -101,7 +117,7 @@ class ItemListing:
         for pack in self.packs:
             try:
                 for position, entry in pack.find(item_key):
-                    is_dead = entry.seq <= floor and pack is not self.authority and pack is not self.old_items
+                    is_dead = entry.seq <= floor and pack is not self.authority
                     entries.append(versions.under_floor(entry) if is_dead else entry)
                     places.append((pack, position))
             except UNREADABLE as error:
@@ -110,8 +126,6 @@ class ItemListing:
         for seq, failure in failures:
             if folded is None or folded[1].seq < seq:
                 raise failure
-        if folded is None and item_key in self.old_errors:
-            raise self.old_errors[item_key]
         return folded and Version(folded[1], *places[folded[0]])
 
     def live(self, item_key: bytes, now: float) -> Version | None:
@@ -142,6 +156,14 @@ class ItemScan:
         # Files that the folder bucket was writing when it crashed, with their ages.
         self.temporary: dict[str, float] = {}
 
+    def begin(self) -> Op[Self]:
+        self._add((yield from self._pager.next()))
+        return self
+
+    def hold(self, listings: Iterable[ItemListing]) -> None:
+        """After `rest`. The scan will give these in place of what it has listed."""
+        self._ahead = deque(listings)
+
     def batch(self, size: int = WIDTH) -> Op[list[ItemListing]]:
         """Empty only at the end. The last namespace of a page may go on in the next."""
         while len(self._ahead) < 2 and not self._pager.done:
@@ -165,5 +187,40 @@ class ItemScan:
 
 
 def list_folder(ctx: Context, folder: str) -> Op[ItemListing]:
-    listings = yield from ItemScan(ctx, folder, _FIRST_PAGE).rest()
+    return _only(ctx, folder, (yield from ItemScan(ctx, folder, _FIRST_PAGE).rest()))
+
+
+def list_keys(ctx: Context, namespace: tuple[str, ...], item_keys: Sequence[bytes]) -> Op[ItemListing]:
+    """A listing that can answer for these keys."""
+    folder = pack_keys.folder(ctx.keys.prefix, namespace)
+    scan = yield from ctx.view.scan_items(ctx, namespace, item_keys, lambda: ItemScan(ctx, folder, _FIRST_PAGE).begin())
+    return _only(ctx, folder, (yield from scan.rest()))
+
+
+def _only(ctx: Context, folder: str, listings: list[ItemListing]) -> ItemListing:
     return next((listing for listing in listings if listing.folder == folder), ItemListing(ctx, folder))
+
+
+def scan_under(ctx: Context, prefix: tuple[str, ...], limit: int = PAGE) -> Op[ItemScan]:
+    """Each namespace at or below the prefix, and perhaps a few others."""
+    start = pack_keys.under(ctx.keys.prefix, prefix)[0]
+    return ctx.view.scan_items(ctx, prefix, None, lambda: ItemScan(ctx, start, limit).begin())
+
+
+def list_under(ctx: Context, prefix: tuple[str, ...]) -> Op[list[ItemListing]]:
+    scan = yield from scan_under(ctx, prefix)
+    return (yield from scan.rest())
+
+
+def steadily(listing: ItemListing, read: Callable[[ItemListing], Op[T]]) -> Op[T]:
+    """Read from the listing. If a merge has taken an object meanwhile, a new listing shows the pack that has it."""
+    missed = Counter[str]()
+    while True:
+        try:
+            return (yield from read(listing))
+        except MissingObjectError as error:
+            # Twice can be a late copy of a PUT, which a second merge took. More often is the bucket's fault.
+            missed[error.object_key] += 1
+            if missed[error.object_key] > 2:
+                raise
+        listing = yield from listing.again()

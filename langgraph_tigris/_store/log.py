@@ -6,14 +6,14 @@ returned before ours began. We then write once more, above it.
 
 from collections.abc import Iterator, Sequence
 
-from langgraph_tigris._format import items, limits, names, pack_keys, packs
+from langgraph_tigris._format import limits, pack_keys, packs
 from langgraph_tigris._format.pack_keys import PackName
 from langgraph_tigris._format.packs import DELETE, REFRESH, Entry, Record
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Later, Op, Put
 from langgraph_tigris._io.waves import both, gather, one
-from langgraph_tigris._store import format1, layers, merge
-from langgraph_tigris._store.listing import ItemListing, Version, list_folder
+from langgraph_tigris._store import merge
+from langgraph_tigris._store.listing import ItemListing, Version, list_keys
 from langgraph_tigris._store.pack import Pack
 from langgraph_tigris._store.scrub import scrub
 
@@ -44,24 +44,23 @@ def chunks(records: Sequence[Record]) -> Iterator[Sequence[Record]]:
 
 def _append(ctx: Context, namespace: tuple[str, ...], records: Sequence[Record]) -> Op[None]:
     folder, since, is_again = pack_keys.folder(ctx.keys.prefix, namespace), ctx.clock(), False
+    item_keys = [record.entry.key for record in records]
     while True:
         started = ctx.clock()
         log, put = _draft(ctx, folder, namespace, records, max(record.entry.seq for record in records))
-        looking = layers.beside_old(ctx, lambda: list_folder(ctx, folder), _top_of_old(ctx, namespace, records))
-        _, (listing, old_top) = yield from both(one(put), looking)
+        _, listing = yield from both(one(put), list_keys(ctx, namespace, item_keys))
         # While our PUT stalled, a merge may have set a floor above it.
         is_late = abs(ctx.clock() - since) > limits.DEADLINE_SECONDS
         # A promotion or a restore that began after our LIST has waited only so long for our PUT.
         if is_late or ctx.clock() - started > limits.SLOW_WRITE_SECONDS:
-            listing = yield from list_folder(ctx, folder)
+            listing = yield from list_keys(ctx, namespace, item_keys)
         # This process's own logs are in order already. One that is higher began later.
-        others = [pack.name.seq for pack in listing.listed if pack.key != log.key and not _is_own(pack)]
-        is_behind = max([old_top or "", *others]) >= min(record.entry.seq for record in records)
+        others = [pack.name.seq for pack in listing.packs if pack.key != log.key and not _is_own(pack)]
+        is_behind = max(others, default="") >= min(record.entry.seq for record in records)
         if not is_behind or (is_again and not is_late):
             break
-        ctx.sequencer.observe(old_top or "0")
         records, since, is_again = [stamped(ctx, record) for record in records], started, True
-    yield from merge.merge_if_due(_with(listing, log), upgraded=old_top is None)
+    yield from merge.merge_if_due(_with(listing, log))
     if listing.is_small and any(record.entry.kind == DELETE for record in records):
         yield [Later(scrub(ctx, folder))]
 
@@ -76,9 +75,8 @@ def refresh(ctx: Context, listing: ItemListing, read: Sequence[Version]) -> Op[N
     if records and (namespace := listing.namespace) is not None:
         log, put = _draft(ctx, listing.folder, namespace, records, ctx.sequencer.next())
         yield from one(put)
-        # A namespace that is only read would otherwise fill up with refreshes. This listing sets no floor, since
-        # it may be older than the upgrade.
-        yield from merge.merge_if_due(_with(listing, log), upgraded=False)
+        # A namespace that is only read would otherwise fill up with refreshes.
+        yield from merge.merge_if_due(_with(listing, log))
 
 
 def _draft(
@@ -96,10 +94,3 @@ def _is_own(pack: Pack) -> bool:
 def _with(listing: ItemListing, log: Pack) -> ItemListing:
     """A LIST that went beside the log's PUT may or may not show it."""
     return ItemListing(log.ctx, log.folder, [*(pack for pack in listing.listed if pack.key != log.key), log])
-
-
-def _top_of_old(ctx: Context, namespace: tuple[str, ...], records: Sequence[Record]) -> Op[str]:
-    """The highest seq that an old pod has given any of these keys. It writes an item's stamp before the item."""
-    wanted = [items.name(namespace, names.to_text(record.entry.key)) for record in records]
-    stamps = yield from format1.stamps(ctx, f"{wanted[0]}." if len(wanted) == 1 else items.path(namespace))
-    return max((stamp.seq for name in wanted for stamp in stamps.get(name, ())), default="")

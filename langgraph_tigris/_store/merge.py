@@ -24,8 +24,8 @@ from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op, Put
 from langgraph_tigris._io.versions import purge_keys
 from langgraph_tigris._io.waves import both, delete, gather, one
-from langgraph_tigris._store import layers, versions
-from langgraph_tigris._store.listing import SMALL_BYTES, WIDTH, ItemListing, authority_of, list_folder
+from langgraph_tigris._store import versions
+from langgraph_tigris._store.listing import SMALL_BYTES, WIDTH, ItemListing, authority_of, list_folder, steadily
 from langgraph_tigris._store.pack import Pack
 
 logger = logging.getLogger("langgraph_tigris")
@@ -73,7 +73,7 @@ def pack_name(ctx: Context, seq: str, floor: str = "", generation: int = 1) -> P
     return PackName(seq, floor, generation, ctx.sequencer.next()[-8:])
 
 
-def merge_if_due(listing: ItemListing, upgraded: bool) -> Op[None]:
+def merge_if_due(listing: ItemListing) -> Op[None]:
     """A writer's share of the upkeep. Its own write has landed, so nothing here may fail it."""
     cache, clock, busy = listing.ctx.cache, listing.ctx.clock, f"{listing.folder} merging"
     if not (inputs := _choose(listing)):
@@ -84,7 +84,7 @@ def merge_if_due(listing: ItemListing, upgraded: bool) -> Op[None]:
             return
         cache.set(busy, clock() + _BUSY_SECONDS)
     try:
-        for key, error in (yield from merge(listing, inputs, upgraded)).unread.items():
+        for key, error in (yield from merge(listing, inputs)).unread.items():
             cache.set(f"{key} unreadable", True)
             logger.warning("A merge left out an object: %s", error)
     except MissingObjectError:
@@ -112,9 +112,7 @@ def _choose(listing: ItemListing) -> list[Pack]:
     return by_size[:count]
 
 
-def merge(
-    listing: ItemListing, inputs: list[Pack], upgraded: bool, expire_at: float = 0, salvage: bool = False
-) -> Op[Merged]:
+def merge(listing: ItemListing, inputs: list[Pack], expire_at: float = 0, salvage: bool = False) -> Op[Merged]:
     """Puts that had expired at `expire_at` become deletes. A salvage keeps what opens of a damaged input."""
     ctx, unread = listing.ctx, dict[str, Exception]()
     yield from gather((pack.fetch_all() for pack in inputs), WIDTH)
@@ -132,8 +130,7 @@ def merge(
         for record in records:
             is_dead = record.entry.seq <= floor and pack is not authority
             by_key[record.entry.key].append(Record(versions.under_floor(record.entry)) if is_dead else record)
-    # Before the upgrade, a delete also hides an item of format 1, to which no floor applies.
-    if upgraded and len(read) == len(listing.active):
+    if len(read) == len(listing.active):
         # A put goes above every object that it saw, and lands within minutes. So once an object is an hour old, no
         # put that we missed can be below it.
         floor = max([floor, *(pack.name.seq for pack in read if pack.age >= GRACE_SECONDS)])
@@ -174,9 +171,9 @@ def _mind_deletes(pack: Pack, kept: Sequence[Record], before: ItemListing, after
         yield from gather((rival.fetch_head(with_directory=True) for rival in rivals), WIDTH)
         deleting = list(filter(deletes_what_we_hold, rivals))
         if deleting and sum(rival.size for rival in deleting) <= MOST_BYTES:
-            yield from merge(listing, ours + deleting, upgraded=False)
+            yield from merge(listing, ours + deleting)
 
-    yield from layers.steadily(after, mend)
+    yield from steadily(after, mend)
 
 
 def _ends(entry: Entry, unread: Sequence[PackName]) -> float:
@@ -233,7 +230,7 @@ def mind_erasures(pack: Pack, known_floor: str) -> Op[ItemListing]:
     if ours in listing.covered:
         yield from remove([ours])
     elif authority.size <= MOST_BYTES:
-        yield from merge(listing, [ours, authority], upgraded=False)
+        yield from merge(listing, [ours, authority])
     # An erasure takes old versions too.
     if not authority.size:
         yield from purge_keys(pack.folder, [pack.key])

@@ -5,13 +5,11 @@ from itertools import takewhile
 
 from langgraph.store.base import ListNamespacesOp, MatchCondition
 
-from langgraph_tigris._format import items, pack_keys
+from langgraph_tigris._format import pack_keys
 from langgraph_tigris._io.context import Context
-from langgraph_tigris._io.pager import exists
 from langgraph_tigris._io.requests import Op
-from langgraph_tigris._io.waves import batches, gather
-from langgraph_tigris._store import layers
-from langgraph_tigris._store.listing import WIDTH, ItemListing, ItemScan
+from langgraph_tigris._io.waves import gather
+from langgraph_tigris._store.listing import WIDTH, ItemListing, scan_under, steadily
 
 Namespace = tuple[str, ...]
 
@@ -30,36 +28,20 @@ def list_namespaces(ctx: Context, op: ListNamespacesOp) -> Op[list[Namespace]]:
         namespace = pack_keys.parse_folder(prefix, listing.folder)
         if namespace is not None and not is_news(namespace):
             return
-        if namespace is None or not _surely_live(listing):
+        if namespace is None or not listing.is_surely_live:
             yield from listing.fetch_directories()
             namespace = listing.namespace if any(listing.all_live(now)) else None
         if namespace and is_news(namespace):
             matching.add(namespace[: op.max_depth])
             insort(sort_keys, pack_keys.sort_key(namespace[: op.max_depth]))
 
-    upgraded = yield from layers.is_upgraded(ctx, fresh=False)
-    if not upgraded and (yield from exists(prefix + items.STORE + items.under(start)[0])):
-        listings, unplaced = yield from layers.list_under(ctx, start)
-        for error in unplaced.values():
-            raise error
-        for batch in batches(listings, WIDTH):
-            yield from gather((layers.steadily(listing, consider) for listing in batch), WIDTH)
-    else:
-        scan = ItemScan(ctx, pack_keys.under(prefix, start)[0], 16 * (end + 2))
-        while batch := (yield from scan.batch(min(WIDTH, end + 1))):
-            yield from gather((layers.steadily(listing, consider) for listing in batch), WIDTH)
-            lowest = "/".join(pack_keys.lowest_after(prefix, batch[-1].folder).split("/")[: op.max_depth])
-            if bisect_left(sort_keys, lowest) >= end:
-                break
+    scan = yield from scan_under(ctx, start, 16 * (end + 2))
+    while batch := (yield from scan.batch(min(WIDTH, end + 1))):
+        yield from gather((steadily(listing, consider) for listing in batch), WIDTH)
+        lowest = "/".join(pack_keys.lowest_after(prefix, batch[-1].folder).split("/")[: op.max_depth])
+        if bisect_left(sort_keys, lowest) >= end:
+            break
     return sorted(matching)[op.offset : end]
-
-
-def _surely_live(listing: ItemListing) -> bool:
-    """Whether the keys alone show an item: nothing was ever deleted, or nothing since a put that never expires."""
-    if listing.old_items or listing.old_errors or not listing.active:
-        return False
-    newest = max(listing.active, key=lambda pack: pack.name.seq).name
-    return newest.is_plain and (not newest.generation or all(pack.name.is_plain for pack in listing.listed))
 
 
 def _meets(namespace: Namespace, condition: MatchCondition) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from langgraph.cache.base import FullKey, Namespace
 
-from langgraph_tigris._errors import UNREADABLE, DamagedObjectError
+from langgraph_tigris._errors import UNREADABLE, DamagedObjectError, damaged
 from langgraph_tigris._first_use.check import before_writing
 from langgraph_tigris._first_use.encryption import CACHE
 from langgraph_tigris._format import items, keys, limits, names
@@ -16,7 +16,6 @@ from langgraph_tigris._io.pager import Pager, delete_under
 from langgraph_tigris._io.requests import Get, ObjectMeta, Op, Put
 from langgraph_tigris._io.skips import Skips, log_skipped
 from langgraph_tigris._io.waves import delete, each, gather, one
-from langgraph_tigris._store.format1 import open_item
 from langgraph_tigris._store.listing import WIDTH
 
 
@@ -31,6 +30,15 @@ def _object_key(ctx: Context, full_key: FullKey) -> str:
 def read(ctx: Context, key: str) -> Op[Item | None]:
     body = yield from one(Get(key))
     return open_item(ctx, key, key[len(root(ctx)) : -len(items.SUFFIX)], body.data)[0] if body else None
+
+
+def open_item(ctx: Context, key: str, name: str, body: bytes) -> tuple[Item, int]:
+    item, size, _ = ctx.codec.unpack(ctx.keys.prefix, key, body, Item)
+    if items.name(tuple(map(names.to_text, item.namespace)), names.to_text(item.key)) != name:
+        raise damaged(key, "it holds another item")
+    if len({*map(len, item.vectors)}) > 1 or any(len(vector) % 4 or not vector for vector in item.vectors):
+        raise damaged(key, "its vectors are not of one length")
+    return item, size
 
 
 def _has_expired(ctx: Context, item: Item) -> bool:

@@ -6,8 +6,8 @@ from langgraph_tigris._errors import ConfigurationError, TigrisError
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op
-from langgraph_tigris._store import layers, merge
-from langgraph_tigris._store.listing import ItemListing, list_folder
+from langgraph_tigris._store import merge
+from langgraph_tigris._store.listing import ItemListing, list_folder, steadily
 
 logger = logging.getLogger("langgraph_tigris")
 _ROUNDS = 4
@@ -46,11 +46,11 @@ def _merge_whole(ctx: Context, folder: str) -> Op[None]:
     def attempt(listing: ItemListing) -> Op[bool]:
         if len(listing.active) < 2 or not listing.is_small:
             return False
-        return not (yield from merge.merge(listing, listing.active, upgraded=False)).unread
+        return not (yield from merge.merge(listing, listing.active)).unread
 
     listing = yield from list_folder(ctx, folder)
     for _ in range(_ROUNDS):
-        if not (yield from layers.steadily(listing, attempt)):
+        if not (yield from steadily(listing, attempt)):
             return
         # Say that two pods each delete an item, and merge at once. Each pack may hold what the other pod deleted.
         listing = yield from list_folder(ctx, folder)

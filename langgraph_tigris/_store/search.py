@@ -18,9 +18,9 @@ from langgraph_tigris._format.records import Typed
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.waves import both, gather
-from langgraph_tigris._store import filters, layers, log
+from langgraph_tigris._store import filters, log
 from langgraph_tigris._store.keywords import Keywords
-from langgraph_tigris._store.listing import WIDTH, ItemListing, Version
+from langgraph_tigris._store.listing import WIDTH, ItemListing, Version, list_under, steadily
 from langgraph_tigris._store.pack import Pack, recency
 from langgraph_tigris._store.vectors import Index
 
@@ -67,13 +67,11 @@ def fetch_values(versions: Iterable[Version], part: Part = Part.VALUES) -> Op[No
 
 def search(ctx: Context, index: Index | None, op: SearchOp) -> Op[list[SearchItem]]:
     embedding = gather([index.embed_query(op.query)] if index and op.query else [])
-    (listings, unplaced), query = yield from both(layers.list_under(ctx, tuple(op.namespace_prefix)), embedding)
-    for error in unplaced.values():
-        raise error
+    listings, query = yield from both(list_under(ctx, tuple(op.namespace_prefix)), embedding)
     searcher = _Searcher(op, ctx.clock(), index if query else None, b"".join(query))
     if searcher.keywords and op.limit:
-        listings = yield from gather((layers.steadily(each, searcher.count_words) for each in listings), WIDTH)
-    listings.sort(key=_latest_possible)
+        listings = yield from gather((steadily(each, searcher.count_words) for each in listings), WIDTH)
+    listings.sort(key=lambda listing: listing.latest_possible)
     best: list[_Hit] = []
     size = WIDTH if op.query else min(WIDTH, searcher.count)
     while listings and op.limit:
@@ -81,11 +79,11 @@ def search(ctx: Context, index: Index | None, op: SearchOp) -> Op[list[SearchIte
         if (
             not op.query
             and len(best) == searcher.count
-            and best[-1].version.entry.updated_at > _latest_possible(listings[-1])
+            and best[-1].version.entry.updated_at > listings[-1].latest_possible
         ):
             break
         batch, size = [listings.pop() for _ in range(min(size, len(listings)))], WIDTH
-        for hits in (yield from gather((layers.steadily(listing, searcher.search) for listing in batch), WIDTH)):
+        for hits in (yield from gather((steadily(listing, searcher.search) for listing in batch), WIDTH)):
             best += hits
         best = sorted(best, key=lambda hit: hit.rank, reverse=True)[: searcher.count]
     page = best[op.offset :]
@@ -100,12 +98,6 @@ def search(ctx: Context, index: Index | None, op: SearchOp) -> Op[list[SearchIte
         (log.refresh(ctx, hits[0].listing, [hit.version for hit in hits]) for hits in read.values()), WIDTH
     )
     return results
-
-
-def _latest_possible(listing: ItemListing) -> float:
-    if listing.old_items or listing.old_errors:
-        return inf
-    return int(listing.top[:14] or "0", 16) / 1e6 + 1e-6
 
 
 @dataclass

@@ -8,8 +8,8 @@ from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.skips import Skips
 from langgraph_tigris._io.waves import delete, gather
-from langgraph_tigris._store import layers, merge
-from langgraph_tigris._store.listing import WIDTH, ItemListing, ItemScan
+from langgraph_tigris._store import merge
+from langgraph_tigris._store.listing import WIDTH, ItemListing, ItemScan, steadily
 
 logger = logging.getLogger("langgraph_tigris")
 # An empty pack's floor is all that stops a merge that stalled from bringing items back, so it stays this long.
@@ -18,34 +18,34 @@ _EMPTY_SECONDS = 7 * 86400
 
 def sweep(ctx: Context, skips: Skips) -> Op[int]:
     """Gives the number of items that had expired."""
-    upgraded, expired = (yield from layers.is_upgraded(ctx)), 0
+    expired = 0
     scan, now = ItemScan(ctx, ctx.keys.prefix + pack_keys.ITEMS), ctx.clock()
     while batch := (yield from scan.batch()):
         # Each merge holds its namespace in memory, so large ones go one at a time.
         width = WIDTH if all(listing.is_small for listing in batch) else 1
-        tidying = (skips.attempt(each.folder, _tidy(each, upgraded, now, skips)) for each in batch)
+        tidying = (skips.attempt(each.folder, _tidy(each, now, skips)) for each in batch)
         expired += sum(filter(None, (yield from gather(tidying, width))))
     yield from delete(key for key, age in scan.temporary.items() if age > GRACE_SECONDS)
     logger.info("The sweep of the store under %r removed %d expired items.", ctx.keys.prefix, expired)
     return expired
 
 
-def _tidy(listing: ItemListing, upgraded: bool, now: float, skips: Skips) -> Op[int]:
+def _tidy(listing: ItemListing, now: float, skips: Skips) -> Op[int]:
     def tidy(listing: ItemListing) -> Op[int]:
-        if not (yield from _is_due(listing, upgraded, now)):
+        if not (yield from _is_due(listing, now)):
             spent = [pack for pack in listing.active if not pack.size and pack.age > _EMPTY_SECONDS]
             yield from merge.remove(listing.covered or spent * (len(listing.listed) == 1))
             return 0
         advice = "Deleted and expired values stay in it. Spread its items over more namespaces."
         limits.check("The namespace", listing.size, limits.NAMESPACE_BYTES, advice)
-        merged = yield from merge.merge(listing, listing.active, upgraded, expire_at=now)
+        merged = yield from merge.merge(listing, listing.active, expire_at=now)
         skips.reasons.update((key, str(error)) for key, error in merged.unread.items())
         return merged.expired
 
-    return layers.steadily(listing, tidy)
+    return steadily(listing, tidy)
 
 
-def _is_due(listing: ItemListing, upgraded: bool, now: float) -> Op[bool]:
+def _is_due(listing: ItemListing, now: float) -> Op[bool]:
     active = listing.active
     is_old = any(pack.age >= GRACE_SECONDS for pack in active)
     # A large namespace is rewritten at most once in a grace period, and only if that frees something.
@@ -60,4 +60,4 @@ def _is_due(listing: ItemListing, upgraded: bool, now: float) -> Op[bool]:
     if len(active) > 1:
         return sum(len(pack.directory.entries) for pack in active) > sum(1 for _ in listing.all_live(now))
     # Its deletes can be forgotten once it is old enough to give a floor.
-    return active[0].head.first_expiry <= now or (active[0].head.others > 0 and upgraded and is_old)
+    return active[0].head.first_expiry <= now or (active[0].head.others > 0 and is_old)

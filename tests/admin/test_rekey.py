@@ -49,7 +49,7 @@ def test_afterwards_the_old_key_can_go(judged):
 
 
 def test_items_of_version_1(memory, monkeypatch):
-    monkeypatch.setattr("langgraph_tigris._store.upgrade._WAIT_SECONDS", 0)
+    monkeypatch.setattr("langgraph_tigris._upgrade.items._WAIT_SECONDS", 0)
     put_old(memory.saver(**under(OLD)), ("ann",), "k", {"v": 1})
     assert memory.store(**under(NEW, OLD)).rekey().objects == 1
     assert memory.store(**under(NEW)).get(("ann",), "k").value == {"v": 1}

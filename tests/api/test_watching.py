@@ -176,5 +176,5 @@ def test_an_outage_does_not_flood_the_log(caplog, monkeypatch):
             assert len(caplog.messages) == 20
             monkeypatch.setattr(time, "monotonic", lambda now=time.monotonic: now() + 61)
         with pytest.raises(UnavailableError):
-            saver.get_tuple(on("t"))
+            saver.cache().get([(("node",), "key")])
     assert "8 such lines were left out" in caplog.messages[20]

@@ -77,7 +77,8 @@ def test_list_is_lazy(memory):
         listing = cold.list(None)
         assert tally.waves == []
         next(listing)
-    assert tally.kinds == {"List": 1, "Get": 1}
+    # One LIST is the process's look for tombstones.
+    assert tally.kinds == {"List": 2, "Get": 1}
 
 
 def test_index_entries_are_written_only_when_a_value_changes(memory):

@@ -20,7 +20,6 @@ from langgraph_tigris.aio import AsyncTigrisSaver
 from tests.conftest import LIVE, in_the_long_form
 from tests.support.backends import HOUR, counting, every_version, versioned
 from tests.support.graphs import counter, dump, encrypted, nested, on, put, said, script, talk, values
-from tests.support.items import put_old
 from tests.support.simulation import World
 
 
@@ -98,13 +97,14 @@ def test_forks_of_forks_to_a_depth_of_four(memory):
 
 def test_costs(memory):
     saver, costs = memory.saver(), []
+    saver.upgrade()
     for size in (1, 300):
         for thread in range(size):
             put(saver, on(f"{size}-{thread}"))
         with counting(saver) as tally:
             saver.fork(f"exp-{size}", mode="overlay")
         costs.append(tally.kinds - type(tally.kinds)(Sleep=3))
-    assert costs[0] == costs[1] == {"Get": 2, "List": 2, "Put": 4}
+    assert costs[0] == costs[1] == {"Get": 2, "List": 1, "Put": 4}
 
     talk(saver, on("t"), 20)
     fork = saver.fork("exp", mode="overlay")
@@ -167,11 +167,7 @@ def test_a_server_with_whole_seconds_is_waited_for():
 
 
 def test_what_cannot_be_overlaid_is_refused(memory, monkeypatch):
-    put_old(saver := memory.saver(), ("ann",), "k", {"v": 1})
-    before = memory.keys()
-    with pytest.raises(UnsupportedError, match=r"upgrade\(\)"):
-        saver.snapshot("s")
-    memory.delete(*before)
+    saver = memory.saver()
     monkeypatch.setattr(Put, "create_only", False)
     with pytest.raises(UnsupportedError, match="create-only"):
         saver.fork("exp", mode="overlay")

@@ -168,7 +168,8 @@ def test_it_has_every_kind_of_key_on_the_page_and_no_other():
         return "[a-z]+/(overlaid/[^/]+/)?" + shape.replace("*", ".*") + ".+" * shape.endswith("/")
 
     keys = {shape: set(filter(re.compile(pattern(shape)).fullmatch, OBJECTS)) for shape in shapes}
-    assert [shape for shape in shapes if not keys[shape]] == []
+    # These came after release 0.2.
+    assert [shape for shape in shapes if not keys[shape]] == ["encryption/{threads|store|cache}", "upgraded/3"]
     assert set().union(*keys.values()) == OBJECTS.keys()
 
 

@@ -79,8 +79,6 @@ def test_migrating_moves_a_database_in(emulated, tmp_path, make_database):
 
 def test_upgrading_keeps_what_version_1_stored(minio, tmp_path):
     v1 = ROOT / "tests/fixtures/v1"
-    # The markers of `setup` would say that the prefix is upgraded already.
-    minio.delete(*minio.keys())
     for path in filter(Path.is_file, (bucket := v1 / "bucket/plain").rglob("*")):
         minio.write(minio.prefix + path.relative_to(bucket).as_posix(), path.read_bytes())
     check(UPGRADING, minio, tmp_path)

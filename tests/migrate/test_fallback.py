@@ -30,7 +30,7 @@ from langgraph_tigris._io.requests import Put
 from langgraph_tigris._migrate import bucket_move
 from tests.proofs.test_crashes import some
 from tests.proofs.test_named_races import before
-from tests.support.backends import DAY, HOUR, counting
+from tests.support.backends import DAY, HOUR, checked, counting
 from tests.support.graphs import chat, counter, dump, encrypted, nested, on, said, script, talk
 from tests.support.models import Words
 from tests.support.shell import Shell
@@ -175,7 +175,7 @@ def test_a_constructor_refuses_the_setting_that_it_cannot_obey(memory, monkeypat
 
 def test_a_pass_with_nothing_new_reads_no_history(old_url, memory):
     first, target = migrate(old_url, memory.url, thread_ids=["ann", "bob", "paused", "delta"]), memory.saver()
-    with counting(target) as tally:
+    with counting(checked(target)) as tally:
         again = migrate(old_url, target, thread_ids=["ann", "bob", "paused", "delta"])
     assert (again.checkpoints, again.writes, again.copied) == (first.checkpoints, first.writes, 0)
     assert tally.kinds == {"List": 2 * 4}

@@ -15,8 +15,8 @@ from langgraph_tigris import ConflictError, KeyRing, UnavailableError
 from langgraph_tigris._format import pack_keys
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._retention.erase import Erasure
-from langgraph_tigris._store import layers, merge
-from langgraph_tigris._store.listing import list_folder
+from langgraph_tigris._store import merge
+from langgraph_tigris._store.listing import list_folder, steadily
 from langgraph_tigris.aio import AsyncTigrisStore
 from tests.support.items import put_old, stored_values
 from tests.support.simulation import NEW, OLD, World, parts, schedules, sleep
@@ -133,9 +133,8 @@ class Race:
         """Merges in any grouping, which a writer's own choice would not try."""
 
         def some(ctx):
-            upgraded = yield from layers.is_upgraded(ctx)
             listing = yield from list_folder(ctx, pack_keys.folder("", NAMESPACE))
-            yield from layers.steadily(listing, lambda listing: merge.merge(listing, choose(listing), upgraded))
+            yield from steadily(listing, lambda listing: merge.merge(listing, choose(listing)))
 
         def choose(listing):
             return [pack for pack in listing.active if everything or self.random.random() < 0.6]

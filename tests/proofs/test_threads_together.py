@@ -205,8 +205,9 @@ def test_a_rekey_that_ends_does_not_let_a_snapshot_in_beside_another(monkeypatch
 
 def test_a_sweep_takes_the_marker_of_a_rekey_that_died():
     world = World()
+    (saver := rotating(world)).upgrade()
     with pytest.raises(Killed):
-        driven(rotating(world), Stepping(world.bucket, stop=(0, True, Killed))).rekey()
+        driven(saver, Stepping(world.bucket, stop=(0, True, Killed))).rekey()
     rotating(world).sweep(grace_seconds=0)
     assert world.keys("pins/")
     world.now += GRACE_SECONDS + 1

@@ -104,8 +104,8 @@ def test_pages_are_stable_newest_first_and_cheap(judged):
     cold = judged.store()
     with counting(cold) as tally:
         assert keys_of(cold.search(("n",), limit=5)) == ["119", "118", "117", "116", "115"]
-    # A new store does not know yet that the prefix is upgraded, and looks for old items in the same trip.
-    assert (len(tally.waves), tally.kinds) == (2, {"List": 4, "Get": 3})
+    # A new store looks for old items once, in the same trip.
+    assert (len(tally.waves), tally.kinds) == (2, {"List": 2, "Get": 3})
     pages = [cold.search(("n",), limit=50, offset=offset) for offset in (0, 50, 100)]
     assert [item.value["n"] for page in pages for item in page] == list(reversed(range(120)))
     with counting(cold) as tally:

@@ -1,6 +1,7 @@
 """A place to store things, with a view of its raw objects and a count of requests."""
 
 import re
+import threading
 from collections import Counter
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,12 +14,12 @@ from langgraph_tigris._api.connection import connect
 from langgraph_tigris._first_use.check import before_writing
 from langgraph_tigris._io import waves
 from langgraph_tigris._io.driver import Driver
-from langgraph_tigris._io.pager import Pager
+from langgraph_tigris._io.pager import Pager, exists
 from langgraph_tigris._io.requests import Get, List, Put
 
 # For pass_time(). The hour is a little long, so that it outlasts the grace period.
 HOUR, DAY = 3700, 86400
-UPGRADED = re.compile("(upgraded|encryption)/(store|threads|cache)$")
+UPGRADED = re.compile("(upgraded|encryption)/(store|threads|cache|3)$")
 
 
 class Backend:
@@ -152,6 +153,8 @@ def set_clock(holder, clock):
 def checked(holder):
     """Makes the first-use check now, so that a count of requests leaves it out."""
     holder._run(before_writing(holder._ctx, holder._area))
+    # And the look for tombstones, which goes beside a process's first listing of a thread.
+    holder._run(exists(holder._ctx.keys.threads))
     return holder
 
 
@@ -159,3 +162,9 @@ def unchecked(holder):
     """It writes beside data under any key, as release 0.2 did."""
     holder._ctx.checks.once = lambda name, check: waves.delete([])
     return holder
+
+
+def wait_for_the_background():
+    for thread in threading.enumerate():
+        if thread.name == "langgraph-tigris-background":
+            thread.join()

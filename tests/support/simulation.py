@@ -182,8 +182,9 @@ class World:
         return driven(holder, Stepping(self.bucket, seed=self.now))
 
     def keys(self, prefix=""):
-        """All but the markers of how the prefix is encrypted."""
-        return [stored.key for stored in self.bucket.scan(prefix, "") if not re.search(r"(^|/)encryption/", stored.key)]
+        """All but the markers that say how the prefix is encrypted, and that it is upgraded."""
+        stored = (meta.key for meta in self.bucket.scan(prefix, ""))
+        return [key for key in stored if not re.search(r"(^|/)(encryption|upgraded)/", key)]
 
     def clone(self):
         other = World(self.random.random())

@@ -72,7 +72,8 @@ def test_a_users_checkpoints_come_from_the_index_newest_first(memory):
     with counting(cold) as tally:
         assert threads(cold, {"user_id": "ann"}, limit=1) == ["b"]
     # Her threads, those in which she was a guest, and each of her two.
-    assert tally.kinds == {"List": 4, "Get": 2}
+    # One LIST is the process's look for tombstones.
+    assert tally.kinds == {"List": 5, "Get": 2}
     assert threads(cold, {"user_id": "ann"}) == list("baba")
     assert threads(cold, {"user_id": "ann"}, before=next(saver.list(on("b"))).config) == list("aba")
 

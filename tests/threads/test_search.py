@@ -11,7 +11,7 @@ from langgraph.types import Command, interrupt
 from langgraph_tigris import InvalidArgumentError, TigrisSaver, migrate
 from langgraph_tigris._io.requests import Later
 from langgraph_tigris.aio import AsyncTigrisSaver
-from tests.support.backends import HOUR, counting, unchecked
+from tests.support.backends import HOUR, checked, counting, unchecked
 from tests.support.graphs import Review, counter, encrypted, line, nested, on, prose, put, talk
 from tests.support.simulation import World
 
@@ -46,14 +46,14 @@ def pause(saver, config):
 @pytest.mark.parametrize("durability", ["async", "exit"])
 def test_each_status(judged, indexed, durability):
     saver = judged.saver()
-    saver.setup()
-    judged.delete(*[judged.prefix + "upgraded/threads"] * (not indexed))
     for name in ("approved", "waits", "locked"):
         nested(saver).invoke({"text": name}, on(name, user_id="ann"), durability=durability)
     fail(saver, on("failed", user_id="bob"))
     # Whoever approves does not name the user.
     nested(saver).invoke(Command(resume="yes"), on("approved"), durability=durability)
 
+    saver._driver.settle()
+    judged.delete(*[judged.prefix + "upgraded/3"] * (not indexed))
     reader = judged.saver()
     with saver.lock("locked"):
         rows = reader.search_threads(values=["text", "answer"])
@@ -127,8 +127,8 @@ def test_a_cold_page_costs_the_same_among_any_number(memory, saver, count):
         with counting(cold := memory.saver()) as tally:
             assert len(cold.search_threads(**filters)) == 20
         assert len(tally.waves) == 3
-        # The three are the listings of the entries, of the locks and of the upgrade's marker.
-        assert len(tally.requests) <= 3 * 20 + 3
+        # The four are the listings of the entries, the locks, the upgrade's markers and the tombstones.
+        assert len(tally.requests) <= 3 * 20 + 4
 
 
 def test_a_turn_enters_its_thread_once_a_minute():
@@ -137,7 +137,7 @@ def test_a_turn_enters_its_thread_once_a_minute():
     talk(saver, on("t", user_id="ann"), 1)
     for seconds, who, puts in [(30, saver, 5), (20, world.open(TigrisSaver), 5), (20, saver, 8), (1, saver, 5)]:
         world.now += seconds
-        with counting(who) as tally:
+        with counting(checked(who)) as tally:
             talk(who, on("t", user_id="ann"), 1)
         assert (tally.kinds["Put"], tally.kinds["List"], tally.kinds["Head"]) == (puts, 1, 3)
         waited_for = [wave for wave in tally.waves if type(wave[0]).__name__ not in ("Get", Later.__name__)]
@@ -179,22 +179,6 @@ def test_removing_the_last_run_brings_back_the_earlier_status(saver):
     assert saver.search_threads(status="interrupted") == []
     saver.delete_for_runs(["2"])
     assert ids(saver.search_threads(status="interrupted")) == ["t"]
-
-
-def test_upgrade_indexes_what_version_1_wrote(memory, caplog):
-    saver = memory.saver()
-    nested(saver).invoke({"text": "a"}, on("waits", user_id="ann"))
-    put(saver, put(saver, on("done"), user_id="ann"))
-    memory.delete(*(key for key in memory.keys() if "recent" in key))
-    before = [saver.search_threads(*filters) for filters in ([], [{"user_id": "ann"}], [None, "interrupted"])]
-    assert list(map(ids, before)) == [["done", "waits"], ["done", "waits"], ["waits"]]
-    assert "search_threads under '' is slower" in caplog.text
-    assert saver.upgrade().threads == 2
-    with counting(saver) as tally:
-        assert [
-            saver.search_threads(*filters) for filters in ([], [{"user_id": "ann"}], [None, "interrupted"])
-        ] == before
-    assert "threads/" not in [getattr(request, "prefix", "") for request in tally.requests]
 
 
 def test_verify_and_sweep_mend_the_entries(memory, saver):

@@ -25,8 +25,7 @@ def read_store(objects, bodies, now):
     for match in matching(objects, LOG_OR_PACK):
         folders[match["folder"]].append(match)
     entries = [entry for matches in folders.values() for entry in counted(matches, objects, bodies)]
-    if "upgraded/store" not in objects:
-        entries += single_items(objects, "store", bodies)
+    entries += single_items(objects, "store", bodies)
     histories = defaultdict(list)
     for entry in entries:
         histories[entry.namespace, entry.key].append(entry)

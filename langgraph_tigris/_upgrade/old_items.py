@@ -1,19 +1,44 @@
 """Reading the store items of format 1: one object each, with empty *stamps* that hold its refreshes."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from langgraph_tigris._errors import UNREADABLE, damaged
-from langgraph_tigris._format import items, names
-from langgraph_tigris._format.items import Stamp
+from langgraph_tigris._errors import UNREADABLE
+from langgraph_tigris._format import items, keys, names
 from langgraph_tigris._format.packs import NEVER, PUT, Entry, Record
 from langgraph_tigris._format.records import Item
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager
-from langgraph_tigris._io.requests import Get, ObjectMeta, Op
-from langgraph_tigris._io.waves import both, gather, one
+from langgraph_tigris._io.requests import Get, Head, ObjectMeta, Op
+from langgraph_tigris._io.waves import both, each, gather, one
 from langgraph_tigris._store.listing import WIDTH
+from langgraph_tigris._store.node_cache import open_item
+
+_CLAIM = "claim"
+_STAMP = re.compile(rf"([^.]+)\.({keys.SEQ})\.(0|{_CLAIM}|[0-9a-f]{{12}})")
+
+
+def parse_name(text: str) -> tuple[tuple[str, ...], str] | None:
+    """The namespace and key, or None when only the item's body can tell."""
+    labels = [label for label in map(names.parse_label, text.split("/")) if label is not None]
+    return (tuple(labels[:-1]), labels[-1]) if len(labels) == text.count("/") + 1 else None
+
+
+class Stamp(NamedTuple):
+    """Says that version `seq` of an item lasts until `expiry`: infinity without a TTL, None for a sweep's claim."""
+
+    name: str
+    seq: str
+    expiry: float | None
+
+    @classmethod
+    def parse(cls, text: str) -> "Stamp | None":
+        if (match := _STAMP.fullmatch(text)) is None:
+            return None
+        expiry = None if match[3] == _CLAIM else float("inf") if match[3] == "0" else int(match[3], 16) / 1000
+        return cls(match[1], match[2], expiry)
 
 
 class OldItems(NamedTuple):
@@ -24,6 +49,10 @@ class OldItems(NamedTuple):
 
 def object_key(ctx: Context, name: str) -> str:
     return f"{ctx.keys.prefix}{items.STORE}{name}{items.SUFFIX}"
+
+
+def key_of(ctx: Context, namespace: tuple[str, ...], record: Record) -> str:
+    return object_key(ctx, items.name(namespace, names.to_text(record.entry.key)))
 
 
 def by_name(ctx: Context, objects: Iterable[ObjectMeta]) -> dict[str, ObjectMeta | None]:
@@ -87,11 +116,17 @@ def _read_item(ctx: Context, name: str, meta: ObjectMeta | None) -> Op[Item | No
     return item
 
 
-def open_item(ctx: Context, key: str, name: str, body: bytes) -> tuple[Item, int]:
-    """The node cache's entries have this shape too."""
-    item, size, _ = ctx.codec.unpack(ctx.keys.prefix, key, body, Item)
-    if items.name(tuple(map(names.to_text, item.namespace)), names.to_text(item.key)) != name:
-        raise damaged(key, "it holds another item")
-    if len({*map(len, item.vectors)}) > 1 or any(len(vector) % 4 or not vector for vector in item.vectors):
-        raise damaged(key, "its vectors are not of one length")
-    return item, size
+def above_floor(ctx: Context, namespace: tuple[str, ...], records: list[Record], floor: str) -> Op[list[Record]]:
+    """The records that count beside a floor which was listed after they were read.
+
+    An erasure deletes the old items, and then sets its floor. So an item under the floor was erased after we read it,
+    unless it is still there. Then a host with a slow clock put it after the erasure, and it goes just above the floor.
+    """
+    kept = [record for record in records if record.entry.seq > floor]
+    under = [record for record in records if record.entry.seq <= floor]
+    are_there = yield from each(Head(key_of(ctx, namespace, record)) for record in under)
+    for record, is_there in zip(under, are_there, strict=True):
+        if is_there:
+            kept.append(record._replace(entry=record.entry._replace(seq=f"{int(floor, 16) + 1:022x}")))
+            ctx.sequencer.observe(floor)
+    return kept
