@@ -31,16 +31,16 @@ from langgraph_tigris._reports import (
 
 if TYPE_CHECKING:
     from langgraph_tigris._api.bundles import open_graph, open_persistence
+    from langgraph_tigris._api.migrating import migrate
     from langgraph_tigris._api.persistence import Persistence
     from langgraph_tigris._api.saver import TigrisSaver
     from langgraph_tigris._api.stores import TigrisCache, TigrisStore
     from langgraph_tigris._format.ciphers import KeyRing
     from langgraph_tigris._io.telemetry import Usage
-    from langgraph_tigris._migrate.run import migrate
 
 # Imported on first use, so that the command starts without loading LangGraph.
 _LAZY = {
-    "migrate": "_migrate.run",
+    "migrate": "_api.migrating",
     "open_graph": "_api.bundles",
     "open_persistence": "_api.bundles",
     "Persistence": "_api.persistence",

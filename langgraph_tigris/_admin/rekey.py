@@ -34,7 +34,7 @@ from langgraph_tigris._reports import RekeyReport
 from langgraph_tigris._retention.prune import Removal
 from langgraph_tigris._store import merge
 from langgraph_tigris._store.listing import ItemListing, ItemScan, steadily
-from langgraph_tigris._threads import export, fencing
+from langgraph_tigris._threads import dating, fencing
 
 _PASSES = 4
 # We free what a sweep could free this soon, so that none can take an object from under us.
@@ -173,7 +173,7 @@ class Rekeying:
         if is_stale():
             return False
         # Or the thread's idle time would start again.
-        yield from export.date(listing, listing.last_activity)
+        yield from dating.date(listing, listing.last_activity)
         try:
             if is_fresh := not is_stale():
                 yield from each(puts)

@@ -10,14 +10,14 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.store.base import BaseStore
 
-from langgraph_tigris._adapters.choice import reader_of
-from langgraph_tigris._adapters.layouts import carrying
 from langgraph_tigris._api.connection import refuse_unmet
 from langgraph_tigris._databases import databases
 from langgraph_tigris._errors import InvalidArgumentError
-from langgraph_tigris._imports.item_import import ItemFallback
-from langgraph_tigris._imports.old_threads import OldThreads
-from langgraph_tigris._imports.thread_import import ThreadFallback
+from langgraph_tigris._migrate.importers.item_import import ItemFallback
+from langgraph_tigris._migrate.importers.old_threads import OldThreads
+from langgraph_tigris._migrate.importers.thread_import import ThreadFallback
+from langgraph_tigris._migrate.readers.choice import reader_of
+from langgraph_tigris._migrate.readers.layouts import carrying
 
 
 class Opened(NamedTuple):

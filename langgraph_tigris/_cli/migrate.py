@@ -29,7 +29,8 @@ def migrate(
 
     Example: langgraph-tigris migrate postgresql://localhost/app my-bucket
     """
-    from langgraph_tigris._migrate import run
+    from langgraph_tigris._api import migrating
+    from langgraph_tigris._migrate.run import Choices
 
     report = MigrateReport()
 
@@ -40,15 +41,15 @@ def migrate(
 
     try:
         with output.progress("Threads and items") as advance:
-            report = run.attempt(source, target, run.Choices(thread or None, workers, replace, delete, progress), {})
+            report = migrating.attempt(source, target, Choices(thread or None, workers, replace, delete, progress), {})
     except Exception:
         if report.skipped or report.skipped_items or report.deleted or report.deleted_items:
             _show(report, as_json)
         raise
     _show(report, as_json)
     if report == MigrateReport():
-        output.say(run.EMPTY, stderr=True)
-    if report.skipped or report.skipped_items or run.may_be_mistyped(source, report):
+        output.say(migrating.EMPTY, stderr=True)
+    if report.skipped or report.skipped_items or migrating.may_be_mistyped(source, report):
         raise typer.Exit(6)
 
 

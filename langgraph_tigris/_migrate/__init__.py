@@ -1,1 +1,1 @@
-"""Moving threads and store items between any two backends."""
+"""Moving threads and store items between any two backends, for `migrate` and for `fallback=`."""

@@ -7,15 +7,15 @@ from typing import Any, TypeVar, cast
 
 from langgraph_tigris._api.lock import ThreadLock
 from langgraph_tigris._checkpoints.thread_listing import list_thread
-from langgraph_tigris._imports import receipts, thread_import
-from langgraph_tigris._imports.exclusive import LEASE_SECONDS, WAIT_SECONDS, exclusively, tickets_for
-from langgraph_tigris._imports.old_threads import OldThreads
-from langgraph_tigris._imports.receipts import Outline, Receipt
-from langgraph_tigris._imports.thread_import import ThreadImport, TooLarge
 from langgraph_tigris._io.pager import exists
 from langgraph_tigris._io.requests import Get, Op
 from langgraph_tigris._io.waves import both, one
 from langgraph_tigris._migrate import deletions
+from langgraph_tigris._migrate.importers import receipts, thread_import
+from langgraph_tigris._migrate.importers.exclusive import LEASE_SECONDS, WAIT_SECONDS, exclusively, tickets_for
+from langgraph_tigris._migrate.importers.old_threads import OldThreads
+from langgraph_tigris._migrate.importers.receipts import Outline, Receipt
+from langgraph_tigris._migrate.importers.thread_import import ThreadImport, TooLarge
 from langgraph_tigris._migrate.items import TO_RESTORE
 from langgraph_tigris._migrate.thread_move import ThreadMove
 from langgraph_tigris._reports import MigrateReport

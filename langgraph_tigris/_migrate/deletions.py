@@ -5,20 +5,20 @@ Only a copy that is still as it arrived counts. What a fallback has moved over b
 
 import struct
 from collections.abc import Iterator
-from typing import Any
 
 from langgraph.store.base import Item, PutOp
 
-from langgraph_tigris._adapters import items as old_items
-from langgraph_tigris._adapters.entries import seconds
-from langgraph_tigris._adapters.items import Memory
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing, ThreadScan, list_thread
 from langgraph_tigris._format import names
-from langgraph_tigris._imports import item_import, receipts
-from langgraph_tigris._imports.exclusive import exclusively
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Get, Head, Op, Put
 from langgraph_tigris._io.waves import both, one
+from langgraph_tigris._migrate.importers import item_import, receipts
+from langgraph_tigris._migrate.importers.exclusive import exclusively
+from langgraph_tigris._migrate.readers import items as old_items
+from langgraph_tigris._migrate.readers.carried import seconds
+from langgraph_tigris._migrate.readers.items import Memory
+from langgraph_tigris._migrate.readers.ours import OnBucket
 from langgraph_tigris._store import batch as store_batch
 from langgraph_tigris._threads.delete import delete_thread
 
@@ -62,7 +62,7 @@ def delete_copy(ctx: Context, origin: str, thread_id: str) -> Op[bool]:
 class ItemLedger:
     """Which items came from one database. It is one object in the target, and spells out no name."""
 
-    def __init__(self, store: Any, origin: str) -> None:
+    def __init__(self, store: OnBucket, origin: str) -> None:
         self.store, self.key = store, store._ctx.keys.origins + origin
         stored = store._run(one(Get(self.key)))
         self._saved: dict[bytes, float] = dict(_RECORD.iter_unpack(stored.data)) if stored else {}

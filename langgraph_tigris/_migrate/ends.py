@@ -1,9 +1,8 @@
-"""The source and the target of a migration, from a URL, a saver or a bundle."""
+"""The source and the target of a migration, and the serializers that carry values between them."""
 
 import copy
 from collections.abc import Callable
-from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde.base import SerializerProtocol
@@ -11,15 +10,12 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.store.base import BaseStore
 
-from langgraph_tigris._adapters.layouts import carrying
-from langgraph_tigris._api.inspecting import inspecting
-from langgraph_tigris._api.opening import PersistenceOptions
-from langgraph_tigris._api.persistence import Bundle
-from langgraph_tigris._api.stores import Store
 from langgraph_tigris._databases.kinds import kind_of
 from langgraph_tigris._format.opaque import OpaqueSerializer
-from langgraph_tigris._migrate.faults import Side
+from langgraph_tigris._migrate.faults import MigrationSide
 from langgraph_tigris._migrate.loading import LoadingSerializer
+from langgraph_tigris._migrate.readers.layouts import carrying
+from langgraph_tigris._migrate.readers.ours import is_on_a_bucket
 
 Change = Callable[[SerializerProtocol], SerializerProtocol | None]
 
@@ -27,18 +23,7 @@ Change = Callable[[SerializerProtocol], SerializerProtocol | None]
 class End(NamedTuple):
     saver: BaseCheckpointSaver[Any]
     store: BaseStore | None
-    side: Side
-
-
-def open_end(stack: ExitStack, given: Any, is_source: bool, options: PersistenceOptions) -> End:
-    side = Side("source" if is_source else "target")
-    if isinstance(given, BaseCheckpointSaver):
-        return End(given, None, side)
-    if isinstance(given, Bundle):
-        return End(given.checkpointer, given.store, side)
-    with side.blamed():
-        bundle = stack.enter_context(inspecting(given, not is_source, options, embed=not is_source))
-    return End(bundle.checkpointer, bundle.store, side._replace(url=given))
+    side: MigrationSide
 
 
 def opaque(source: End, target: End) -> tuple[End, End]:
@@ -73,7 +58,8 @@ def _using(end: End, change: Change) -> End:
 
 
 def _store_using(store: BaseStore | None, change: Change) -> BaseStore | None:
-    if isinstance(store, Store) and (inner := change(store._ctx.codec.serde)):
-        store = copy.copy(store)
-        store._connection = store._connection.shared(ctx=store._ctx.with_serde(inner))
-    return store
+    changed = copy.copy(store) if is_on_a_bucket(store) else None
+    if changed is None or (serde := change(changed._ctx.codec.serde)) is None:
+        return store
+    changed._connection = changed._connection.shared(ctx=changed._ctx.with_serde(serde))
+    return cast(BaseStore, changed)

@@ -25,7 +25,7 @@ _NOTES = 100
 TELLING = (TigrisError, InvalidNamespaceError)
 
 
-class Side(NamedTuple):
+class MigrationSide(NamedTuple):
     name: Literal["source", "target"]
     # None when the caller opened this end, and so expects the errors of their own driver.
     url: object = None
@@ -74,7 +74,7 @@ def is_fatal(error: Exception) -> bool:
 
 
 @dataclass
-class Skips:
+class MigrationSkips:
     report: MigrateReport
     first: Exception | None = None
 

@@ -1,27 +1,26 @@
 """Moving store items. A bucket takes their times, TTL and vectors; other stores take what `put` does."""
 
-import copy
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import groupby
-from typing import Any
+from typing import cast
 
-from langgraph.store.base import BaseStore, GetOp, PutOp
+from langgraph.store.base import BaseStore, GetOp, Item, PutOp
 
-from langgraph_tigris._adapters.items import LOSES_VECTORS, Memory, Unread, has_vectors, read, with_vectors
-from langgraph_tigris._adapters.origins import origin_of
-from langgraph_tigris._api.stores import Store
 from langgraph_tigris._errors import ConflictError, DamagedObjectError, EncryptionError, UnsupportedError
-from langgraph_tigris._imports import item_import
-from langgraph_tigris._imports.exclusive import exclusively, tickets_for
-from langgraph_tigris._imports.item_import import Held, Namespace, has_arrived, is_newer
 from langgraph_tigris._io.pager import Pager, exists
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.waves import batches
 from langgraph_tigris._migrate.deletions import GONE, ItemLedger
 from langgraph_tigris._migrate.ends import End
-from langgraph_tigris._migrate.faults import TELLING, Skips, is_fatal
+from langgraph_tigris._migrate.faults import TELLING, MigrationSkips, is_fatal
+from langgraph_tigris._migrate.importers import item_import
+from langgraph_tigris._migrate.importers.exclusive import exclusively, tickets_for
+from langgraph_tigris._migrate.importers.item_import import Held, Namespace, has_arrived, is_newer
+from langgraph_tigris._migrate.readers.items import LOSES_VECTORS, Memory, Unread, has_vectors, read, with_vectors
+from langgraph_tigris._migrate.readers.origins import origin_of
+from langgraph_tigris._migrate.readers.ours import BucketStore, is_on_a_bucket
 from langgraph_tigris._reports import MigrateReport
 from langgraph_tigris._store import heralded
 
@@ -32,20 +31,18 @@ _HAS_MOVED = "Store item {!r} was written in the source after its namespace move
 
 
 class ItemMove:
-    def __init__(self, source: End, target: End, replace: bool, needs_vectors: bool, skips: Skips) -> None:
+    def __init__(self, source: End, target: End, replace: bool, needs_vectors: bool, skips: MigrationSkips) -> None:
         self.source, self.target, self.replace, self.skips = source, target, replace, skips
-        self.store: Any = copy.copy(target.store) if isinstance(target.store, Store) else target.store
-        if isinstance(self.store, Store):
-            self.store._fallback = None
+        self.store = cast(BaseStore, target.store)
+        # The same store, if it is ours. Its operations are run directly, so its own fallback plays no part.
+        self.bucket = cast(BucketStore, target.store) if is_on_a_bucket(target.store) else None
         self._is_overtaken = False
-        self.embeds = bool(
-            self.store._index if isinstance(self.store, Store) else getattr(self.store, "index_config", 0)
-        )
+        self.embeds = bool(self.bucket._index if self.bucket else getattr(self.store, "index_config", 0))
         self.copies_vectors = needs_vectors and not self.embeds
         with source.side.blamed():
-            origin = origin_of(source.store, "store") if isinstance(self.store, Store) else None
+            origin = origin_of(source.store, "store") if self.bucket else None
         with target.side.blamed():
-            self.ledger = ItemLedger(self.store, origin) if origin else None
+            self.ledger = ItemLedger(self.bucket, origin) if self.bucket and origin else None
         self._is_all_read = True
 
     def run(self) -> Iterator[MigrateReport]:
@@ -63,7 +60,7 @@ class ItemMove:
         with self.target.side.blamed():
             for batch in batches(self.ledger.gone(), _BATCH):
                 if delete:
-                    report.deleted_items += [each.name for each in self.store._run(self.ledger.delete(batch))]
+                    report.deleted_items += [each.name for each in self.ledger.store._run(self.ledger.delete(batch))]
                 else:
                     report.skipped_items |= {each.name: GONE for each in batch}
         self._save_ledger()
@@ -75,28 +72,28 @@ class ItemMove:
 
     def _batches(self) -> Iterator[MigrateReport]:
         for batch in batches(self._readable(), _BATCH):
-            if isinstance(self.store, Store) and self.store._run(exists(self.store._ctx.keys.moved)):
-                yield from self._beside_a_fallback(batch)
+            if self.bucket and self.bucket._run(exists(self.bucket._ctx.keys.moved)):
+                yield from self._beside_a_fallback(self.bucket, batch)
                 continue
             before = len(self.skips.report.skipped_items)
             lacking = self._step(self._lacking, batch)
             self._is_overtaken = False
             written = self._step(self._write, lacking)
-            if self._is_overtaken:
+            if self.bucket and self._is_overtaken:
                 skipped = self.skips.report.skipped_items
-                yield from self._beside_a_fallback([each for each in batch if each.name not in skipped])
+                yield from self._beside_a_fallback(self.bucket, [each for each in batch if each.name not in skipped])
                 continue
             copied = self._step(self._verify, written)
             verified = len(batch) - (len(self.skips.report.skipped_items) - before)
             yield MigrateReport(items=verified, copied=len(copied), replaced=sum(each.replaces for each in copied))
 
-    def _beside_a_fallback(self, batch: list[Memory]) -> Iterator[MigrateReport]:
+    def _beside_a_fallback(self, store: BucketStore, batch: list[Memory]) -> Iterator[MigrateReport]:
         for namespace, group in groupby(batch, lambda memory: tuple(memory.item.namespace)):
             memories = list(group)
             try:
                 with self.target.side.blamed():
-                    copied = self.store._run(_bring(self.store, namespace, memories))
-                    left = self.store._run(_left_behind(self.store, namespace, memories))
+                    copied = store._run(_bring(store, namespace, memories))
+                    left = store._run(_left_behind(store, namespace, memories))
                     for pair in zip(memories, self._held(memories), strict=True) if self.ledger else ():
                         self._note(*pair)
             except Exception as error:
@@ -112,7 +109,7 @@ class ItemMove:
             if isinstance(each, Memory):
                 if self.ledger:
                     self.ledger.seen(each.item)
-                if each.vectors and self.copies_vectors and not isinstance(self.store, Store):
+                if each.vectors and self.copies_vectors and self.bucket is None:
                     raise UnsupportedError(LOSES_VECTORS)
                 yield each
                 continue
@@ -148,10 +145,10 @@ class ItemMove:
             return passed
 
     def _held(self, batch: list[Memory]) -> list[Held | None]:
-        if isinstance(self.store, Store):
-            return self.store._run(item_import.held(self.store._ctx, batch), "batch")
+        if self.bucket:
+            return self.bucket._run(item_import.held(self.bucket._ctx, batch), "batch")
         items = self.store.batch([GetOp(each.item.namespace, each.item.key, False) for each in batch])
-        return [item and Held(item) for item in items]
+        return [Held(item) if isinstance(item, Item) else None for item in items]
 
     def _note(self, memory: Memory, there: Held | None, is_written: bool = False) -> None:
         """A copy keeps the source's time. An item that the target had by itself has another, whatever its value."""
@@ -182,10 +179,10 @@ class ItemMove:
         return lacking
 
     def _write(self, batch: list[Memory]) -> list[Memory]:
-        if not isinstance(self.store, Store):
+        if self.bucket is None:
             _put_elsewhere(self.store, batch)
             return batch
-        self._is_overtaken |= not self.store._run(_put(self.store, batch))
+        self._is_overtaken |= not self.bucket._run(_put(self.bucket, batch))
         return batch
 
     def _verify(self, batch: list[Memory]) -> list[Memory]:
@@ -196,7 +193,7 @@ class ItemMove:
         return batch
 
 
-def _put(store: Store, batch: list[Memory]) -> Op[bool]:
+def _put(store: BucketStore, batch: list[Memory]) -> Op[bool]:
     """False if a pod with a fallback has started meanwhile, or an erasure has run."""
     ctx, records = store._ctx, defaultdict(list)
     for memory, record in zip(batch, (yield from item_import.records_of(ctx, store._index, batch)), strict=True):
@@ -211,14 +208,14 @@ def _put(store: Store, batch: list[Memory]) -> Op[bool]:
     return (yield from heralded.write(ctx, records, has_a_fallback()))
 
 
-def _left_behind(store: Store, namespace: Namespace, memories: list[Memory]) -> Op[list[Memory]]:
+def _left_behind(store: BucketStore, namespace: Namespace, memories: list[Memory]) -> Op[list[Memory]]:
     """Those that the caller expects in the target, and that a fallback keeps out."""
     due = yield from item_import.written_since(store._ctx, namespace, memories)
     pairs = zip(due, (yield from item_import.held(store._ctx, due)), strict=True)
     return [it for it, there in pairs if not (has_arrived(it, there) or is_newer(there, it))]
 
 
-def _bring(store: Store, namespace: tuple[str, ...], memories: list[Memory]) -> Op[int]:
+def _bring(store: BucketStore, namespace: tuple[str, ...], memories: list[Memory]) -> Op[int]:
     """Beside pods that have a fallback, which may be moving the same namespace, or may have done so."""
 
     def bring() -> Op[int]:

@@ -1,9 +1,9 @@
 """Refusing a migration that would leave something behind, or lay it open, with no error to say so."""
 
-from langgraph_tigris._adapters import items as old_items
-from langgraph_tigris._adapters.checks import TO_DECRYPT, check_source, encrypts
 from langgraph_tigris._errors import EncryptionError, InvalidArgumentError
 from langgraph_tigris._migrate.ends import End
+from langgraph_tigris._migrate.readers import items as old_items
+from langgraph_tigris._migrate.readers.checks import TO_DECRYPT, check_source, encrypts
 
 
 def check(source: End, target: End, with_items: bool, may_decrypt: bool) -> None:

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from langgraph_tigris._adapters.bucket_threads import BucketThreads
-from langgraph_tigris._adapters.entries import Entry
-from langgraph_tigris._adapters.threads import Threads
 from langgraph_tigris._errors import ConflictError, DamagedObjectError, EncryptionError
-from langgraph_tigris._migrate.faults import Side
+from langgraph_tigris._migrate.faults import MigrationSide
 from langgraph_tigris._migrate.items import REPLACE
+from langgraph_tigris._migrate.readers.bucket_threads import BucketThreads
+from langgraph_tigris._migrate.readers.carried import CarriedCheckpoint
+from langgraph_tigris._migrate.readers.threads import Threads
 from langgraph_tigris._reports import MigrateReport
 
 
@@ -22,7 +22,7 @@ class Summary(NamedTuple):
     saved_at: float | None
 
     @classmethod
-    def of(cls, entry: Entry) -> "Summary":
+    def of(cls, entry: CarriedCheckpoint) -> "Summary":
         return cls(entry.digest(), len(entry.saved.pending_writes or ()), entry.saved_at)
 
 
@@ -33,9 +33,9 @@ History = dict[tuple[str, str], Summary]
 @dataclass
 class ThreadMove:
     reader: Threads
-    source: Side
+    source: MigrationSide
     into: Threads
-    target: Side
+    target: MigrationSide
     replace: bool
     stopping: threading.Event
 
@@ -70,14 +70,14 @@ class ThreadMove:
         report.writes = sum(summary.writes for summary in wanted.values())
         return report
 
-    def _entries(self, threads: Threads, side: Side, thread_id: str) -> Iterator[Entry]:
+    def _entries(self, threads: Threads, side: MigrationSide, thread_id: str) -> Iterator[CarriedCheckpoint]:
         for entry in side.each(threads.entries(thread_id)):
             if self.stopping.is_set():
                 # Raised, since part of a history must never pass for the whole of it.
                 raise InterruptedError
             yield entry
 
-    def _history(self, threads: Threads, side: Side, thread_id: str) -> History:
+    def _history(self, threads: Threads, side: MigrationSide, thread_id: str) -> History:
         return {entry.key: Summary.of(entry) for entry in self._entries(threads, side, thread_id)}
 
     def _copy(self, thread_id: str, there: History) -> tuple[History, int]:

@@ -111,7 +111,7 @@ def test_odd_ids_move_and_an_overlong_one_is_named(make_database, memory, kind):
 
 @pytest.mark.slow
 def test_uuid_columns_and_another_collation(restore, memory, monkeypatch):
-    monkeypatch.setattr("langgraph_tigris._adapters.sql._PAGE", 1)
+    monkeypatch.setattr("langgraph_tigris._migrate.readers.sql._PAGE", 1)
     thread_id = str(uuid.uuid4())
     changes = [
         f"alter table {table} alter thread_id type uuid using '{thread_id}';"

@@ -19,7 +19,7 @@ from langgraph_tigris import (
     migrate,
     open_persistence,
 )
-from langgraph_tigris._adapters.threads import Threads
+from langgraph_tigris._migrate.readers.threads import Threads
 from tests.support.backends import set_clock
 from tests.support.graphs import (
     chat,

@@ -10,12 +10,12 @@ from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
 
 from langgraph_tigris import ConflictError, TigrisSaver, UnavailableError, migrate
-from langgraph_tigris._adapters.choice import reader_of
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._io.waves import delete
 from langgraph_tigris._locks import locks
 from langgraph_tigris._migrate.bucket_move import BucketMove
-from langgraph_tigris._migrate.faults import Side
+from langgraph_tigris._migrate.faults import MigrationSide
+from langgraph_tigris._migrate.readers.choice import reader_of
 from langgraph_tigris._migrate.thread_move import ThreadMove
 from tests.support.graphs import on
 from tests.support.keys import under
@@ -101,7 +101,12 @@ class MoveRace:
 
     async def migration(self):
         """`migrate` has threads of its own, so this takes the operation that each of them runs."""
-        ends = (reader_of(self.old, True), Side("source"), reader_of(self.world.open(), False), Side("target"))
+        ends = (
+            reader_of(self.old, True),
+            MigrationSide("source"),
+            reader_of(self.world.open(), False),
+            MigrationSide("target"),
+        )
         move = BucketMove(ThreadMove(*ends, False, threading.Event()))
         try:
             report = await self.patiently(lambda: move.saver._arun(move._at_once("t", move.old.outline("t"), False)))

@@ -7,12 +7,12 @@ from typing import Any, cast
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.memory import InMemorySaver
 
-from langgraph_tigris._adapters import layouts
-from langgraph_tigris._adapters.entries import Entry, ranked_paths
-from langgraph_tigris._adapters.sql import Database
 from langgraph_tigris._checkpoints.config import config_of
 from langgraph_tigris._errors import ConflictError, UnsupportedError
 from langgraph_tigris._format.opaque import NEEDS_SERDE, Foreign
+from langgraph_tigris._migrate.readers import layouts
+from langgraph_tigris._migrate.readers.carried import CarriedCheckpoint, ranked_paths
+from langgraph_tigris._migrate.readers.sql import Database
 
 
 class Threads:
@@ -27,7 +27,7 @@ class Threads:
     def has(self, thread_id: str) -> bool:
         return bool(self._keys(thread_id))
 
-    def entries(self, thread_id: str) -> Iterator[Entry]:
+    def entries(self, thread_id: str) -> Iterator[CarriedCheckpoint]:
         task_paths: defaultdict[tuple[str, str], dict[tuple[str, str], str]] = defaultdict(dict)
         for checkpoint_ns, checkpoint_id, task_id, channel, path in self._task_paths(thread_id):
             task_paths[checkpoint_ns, checkpoint_id][str(task_id), channel] = path
@@ -47,7 +47,7 @@ class Threads:
             paths = task_paths.pop((checkpoint_ns, checkpoint_id), {})
             # A running graph may have added writes since we asked.
             is_whole = all((task_id, channel) in paths for task_id, channel, _ in saved.pending_writes or ())
-            yield Entry(saved, paths if is_whole else ranked_paths(saved))
+            yield CarriedCheckpoint(saved, paths if is_whole else ranked_paths(saved))
 
     def _get(self, thread_id: str, checkpoint_ns: str, checkpoint_id: str) -> CheckpointTuple | None:
         return self.saver.get_tuple(config_of(thread_id, checkpoint_ns, checkpoint_id))
@@ -66,12 +66,12 @@ class Threads:
                 for task_id, channel, _, path in list(stored.get((thread_id, *key), {}).values()):
                     yield *key, task_id, channel, path
 
-    def put(self, thread_id: str, entry: Entry, previous: Entry | None) -> None:
+    def put(self, thread_id: str, entry: CarriedCheckpoint, previous: CarriedCheckpoint | None) -> None:
         """The writes go first, so that a checkpoint that is there is there whole."""
         self._put_writes(thread_id, entry)
         self.saver.put(*entry.put_arguments(thread_id, previous))
 
-    def _put_writes(self, thread_id: str, entry: Entry) -> None:
+    def _put_writes(self, thread_id: str, entry: CarriedCheckpoint) -> None:
         for call in entry.calls():
             self.saver.put_writes(config_of(thread_id, *entry.key), *call)
 

@@ -4,11 +4,11 @@ from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
-from langgraph_tigris._adapters.bucket_threads import BucketThreads
-from langgraph_tigris._adapters.document_threads import MongoThreads, RedisThreads
-from langgraph_tigris._adapters.sql import Database
-from langgraph_tigris._adapters.threads import DatabaseThreads, Threads
 from langgraph_tigris._databases.kinds import kind_of
+from langgraph_tigris._migrate.readers.bucket_threads import BucketThreads
+from langgraph_tigris._migrate.readers.document_threads import MongoThreads, RedisThreads
+from langgraph_tigris._migrate.readers.sql import Database
+from langgraph_tigris._migrate.readers.threads import DatabaseThreads, Threads
 
 
 def reader_of(saver: BaseCheckpointSaver[Any], is_source: bool) -> Threads:

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from langgraph.store.base import Item
 
-from langgraph_tigris._adapters import documents
-from langgraph_tigris._adapters.entries import seconds
-from langgraph_tigris._adapters.sql import Database
 from langgraph_tigris._databases.kinds import DOCUMENTS, kind_of
 from langgraph_tigris._errors import DamagedObjectError, UnsupportedError
 from langgraph_tigris._format.packs import NEVER, Record
+from langgraph_tigris._migrate.readers import documents
+from langgraph_tigris._migrate.readers.carried import seconds
+from langgraph_tigris._migrate.readers.sql import Database
 from langgraph_tigris._store import export
 from langgraph_tigris._store.search import fields_of
 

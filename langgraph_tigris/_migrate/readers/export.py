@@ -10,14 +10,14 @@ from langgraph_tigris._checkpoints.lineage import Lineage
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.load import load, merge, reading
 from langgraph_tigris._checkpoints.reader import ObjectReader
-from langgraph_tigris._checkpoints.thread_listing import ThreadListing, list_thread
+from langgraph_tigris._checkpoints.thread_listing import list_thread
 from langgraph_tigris._errors import ConflictError
 from langgraph_tigris._format import keys, seqs
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._index import status
 from langgraph_tigris._io.context import RUN_ID, Context
 from langgraph_tigris._io.requests import Emit, Op, Put, Stream
-from langgraph_tigris._io.waves import batches, delete, each
+from langgraph_tigris._io.waves import batches, each
 from langgraph_tigris._threads import holds
 
 # By task id and channel.
@@ -89,24 +89,6 @@ def put_extras(ctx: Context, thread_id: str, source: Extras) -> Op[None]:
     )
     if source.is_held:
         yield from holds.hold(ctx, thread_id)
-
-
-def backdate(ctx: Context, thread_id: str, saved_at: float) -> Op[None]:
-    """Make all that the thread holds now count as written at this time."""
-    listing = yield from list_thread(ctx, thread_id)
-    if listing.last_activity > saved_at + 0.001:
-        yield from date(listing, saved_at)
-
-
-def date(listing: ThreadListing, saved_at: float) -> Op[list[str]]:
-    """Make the listed objects count as written at this time at the latest. Gives the marker, if it needs one."""
-    if not listing.listed():
-        return []
-    parts = (part.seq for namespace in listing.namespaces.values() for part in namespace.parts)
-    key = keys.imported(listing.thread, max([*parts, *(meta.key[-22:] for meta in listing.values)]), saved_at)
-    yield [Put(key)]
-    yield from delete(meta.key for meta in listing.imports.values() if meta.key != key)
-    return [key]
 
 
 def enter(ctx: Context, thread_id: str) -> Op[None]:

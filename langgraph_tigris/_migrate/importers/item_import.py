@@ -12,16 +12,16 @@ from typing import Any, NamedTuple, TypeVar
 from langgraph.store import base
 from langgraph.store.base import GetOp, ListNamespacesOp, PutOp, SearchOp
 
-from langgraph_tigris._adapters import items as old_items
-from langgraph_tigris._adapters.checks import check_fallback
-from langgraph_tigris._adapters.entries import fingerprint, seconds
-from langgraph_tigris._adapters.items import Memory, Unread
 from langgraph_tigris._format import names
 from langgraph_tigris._format.packs import NEVER, PUT, Entry, Record
-from langgraph_tigris._imports.exclusive import blocking, exclusively
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Get, Head, Op, Put
 from langgraph_tigris._io.waves import batches, each, gather, one
+from langgraph_tigris._migrate.importers.exclusive import blocking, exclusively
+from langgraph_tigris._migrate.readers import items as old_items
+from langgraph_tigris._migrate.readers.carried import fingerprint, seconds
+from langgraph_tigris._migrate.readers.checks import check_fallback
+from langgraph_tigris._migrate.readers.items import Memory, Unread
 from langgraph_tigris._store import batch as store_batch
 from langgraph_tigris._store import heralded
 from langgraph_tigris._store.listing import WIDTH

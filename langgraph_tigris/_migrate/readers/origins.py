@@ -3,9 +3,9 @@
 import os
 from typing import Any
 
-from langgraph_tigris._adapters.sql import Database
 from langgraph_tigris._databases.kinds import kind_of
 from langgraph_tigris._format import names
+from langgraph_tigris._migrate.readers.sql import Database
 
 _POSTGRES = """
     select system_identifier::text, d.oid::text, to_regclass(?)::oid::text as relation

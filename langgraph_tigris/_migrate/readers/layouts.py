@@ -10,9 +10,9 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.serde.types import TASKS
 
-from langgraph_tigris._adapters.sql import Database
 from langgraph_tigris._errors import UnsupportedError
 from langgraph_tigris._format.opaque import NEEDS_SERDE, Foreign, OpaqueSerializer
+from langgraph_tigris._migrate.readers.sql import Database
 
 _SEND = b'"type": "constructor", "id": ["langgraph", "%s", "Send"]'
 # Each of these takes a table's name for one query, and adds the columns that today's table has.

@@ -14,8 +14,6 @@ from urllib.parse import quote, unquote
 
 from langgraph.checkpoint.base import CheckpointTuple
 
-from langgraph_tigris._adapters.bucket_threads import BucketThreads
-from langgraph_tigris._adapters.entries import Entry
 from langgraph_tigris._checkpoints.config import config_of
 from langgraph_tigris._errors import UnsupportedError, damaged, missing
 from langgraph_tigris._first_use.legacy import legacy_prefix
@@ -23,6 +21,8 @@ from langgraph_tigris._format.opaque import NEEDS_SERDE
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Get
 from langgraph_tigris._io.waves import each
+from langgraph_tigris._migrate.readers.bucket_threads import BucketThreads
+from langgraph_tigris._migrate.readers.carried import CarriedCheckpoint
 
 
 class LegacyThreads(BucketThreads):
@@ -34,7 +34,7 @@ class LegacyThreads(BucketThreads):
                 if name != last and meta.key.endswith("/manifest.json"):
                     yield unquote(last := name)
 
-    def entries(self, thread_id: str) -> Iterator[Entry]:
+    def entries(self, thread_id: str) -> Iterator[CarriedCheckpoint]:
         root = f"{legacy_prefix(self.saver._ctx)}{quote(thread_id, safe='')}/"
         folders: dict[tuple[str, ...], list[str]] = {}
         for meta in self.saver._run(Pager(root).rest()):
@@ -46,7 +46,7 @@ class LegacyThreads(BucketThreads):
                 writes = [name for name in folders[folder] if name.startswith("writes/") and name.count("/") == 2]
                 writes.sort(key=lambda name: [*map(unquote, name.split("/"))])
                 checkpoint_ns = "" if folder[0] == "__default__" else unquote(folder[0])
-                yield Entry(self._read(f"{root}{'/'.join(folder)}/", writes, thread_id, checkpoint_ns), {})
+                yield CarriedCheckpoint(self._read(f"{root}{'/'.join(folder)}/", writes, thread_id, checkpoint_ns), {})
 
     def _read(self, start: str, writes: list[str], thread_id: str, checkpoint_ns: str) -> CheckpointTuple:
         names = ["manifest.json", "checkpoint.bin", *writes]

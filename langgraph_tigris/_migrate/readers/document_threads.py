@@ -5,11 +5,11 @@ from typing import Any
 
 from langgraph.checkpoint.base import CheckpointTuple, writes_sort_key
 
-from langgraph_tigris._adapters import documents
-from langgraph_tigris._adapters.entries import Entry
-from langgraph_tigris._adapters.threads import Threads
 from langgraph_tigris._checkpoints.config import config_of
 from langgraph_tigris._errors import UnsupportedError
+from langgraph_tigris._migrate.readers import documents
+from langgraph_tigris._migrate.readers.carried import CarriedCheckpoint
+from langgraph_tigris._migrate.readers.threads import Threads
 
 # RediSearch gives no more than this for one query.
 _REDIS_RESULTS = 10_000
@@ -86,7 +86,7 @@ class RedisThreads(Threads):
         checkpoint: Any = {field: value for field, value in saved.checkpoint.items() if field not in added}
         return saved._replace(checkpoint=checkpoint)
 
-    def put(self, thread_id: str, entry: Entry, previous: Entry | None) -> None:
+    def put(self, thread_id: str, entry: CarriedCheckpoint, previous: CarriedCheckpoint | None) -> None:
         """The checkpoint goes first, since its put marks it as having no writes."""
         self.saver.put(*entry.put_arguments(thread_id, previous))
         self._put_writes(thread_id, entry)

@@ -15,7 +15,7 @@ from langgraph_tigris._format.opaque import Extension, Foreign
 _ANY_VALUE = JsonPlusSerializer(pickle_fallback=True)
 
 
-class Entry(NamedTuple):
+class CarriedCheckpoint(NamedTuple):
     saved: CheckpointTuple
     # By task id and channel. They fix the order of the writes, and `pending_writes` lacks them.
     task_paths: Mapping[tuple[str, str], str]
@@ -44,7 +44,7 @@ class Entry(NamedTuple):
         for (task_id, _), writes in grouped.items():
             yield writes, task_id, self.task_paths.get((task_id, writes[0][0]), "")
 
-    def put_arguments(self, thread_id: str, previous: "Entry | None") -> tuple[Any, Any, Any, Any]:
+    def put_arguments(self, thread_id: str, previous: "CarriedCheckpoint | None") -> tuple[Any, Any, Any, Any]:
         """Those of the put that gives this checkpoint again. What it shares with its parent is not new."""
         checkpoint, checkpoint_ns = self.saved.checkpoint, self.key[0]
         parent = previous.saved.checkpoint if previous and previous.key == (checkpoint_ns, self.parent_id) else None

@@ -8,9 +8,9 @@ from typing import Any
 
 from langgraph.store.base import Item
 
-from langgraph_tigris._adapters.entries import seconds
 from langgraph_tigris._databases.kinds import kind_of
 from langgraph_tigris._format.packs import NEVER
+from langgraph_tigris._migrate.readers.carried import seconds
 
 _PAGE = 200
 # An item, its TTL in seconds and when it expires; or the id of a document that is no item.

@@ -7,22 +7,23 @@ from typing import NamedTuple, TypeVar
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from langgraph_tigris._adapters.checks import check_fallback
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing, list_thread
 from langgraph_tigris._errors import ConflictError
 from langgraph_tigris._format import names, seqs
 from langgraph_tigris._format.keys import Tag
-from langgraph_tigris._imports import receipts
-from langgraph_tigris._imports.exclusive import blocking, exclusively
-from langgraph_tigris._imports.old_threads import OldThreads
-from langgraph_tigris._imports.receipts import Outline, Receipt
-from langgraph_tigris._imports.staging import Staging
 from langgraph_tigris._io.context import RUN_ID, Context
 from langgraph_tigris._io.pager import Pager, folders
 from langgraph_tigris._io.requests import Head, Op, Put
 from langgraph_tigris._io.waves import both, each, one
+from langgraph_tigris._migrate.importers import receipts
+from langgraph_tigris._migrate.importers.exclusive import blocking, exclusively
+from langgraph_tigris._migrate.importers.old_threads import OldThreads
+from langgraph_tigris._migrate.importers.receipts import Outline, Receipt
+from langgraph_tigris._migrate.importers.staging import Staging
+from langgraph_tigris._migrate.readers import export
+from langgraph_tigris._migrate.readers.checks import check_fallback
 from langgraph_tigris._retention.prune import Removal
-from langgraph_tigris._threads import export, fencing
+from langgraph_tigris._threads import dating, fencing
 from langgraph_tigris._threads.draft import Draft
 from langgraph_tigris._threads.transfer import Transfer, whole
 
@@ -119,7 +120,7 @@ class ThreadImport:
         if staging.digests and (extras := (yield from blocking(lambda: self.old.extras(thread_id)))):
             staging.run(export.put_extras(ctx, thread_id, extras))
         if staging.saved_at is not None:
-            staging.run(export.backdate(ctx, thread_id, staging.saved_at))
+            staging.run(dating.backdate(ctx, thread_id, staging.saved_at))
         if removed.runs and (tags := removed.runs_of(staging.run(list_thread(ctx, thread_id)))):
             staging.run(Removal(ctx, grace=0).delete_tagged(tags))
         return staging.run(list_thread(ctx, thread_id))

@@ -5,12 +5,12 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 
-from langgraph_tigris._adapters.bucket_threads import BucketThreads
-from langgraph_tigris._adapters.entries import Entry
-from langgraph_tigris._adapters.threads import DatabaseThreads, Threads
 from langgraph_tigris._checkpoints.thread_listing import list_thread
-from langgraph_tigris._imports.receipts import Outline, digest_of, outline_of
-from langgraph_tigris._threads.export import Extras
+from langgraph_tigris._migrate.importers.receipts import Outline, digest_of, outline_of
+from langgraph_tigris._migrate.readers.bucket_threads import BucketThreads
+from langgraph_tigris._migrate.readers.carried import CarriedCheckpoint
+from langgraph_tigris._migrate.readers.export import Extras
+from langgraph_tigris._migrate.readers.threads import DatabaseThreads, Threads
 
 
 @dataclass
@@ -36,7 +36,7 @@ class OldThreads:
                 rows, writes = [(*entry.key, entry.digest()) for entry in reader.entries(thread_id)], []
         return Outline(digest_of([rows, writes]), max((row[1] for row in rows), default=None))
 
-    def entries(self, thread_id: str) -> Iterator[Entry]:
+    def entries(self, thread_id: str) -> Iterator[CarriedCheckpoint]:
         entries = self.reader.entries(thread_id)
         while True:
             with self.guard():

@@ -4,12 +4,12 @@ from typing import Any
 
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
-from langgraph_tigris._adapters.sql import Database
 from langgraph_tigris._databases.kinds import kind_of
 from langgraph_tigris._errors import ConfigurationError, EncryptionError
 from langgraph_tigris._first_use.legacy import has_legacy_threads
 from langgraph_tigris._format.codec import Codec
 from langgraph_tigris._io.pager import exists
+from langgraph_tigris._migrate.readers.sql import Database
 
 _TABLES = {"checkpoints": ("checkpoints", "checkpoint_blobs", "checkpoint_writes"), "store": ("store", "store_vectors")}
 TO_DECRYPT = "If you mean to decrypt them, pass allow_unencrypted=True or set LANGGRAPH_TIGRIS_ALLOW_UNENCRYPTED."

@@ -3,7 +3,6 @@
 from collections.abc import Generator, Iterable
 from typing import Any, TypeVar, cast
 
-from langgraph_tigris._adapters.entries import Entry
 from langgraph_tigris._buckets.memory import MemoryBucket
 from langgraph_tigris._checkpoints.config import config_of
 from langgraph_tigris._errors import ConflictError
@@ -14,9 +13,10 @@ from langgraph_tigris._io.byte_cache import ByteCache
 from langgraph_tigris._io.context import Context, Place
 from langgraph_tigris._io.requests import Emit, Op, Put
 from langgraph_tigris._io.sequencer import Sequencer
+from langgraph_tigris._migrate.readers import export
+from langgraph_tigris._migrate.readers.carried import CarriedCheckpoint
 from langgraph_tigris._runs.put import CheckpointPut
 from langgraph_tigris._runs.put_writes import put_writes
-from langgraph_tigris._threads import export
 
 T = TypeVar("T")
 _CACHE_BYTES = 32 << 20
@@ -36,9 +36,9 @@ class Staging:
         self.digests: dict[tuple[str, str], bytes] = {}
         self.writes = 0
         self.saved_at: float | None = None
-        self._previous: Entry | None = None
+        self._previous: CarriedCheckpoint | None = None
 
-    def add(self, entries: Iterable[Entry]) -> int:
+    def add(self, entries: Iterable[CarriedCheckpoint]) -> int:
         """Oldest first. Gives how many there were."""
         before = len(self.digests)
         for entry in entries:
@@ -55,7 +55,7 @@ class Staging:
         """Read every checkpoint back from its bytes."""
         left = dict(self.digests)
         for emitted in self._emitted(export.oldest_first(self.ctx.cold(), self.thread_id)):
-            if left.get((entry := Entry(*emitted)).key) == entry.digest():
+            if left.get((entry := CarriedCheckpoint(*emitted)).key) == entry.digest():
                 del left[entry.key]
         for _, checkpoint_id in left:
             raise ConflictError(
