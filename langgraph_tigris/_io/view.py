@@ -33,6 +33,11 @@ class BucketView:
         yield from ()
         return True
 
+    def blind_spots(self, ctx: "Context", field: str, value: object) -> Op[list[str]]:
+        """Notes on any threads with this value that its index entries may not lead to."""
+        yield from ()
+        return []
+
     def scan_items(
         self, ctx: "Context", namespace: tuple[str, ...], item_keys: Sequence[bytes] | None, begin: Callable[[], Op[S]]
     ) -> Op[S]:

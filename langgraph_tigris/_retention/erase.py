@@ -154,14 +154,11 @@ class Erasure:
 
     def _note_blind_spots(self, name: str, value: object, is_empty: bool) -> Op[None]:
         """What the index cannot answer for."""
-        layout, text = self.ctx.keys, names.indexed(value)
+        layout = self.ctx.keys
         unindexed = is_empty and not (yield from exists(f"{layout.index}{names.label(name)}/"))
         if unindexed and (yield from self._has_a_thread()):
             self.report.unreached.append(f"Every thread, since none is indexed by {name}. Try scan.")
-        if (stripped := text.replace("\0", "")) != text and (yield from exists(layout.entries(Tag.of(name, stripped)))):
-            self.report.unreached.append(
-                f"Threads that version 0.1 indexed under this {name} without its NUL characters. Check whose they are."
-            )
+        self.report.unreached += yield from self.ctx.view.blind_spots(self.ctx, name, value)
 
     def _has_a_thread(self) -> Op[bool]:
         """A deleted one leaves its fence for a while."""

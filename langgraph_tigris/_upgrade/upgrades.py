@@ -12,8 +12,10 @@ from typing import TypeVar, cast
 
 from langgraph_tigris._errors import EncryptionError, TigrisError, UnsupportedError
 from langgraph_tigris._first_use.encryption import STORE, THREADS
+from langgraph_tigris._format import names
 from langgraph_tigris._format.items import STAMPS
 from langgraph_tigris._format.items import STORE as OLD_ITEMS
+from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import exists
 from langgraph_tigris._io.requests import Later, Op, Put, Sleep
@@ -71,6 +73,13 @@ class Upgrades(BucketView, PerProcess):
         if not state.has_entries:
             yield from state.look_for_markers(ctx)
         return state.has_entries
+
+    def blind_spots(self, ctx: Context, field: str, value: object) -> Op[list[str]]:
+        text = names.indexed(value)
+        if "\0" not in text or not (yield from exists(ctx.keys.entries(Tag.of(field, text.replace("\0", ""))))):
+            return []
+        what = f"Threads that version 0.1 indexed under this {field} without its NUL characters."
+        return [f"{what} Check whose they are."]
 
     def scan_items(
         self, ctx: Context, namespace: tuple[str, ...], item_keys: Sequence[bytes] | None, begin: Callable[[], Op[S]]

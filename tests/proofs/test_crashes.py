@@ -56,6 +56,13 @@ def old_items(saver, world):
     world.now += 2
 
 
+def memories_over_old_items(saver, world):
+    # This saver has found no old items by the time that it writes, so it starts no migration.
+    saver.upgrade()
+    old_items(saver, world)
+    memories(saver, world)
+
+
 def erase_items(saver):
     saver._run(Erasure(saver._ctx).items([("ann",)], False))
 
@@ -130,8 +137,8 @@ CASES |= {
     "store put": ([memories], lambda saver: saver.store().put(("ann",), "lasting", {"text": "new"})),
     "store delete": ([memories], lambda saver: saver.store().delete(("ann",), "lasting")),
     "store put that merges": ([seven_logs], lambda saver: saver.store().put(("ann",), "0", {"text": "new"})),
-    "store erase": ([old_items, memories], erase_items),
-    "upgrade": ([old_items, memories], TigrisSaver.upgrade),
+    "store erase": ([memories_over_old_items], erase_items),
+    "upgrade": ([memories_over_old_items], TigrisSaver.upgrade),
     "store sweep": ([memories], lambda saver: saver.store().sweep_ttl()),
 }
 

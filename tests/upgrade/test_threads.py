@@ -178,3 +178,9 @@ def test_a_new_prefix_needs_no_setup(make_backend, caplog):
 
     assert requests(calls_setup=False) == requests(calls_setup=True)
     assert caplog.text == ""
+
+
+def test_erase_names_the_threads_that_release_1_indexed_without_a_nul(memory):
+    put(memory.saver(), on("t"), user_id="ann")
+    report = memory.saver().erase("a\0nn")
+    assert (report.threads, ["NUL" in note for note in report.unreached]) == ([], [True])
