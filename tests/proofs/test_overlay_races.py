@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import pytest
 from langgraph.checkpoint.base import empty_checkpoint
+from langgraph.runtime import Runtime
 
 from langgraph_tigris import ConflictError
 from langgraph_tigris._checkpoints import pieces
@@ -171,14 +172,16 @@ class RestoreRace(OverlayRace):
 
     async def late_run(self):
         """One step, as LangGraph takes it: a read, a task's writes, and the next checkpoint."""
-        _, latest = await Place(self, self.runner).read()
+        of_the_run = {"__pregel_runtime": Runtime()}
+        latest = await self.runner.aget_tuple(on("t", **of_the_run))
         if latest is None:
             return
         checkpoint_id, tasks = began_on = state_of(latest)
         self.following[began_on] = {(checkpoint_id, tasks | {"late"}), ("9999", frozenset())}
+        config = {"configurable": latest.config["configurable"] | of_the_run}
         with suppress(ConflictError):
-            await self.runner.aput_writes(latest.config, [("result", "late")], "late")
-            await self.runner.aput(latest.config, latest.checkpoint | {"id": "9999"}, {}, {})
+            await self.runner.aput_writes(config, [("result", "late")], "late")
+            await self.runner.aput(config, latest.checkpoint | {"id": "9999"}, {}, {})
             self.seen["runs that ended"] += 1
 
     async def eraser(self):
