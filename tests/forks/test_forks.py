@@ -136,7 +136,7 @@ def test_a_native_fork_costs_the_same_at_any_size(make_backend):
             fork = saver.fork("exp", mode="native")
         assert values(fork, on(threads - 1)) == {"x": threads - 1}
         costs.append(tally.kinds)
-    requests = {"Get": 3, "HeadBucket": 2, "Describe": 1, "Put": 1, "CreateBucket": 1, "List": 1}
+    requests = {"Get": 3, "HeadBucket": 2, "Describe": 1, "Put": 1, "CreateBucket": 1, "List": 2}
     assert costs[0] == costs[1] == requests | {"Sleep": 2}
 
 
