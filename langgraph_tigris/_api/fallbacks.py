@@ -15,22 +15,25 @@ from langgraph_tigris._databases import databases
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._migrate.importers.item_import import ItemFallback
 from langgraph_tigris._migrate.importers.old_threads import OldThreads
-from langgraph_tigris._migrate.importers.thread_import import ThreadFallback
+from langgraph_tigris._migrate.importers.thread_fallback import ThreadFallback
 from langgraph_tigris._migrate.readers.choice import reader_of
 from langgraph_tigris._migrate.readers.layouts import carrying
+
+Guard = Callable[[], AbstractContextManager[object]]
 
 
 class Opened(NamedTuple):
     """A saver or a store that we opened from a URL, and whose errors we therefore explain."""
 
-    holder: Any
+    holder: object
     url: object
 
 
-def _unpacked(given: Any, kind: type) -> tuple[Any, Callable[[], AbstractContextManager[object]]]:
-    old, guard = (
-        (given.holder, partial(databases.explained, given.url)) if isinstance(given, Opened) else (given, nullcontext)
-    )
+def _unpacked(given: object, kind: type) -> tuple[Any, Guard]:
+    old = given
+    guard: Guard = nullcontext
+    if isinstance(given, Opened):
+        old, guard = given.holder, partial(databases.explained, given.url)
     if not isinstance(old, kind):
         raise InvalidArgumentError(
             f"fallback takes an opened {kind.__name__}. Only open_persistence takes a URL there, as does open_graph."
@@ -38,16 +41,17 @@ def _unpacked(given: Any, kind: type) -> tuple[Any, Callable[[], AbstractContext
     return old, guard
 
 
-def for_threads(given: Any, serde: SerializerProtocol) -> ThreadFallback:
+def for_threads(given: object, serde: SerializerProtocol) -> ThreadFallback:
     old, guard = _unpacked(given, BaseCheckpointSaver)
-    if not (carrying(serde) and (theirs := carrying(old.serde))):
-        return ThreadFallback(OldThreads(partial(reader_of, old, True), guard), lambda ours: ours)
+    theirs = carrying(old.serde)
+    if theirs is None or carrying(serde) is None:
+        return ThreadFallback(OldThreads(partial(reader_of, old), guard), lambda ours: ours)
     old = copy.copy(old)
     old.serde = theirs
-    return ThreadFallback(OldThreads(partial(reader_of, old, True), guard), lambda ours: carrying(ours) or ours)
+    return ThreadFallback(OldThreads(partial(reader_of, old), guard), lambda ours: carrying(ours) or ours)
 
 
-def for_items(given: Any) -> ItemFallback:
+def for_items(given: object) -> ItemFallback:
     return ItemFallback(*_unpacked(given, BaseStore))
 
 

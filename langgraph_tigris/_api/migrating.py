@@ -17,11 +17,11 @@ from langgraph_tigris._databases import databases
 from langgraph_tigris._errors import ConfigurationError, ConflictError, InvalidArgumentError
 from langgraph_tigris._io.context import many
 from langgraph_tigris._migrate import omissions
+from langgraph_tigris._migrate.comparing import AHEAD
 from langgraph_tigris._migrate.deletions import GONE
 from langgraph_tigris._migrate.ends import End, opaque
 from langgraph_tigris._migrate.faults import MigrationSide, MigrationSkips
 from langgraph_tigris._migrate.run import ABSENT, Choices, Migration
-from langgraph_tigris._migrate.thread_move import ThreadMove
 from langgraph_tigris._reports import MigrateReport
 
 EMPTY = "The source has no threads or items, so nothing was migrated. Check its URL and prefix."
@@ -48,7 +48,7 @@ def migrate(
     """
     chosen = None if thread_ids is None else many("thread_ids", thread_ids)
     report = attempt(source, target, Choices(chosen, workers, replace, delete, progress or (lambda _: None)), options)
-    if left := {name: why for name, why in report.skipped.items() if why not in (GONE, ThreadMove.AHEAD)}:
+    if left := {name: why for name, why in report.skipped.items() if why not in (GONE, AHEAD)}:
         kind = InvalidArgumentError if set(left.values()) == {ABSENT} else ConflictError
         MigrationSkips(report, kind(next(iter(left.values())))).raise_first()
     # The target holds all that the source has, and more.

@@ -7,7 +7,6 @@ from langgraph_tigris._errors import ConfigurationError
 from langgraph_tigris._first_use import bucket, encryption, legacy
 from langgraph_tigris._first_use.encryption import CACHE, THREADS
 from langgraph_tigris._io.context import Context
-from langgraph_tigris._io.pager import exists
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.waves import both
 
@@ -15,8 +14,18 @@ from langgraph_tigris._io.waves import both
 def before_writing(ctx: Context, area: str) -> Op[None]:
     def check_and_mark() -> Op[None]:
         seals, _ = yield from both(examine(ctx, area), ctx.view.look(ctx, area))
-        yield from both(encryption.mark(ctx, area, seals), ctx.view.prepare(ctx, area, may_be_new=seals is None))
+        yield from both(mark(seals), ctx.view.prepare(ctx, area, may_be_new=seals is None))
 
+    def mark(seals: list[bytes] | None) -> Op[None]:
+        if ctx.importing and seals is None and (yield from legacy.awaits_conversion(ctx)):
+            # The encryption marker stays absent, since it would spare other writers their look at the old threads.
+            yield from legacy.begin_conversion(ctx)
+        else:
+            yield from encryption.mark(ctx, area, seals)
+
+    if ctx.importing and not ctx.checks.has_passed((ctx.keys.prefix, area)):
+        # Under a name of its own, since the saver that was given to `migrate` may still have to be refused.
+        return ctx.checks.once((ctx.keys.prefix, area, "import"), check_and_mark)
     return ctx.checks.once((ctx.keys.prefix, area), check_and_mark)
 
 
@@ -50,6 +59,5 @@ def check_bucket(ctx: Context) -> Op[None]:
 
 def _check_nothing_awaits_migration(ctx: Context) -> Op[None]:
     """Each conversation of the earlier saver would start again from nothing."""
-    has_theirs, has_ours = yield from both(legacy.has_legacy_threads(ctx), exists(ctx.keys.threads))
-    if has_theirs and not has_ours:
+    if (yield from legacy.awaits_conversion(ctx)):
         raise ConfigurationError(legacy.ADVICE)

@@ -35,7 +35,8 @@ class MigrationSide(NamedTuple):
         try:
             yield
         except Exception as error:
-            if (ours := self._ours(error)) is None:
+            ours = self._ours(error)
+            if ours is None:
                 error.add_note(f"It came from the migration's {self.name}.")
                 raise
             ours.args = (f"In the {self.name}: {ours}",)
@@ -52,8 +53,9 @@ class MigrationSide(NamedTuple):
     def _ours(self, error: Exception) -> TigrisError | None:
         if isinstance(error, TigrisError):
             return error
-        kinds = {kind.__name__ for kind in type(error).__mro__}
-        if self.name == "target" and kinds & {"TypeError", "DataError"}:
+        # DataError is the class that every DB-API driver has for a bad value. The drivers are optional packages.
+        is_data_error = any(kind.__name__ == "DataError" for kind in type(error).__mro__)
+        if self.name == "target" and (isinstance(error, TypeError) or is_data_error):
             said = f" {databases.reason(self.url, error)}" if databases.is_failure(error) else ""
             return UnsupportedError(_JSON + said)
         if self.url is None or not databases.is_failure(error):

@@ -12,6 +12,7 @@ from langgraph_tigris._errors import ConflictError, DamagedObjectError, Encrypti
 from langgraph_tigris._io.pager import Pager, exists
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.waves import batches
+from langgraph_tigris._migrate.comparing import REPLACE
 from langgraph_tigris._migrate.deletions import GONE, ItemLedger
 from langgraph_tigris._migrate.ends import End
 from langgraph_tigris._migrate.faults import TELLING, MigrationSkips, is_fatal
@@ -25,7 +26,6 @@ from langgraph_tigris._reports import MigrateReport
 from langgraph_tigris._store import heralded
 
 _BATCH = 64
-REPLACE = "To roll it back, pass --replace or replace=True."
 TO_RESTORE = "To restore a backup once no pod has a fallback, first delete the target's folder moved/."
 _HAS_MOVED = "Store item {!r} was written in the source after its namespace moved over. Copy it yourself."
 

@@ -4,21 +4,23 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from langgraph_tigris._errors import ConflictError, InvalidArgumentError, UnsupportedError
-from langgraph_tigris._first_use.legacy import has_legacy_threads
+from langgraph_tigris._first_use import legacy
 from langgraph_tigris._io.pager import exists
 from langgraph_tigris._migrate import deletions, items
 from langgraph_tigris._migrate.bucket_move import MAY_HAVE_DIVERGED, BucketMove
+from langgraph_tigris._migrate.comparing import AHEAD
 from langgraph_tigris._migrate.deletions import GONE
 from langgraph_tigris._migrate.ends import End
 from langgraph_tigris._migrate.faults import MigrationSkips
 from langgraph_tigris._migrate.readers.bucket_threads import BucketThreads
-from langgraph_tigris._migrate.readers.choice import reader_of
+from langgraph_tigris._migrate.readers.choice import foreign, reader_of
 from langgraph_tigris._migrate.readers.legacy import LegacyThreads
 from langgraph_tigris._migrate.readers.origins import origin_of
-from langgraph_tigris._migrate.readers.threads import Threads
+from langgraph_tigris._migrate.readers.ours import is_on_a_bucket
+from langgraph_tigris._migrate.readers.threads import ThreadReader
 from langgraph_tigris._migrate.thread_move import ThreadMove
 from langgraph_tigris._reports import MigrateReport
 
@@ -39,9 +41,10 @@ class Migration:
         self.source, self.target, self.needs_vectors = source, target, needs_vectors
         self.chosen, self.workers, self.replace, self.delete, self.progress = choices
         with target.side.blamed():
-            self.into = reader_of(target.saver, False)
+            is_ours = is_on_a_bucket(target.saver)
+            self.into = BucketThreads(target.saver) if is_ours else foreign(target.saver, is_source=False)
         with source.side.blamed():
-            self.own = reader_of(source.saver, True)
+            self.own = reader_of(source.saver)
             # Only a bucket has a place to record where its threads came from.
             self.origin = origin_of(source.saver, "checkpoints") if isinstance(self.into, BucketThreads) else None
         self.in_place = isinstance(self.own, BucketThreads) and _place(self.own) == _place(self.into)
@@ -63,6 +66,8 @@ class Migration:
             self._refuse_to_undo_a_cutover()
         for reader in self._readers():
             self._threads(reader, self.source.side.each(reader.thread_ids() if chosen is None else chosen))
+        if self.in_place:
+            self._end_the_conversion()
         for part in item_move.run() if item_move else ():
             self._add(part)
         self._deletions(item_move)
@@ -78,8 +83,8 @@ class Migration:
         # A database that was emptied once its data had moved must not take the only copy with it.
         is_emptied = self.chosen is None and report == MigrateReport()
         delete = self.delete and not is_emptied
-        if self.origin:
-            self._deleted_threads(self.origin, delete)
+        if self.origin and isinstance(self.into, BucketThreads):
+            self._deleted_threads(self.into, self.origin, delete)
         if item_move:
             item_move.settle_deletions(delete)
         if self.delete and is_emptied and (report.skipped or report.skipped_items):
@@ -89,10 +94,10 @@ class Migration:
                 "you mean that, name the threads with --thread or thread_ids, and delete the items through the store."
             )
 
-    def _deleted_threads(self, origin: str, delete: bool) -> None:
-        saver: Any = self.into.saver
+    def _deleted_threads(self, into: BucketThreads, origin: str, delete: bool) -> None:
+        run, ctx = into.bucket._run, into.ctx
         with self.target.side.blamed():
-            copies = saver._run(deletions.copied_threads(saver._ctx, origin)) if self.chosen is None else self.chosen
+            copies = run(deletions.copied_threads(ctx, origin)) if self.chosen is None else self.chosen
         for thread_id in dict.fromkeys(copies):
             if thread_id in self.verified or thread_id in self.report.skipped:
                 continue
@@ -102,15 +107,15 @@ class Migration:
                     if self.own.has(thread_id):
                         continue
                 with self.target.side.blamed():
-                    if delete and saver._run(deletions.delete_copy(saver._ctx, origin, thread_id)):
+                    if delete and run(deletions.delete_copy(ctx, origin, thread_id)):
                         self.report.deleted.append(thread_id)
-                    elif not delete and saver._run(deletions.is_a_copy(saver._ctx, origin, thread_id)):
+                    elif not delete and run(deletions.is_a_copy(ctx, origin, thread_id)):
                         self.report.skipped[thread_id] = GONE
             except Exception as error:
                 self.skips.thread(thread_id, error)
 
     def _refuse_to_undo_a_cutover(self) -> None:
-        holders: list[Any] = [each for each in (self.target.saver, self.target.store) if hasattr(each, "_runner")]
+        holders = [each for each in (self.target.saver, self.target.store) if is_on_a_bucket(each)]
         with self.target.side.blamed():
             has_markers = any(each._run(exists(each._ctx.keys.moved)) for each in holders)
         if has_markers:
@@ -119,18 +124,32 @@ class Migration:
                 + items.TO_RESTORE
             )
 
-    def _readers(self) -> list[Threads]:
+    def _readers(self) -> list[ThreadReader]:
         readers = [] if self.in_place else [self.own]
         with self.source.side.blamed():
-            if isinstance(self.own, BucketThreads) and self.own.saver._run(has_legacy_threads(self.own.saver._ctx)):
+            if isinstance(self.own, BucketThreads) and self.own.bucket._run(legacy.has_legacy_threads(self.own.ctx)):
                 readers.insert(0, LegacyThreads(self.own.saver))
         if not readers:
             raise InvalidArgumentError("The source and the target are the same place.")
         return readers
 
-    def _threads(self, reader: Threads, thread_ids: Iterator[str]) -> None:
-        move = ThreadMove(reader, self.source.side, self.into, self.target.side, self.replace, self.stopping)
-        mover = BucketMove(move, self.origin, self.delete) if isinstance(self.into, BucketThreads) else move
+    def _mover(self, reader: ThreadReader) -> BucketMove | ThreadMove:
+        source, target = self.source.side, self.target.side
+        if isinstance(self.into, BucketThreads):
+            return BucketMove(
+                reader, source, self.into.bucket, target, self.replace, self.stopping, self.origin, self.delete
+            )
+        return ThreadMove(reader, source, self.into, target, self.replace, self.stopping)
+
+    def _end_the_conversion(self) -> None:
+        """Writes have been refused since the first thread was converted, or the others would start from nothing."""
+        is_whole = self.chosen is None and set(self.report.skipped.values()) <= {AHEAD, MAY_HAVE_DIVERGED}
+        if is_whole and isinstance(self.into, BucketThreads):
+            with self.target.side.blamed():
+                self.into.bucket._run(legacy.end_conversion(self.into.ctx))
+
+    def _threads(self, reader: ThreadReader, thread_ids: Iterator[str]) -> None:
+        mover = self._mover(reader)
         running: dict[Future[MigrateReport], str] = {}
 
         def collect() -> None:
@@ -144,7 +163,7 @@ class Migration:
                 if part.threads:
                     self.verified.add(thread_id)
                     # A converted bucket has the thread twice, and the target is ahead only of the old one.
-                    if self.report.skipped.get(thread_id) in (move.AHEAD, MAY_HAVE_DIVERGED):
+                    if self.report.skipped.get(thread_id) in (AHEAD, MAY_HAVE_DIVERGED):
                         del self.report.skipped[thread_id]
                 self._add(part)
 
@@ -179,8 +198,8 @@ class Migration:
         self.progress(self.report)
 
 
-def _place(threads: Threads) -> object:
+def _place(threads: ThreadReader) -> object:
     if not isinstance(threads, BucketThreads):
         return None
-    connection = threads.saver._connection
+    connection = threads.bucket._connection
     return connection.endpoint, connection.address.url.partition("://")[2], connection.address.scheme == "memory"

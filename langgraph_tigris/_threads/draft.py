@@ -37,7 +37,7 @@ class Draft:
         try:
             yield [Put(self._marker)]
             return (yield from fill)
-        except TigrisError:
+        except Exception:
             # A sweep removes what this fails to.
             with suppress(TigrisError):
                 yield from self.abandon()
@@ -49,6 +49,13 @@ class Draft:
         self._written += [put.key for put in puts]
         yield from each(puts)
         yield from each(map(Put, self._entries(put.key for put in puts)))
+
+    def remove(self, stored: list[str]) -> Op[None]:
+        """Take back some of the objects that `store` was given."""
+        yield from delete(self._entries(stored))
+        yield from delete(stored)
+        gone = set(stored)
+        self._written = [key for key in self._written if key not in gone]
 
     def check(self) -> Op[ThreadListing]:
         """The last look before the commit."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from langgraph_tigris import open_persistence
+from langgraph_tigris import migrate, open_persistence
 from tests.fixtures import make_frozen as frozen
 from tests.manual.programs import run
 from tests.support.backends import Backend
@@ -71,8 +71,10 @@ def test_migrating_moves_a_database_in(emulated, tmp_path, make_database):
     with open_persistence(database := make_database("postgres")) as old:
         talk(old.checkpointer, on("order-7", user_id="ann"), 1)
         talk(old.checkpointer, on("untouched"), 1)
-        old.store.put(("memories", "ann"), "home", {"text": "Fences in Leeds"})
+        old.store.put(("memories", "ann"), "home", {"text": "Lives in Leeds"})
     plant_legacy(emulated)
+    # Until these are converted, the page's other examples may not write.
+    migrate(emulated.url, emulated.url, **emulated.options)
     check(MIGRATING, emulated, tmp_path, database)
     assert [said(emulated.saver(), on(name)) for name in ("order-7", "untouched")] == [script(1)] * 2
 

@@ -51,6 +51,8 @@ def test_it_is_named_until_it_is_deleted(old, url, judged, shell_on):
     assert (report["deleted"], report["deleted_items"], report["skipped"]) == (["gone"], ["n/gone"], {})
     assert held(judged) == (["kept"],) * 2
     sh("migrate", url, judged.url)
+    # It takes the fence that the delete has left.
+    judged.saver().sweep(grace_seconds=0)
     assert [key for key in judged.keys() if "gone" in key] == []
     assert judged.saver().verify().problems == []
 

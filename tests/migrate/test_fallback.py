@@ -27,7 +27,7 @@ from langgraph_tigris import (
 )
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._io.requests import Put
-from langgraph_tigris._migrate import bucket_move
+from langgraph_tigris._migrate.importers import staging
 from tests.proofs.test_crashes import some
 from tests.proofs.test_named_races import before
 from tests.support.backends import DAY, HOUR, checked, counting
@@ -156,7 +156,7 @@ def test_a_backup_can_be_restored_after_a_fallback(memory, make_backend):
 def test_an_erasure_as_a_large_thread_starts_to_move(monkeypatch):
     old, world = InMemorySaver(), World()
     talk(old, on("t", user_id="ann"), 1)
-    monkeypatch.setattr(bucket_move, "_MOST_BYTES", 0)
+    monkeypatch.setattr(staging, "BATCH_BYTES", 1)
     erase = partial(world.open(TigrisSaver, fallback=old).erase, "ann")
     before(monkeypatch, world, lambda request: isinstance(request, Put) and "threads/t/" in request.key, erase)
     with pytest.warns(UserWarning, match="stay gone"):

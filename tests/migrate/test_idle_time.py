@@ -34,7 +34,9 @@ def test_idle_time_is_the_newest_checkpoint_s_until_the_next_turn(judged, memory
     saver.branch(on("idle"), "branch")
     assert saver.verify().problems == []
     assert saver.sweep(older_than=timedelta(days=30)).threads == ["idle"]
-    saver.sweep(grace_seconds=0)
+    # The first frees its objects, and the second the fence of its import.
+    for _ in range(2):
+        saver.sweep(grace_seconds=0)
     assert judged.keys("threads/idle/") == []
 
 

@@ -252,3 +252,14 @@ def test_a_bucket_that_the_published_tigris_saver_wrote(minio):
     report = saver.erase("ann")
     assert report.threads == ["Chat 1/é"]
     assert "langgraph-checkpoint-tigris" in report.unreached[0]
+
+
+def test_an_interrupted_conversion_does_not_lift_the_refusal(minio):
+    plant_legacy(minio)
+    saver = minio.saver()
+    migrate(saver, saver, thread_ids=["paused"])
+    for each in (saver, minio.saver()):
+        with pytest.raises(ConfigurationError, match="langgraph-tigris migrate URL URL"):
+            counter(each, 2).invoke({"log": []}, on("delta"))
+    migrate(minio.url, minio.url, **minio.options)
+    assert counter(saver, 2).invoke({"log": []}, on("delta"))["log"] == [0, 1, 2, 3]

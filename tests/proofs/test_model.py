@@ -337,7 +337,7 @@ class Bucket(RuleBasedStateMachine):
         """A thread that has once come through a fallback is never brought again."""
         if self.here is None and (thread := self.thread(thread_id)).checkpoints:
             saver = self.savers[who]
-            migrate(saver, old := World().open(TigrisSaver), thread_ids=[thread_id])
+            migrate(saver, old := World().open(TigrisSaver), thread_ids=[thread_id], allow_unencrypted=True)
             saver.delete_thread(thread_id)
             if thread_id in self.moved:
                 self.model[None][thread_id] = Thread()

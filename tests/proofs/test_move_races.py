@@ -16,7 +16,6 @@ from langgraph_tigris._locks import locks
 from langgraph_tigris._migrate.bucket_move import BucketMove
 from langgraph_tigris._migrate.faults import MigrationSide
 from langgraph_tigris._migrate.readers.choice import reader_of
-from langgraph_tigris._migrate.thread_move import ThreadMove
 from tests.support.graphs import on
 from tests.support.keys import under
 from tests.support.simulation import NEW, OLD, World, parts, schedules
@@ -101,16 +100,11 @@ class MoveRace:
 
     async def migration(self):
         """`migrate` has threads of its own, so this takes the operation that each of them runs."""
-        ends = (
-            reader_of(self.old, True),
-            MigrationSide("source"),
-            reader_of(self.world.open(), False),
-            MigrationSide("target"),
-        )
-        move = BucketMove(ThreadMove(*ends, False, threading.Event()))
+        sides = MigrationSide("source"), MigrationSide("target")
+        move = BucketMove(reader_of(self.old), sides[0], self.world.open(), sides[1], False, threading.Event())
         try:
-            report = await self.patiently(lambda: move.saver._arun(move._at_once("t", move.old.outline("t"), False)))
-            self.seen["checkpoints that the migration brought"] += report.copied if report else 0
+            report = await self.patiently(lambda: move.into._arun(move.move("t", move.old.outline("t"))))
+            self.seen["checkpoints that the migration brought"] += report.copied
         except ConflictError:
             assert self.removal[0] <= self.world.step
 
@@ -123,7 +117,7 @@ class MoveRace:
 
     async def remover(self):
         self.removal[0] = self.world.step
-        await self.patiently(lambda: self.open().adelete_thread("t", fence=True))
+        await self.patiently(lambda: self.open().adelete_thread("t"))
         self.removal[1] = self.world.step
 
     async def afterwards(self):

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import takewhile
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from langgraph.store import base
 from langgraph.store.base import GetOp, ListNamespacesOp, PutOp, SearchOp
@@ -61,7 +61,8 @@ def held(ctx: Context, memories: list[Memory]) -> Op[list[Held | None]]:
 
 def records_of(ctx: Context, index: Index | None, batch: list[Memory]) -> Op[list[Record]]:
     texts = [index.texts(each.item.value, None) if index and each.vectors is None else [] for each in batch]
-    embedded, records = (yield from index.embed_each(texts)) if index else [[]] * len(batch), []
+    embedded = (yield from index.embed_each(texts)) if index else [[] for _ in batch]
+    records = []
     for memory, vectors in zip(batch, embedded, strict=True):
         item = memory.item
         # The format has no times before 1970, and one in the future would drag this process's seqs along.
@@ -87,7 +88,8 @@ def has_arrived(memory: Memory, there: Held | None) -> bool:
 def is_newer(there: Held | None, memory: Memory) -> bool:
     # SQLite keeps whole seconds, so its item may be up to one second newer than it says.
     updated_at = seconds(memory.item.updated_at)
-    return there is not None and seconds(there.item.updated_at) > updated_at + (updated_at % 1 == 0)
+    latest = updated_at + 1 if updated_at % 1 == 0 else updated_at
+    return there is not None and seconds(there.item.updated_at) > latest
 
 
 def is_closed(ctx: Context, namespace: Namespace, only_erased: bool = False) -> Op[bool]:
@@ -107,7 +109,8 @@ def bring(ctx: Context, index: Index | None, namespace: Namespace, memories: lis
         for few in batches(lacking, _EMBEDDED_AT_ONCE):
             records += yield from records_of(ctx, index, few)
     # An erasure takes no lock, nor does a pod that finds the old namespace empty. Each leaves its marker, then lists.
-    return len(records) * (yield from heralded.write(ctx, {namespace: records}, is_closed(ctx, namespace)))
+    is_written = yield from heralded.write(ctx, {namespace: records}, is_closed(ctx, namespace))
+    return len(records) if is_written else 0
 
 
 def written_since(ctx: Context, namespace: Namespace, memories: list[Memory]) -> Op[list[Memory]]:
@@ -138,8 +141,8 @@ class ItemFallback:
         for op in ops:
             if isinstance(op, GetOp | PutOp):
                 wanted[tuple(op.namespace)] = wanted.get(tuple(op.namespace)) or isinstance(op, PutOp)
-            elif not ctx.cache.get(f"{ctx.keys.moved_namespace(prefix := _prefix_of(op))} below"):
-                prefixes.append(prefix)
+            elif not ctx.cache.get(f"{ctx.keys.moved_namespace(_prefix_of(op))} below"):
+                prefixes.append(_prefix_of(op))
         for prefix in prefixes:
             for namespace in (yield from self._ask(ctx, old_items.namespaces, prefix)):
                 wanted.setdefault(namespace, False)
@@ -164,7 +167,7 @@ class ItemFallback:
                 return
         ctx.cache.set(marker, True)
 
-    def _ask(self, ctx: Context, function: Callable[[Any, Namespace], T], namespace: Namespace) -> Op[T]:
+    def _ask(self, ctx: Context, function: Callable[[base.BaseStore, Namespace], T], namespace: Namespace) -> Op[T]:
         def ask() -> T:
             with self.guard():
                 if not self._is_checked:

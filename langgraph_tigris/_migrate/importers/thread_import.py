@@ -1,45 +1,42 @@
-"""Bringing one thread into a bucket whole: it is built in memory, uploaded as a draft, and shown in one step."""
+"""Bringing one thread into a bucket whole.
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from itertools import islice
+1. Replay its checkpoints under a draft, and upload their objects a batch at a time.
+2. Read every checkpoint back, and take out the runs that were deleted beside a fallback.
+3. Look for an erasure, and for a turn that was saved meanwhile.
+4. Put up the draft's fence. A crash before that changes nothing.
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
-
-from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing, list_thread
 from langgraph_tigris._errors import ConflictError
-from langgraph_tigris._format import names, seqs
+from langgraph_tigris._first_use.check import before_writing
+from langgraph_tigris._first_use.encryption import THREADS
+from langgraph_tigris._format import keys, names, seqs
 from langgraph_tigris._format.keys import Tag
+from langgraph_tigris._index import status
 from langgraph_tigris._io.context import RUN_ID, Context
 from langgraph_tigris._io.pager import Pager, folders
 from langgraph_tigris._io.requests import Head, Op, Put
-from langgraph_tigris._io.waves import both, each, one
+from langgraph_tigris._io.waves import both, each
+from langgraph_tigris._migrate.comparing import Diverged, History, last_saved_at, report_of
 from langgraph_tigris._migrate.importers import receipts
-from langgraph_tigris._migrate.importers.exclusive import blocking, exclusively
 from langgraph_tigris._migrate.importers.old_threads import OldThreads
 from langgraph_tigris._migrate.importers.receipts import Outline, Receipt
 from langgraph_tigris._migrate.importers.staging import Staging
-from langgraph_tigris._migrate.readers import export
-from langgraph_tigris._migrate.readers.checks import check_fallback
+from langgraph_tigris._migrate.readers.carried import CarriedCheckpoint
+from langgraph_tigris._migrate.readers.export import Extras, OldestFirst, extras_of, relative_key
 from langgraph_tigris._retention.prune import Removal
-from langgraph_tigris._threads import dating, fencing
+from langgraph_tigris._threads import dating, holds
 from langgraph_tigris._threads.draft import Draft
-from langgraph_tigris._threads.transfer import Transfer, whole
 
 T = TypeVar("T")
-# So many checkpoints are read between two chances to renew the lease.
-_STEP = 32
-# The body of a deleted thread's marker. A moved one's has the digest of what the old side held.
-DELETED = b"-"
 
 
-class TooLarge(Exception):
-    """The thread does not fit in the memory that the caller allows."""
-
-
-class Diverged(ConflictError):
-    """The bucket has turns that the old side lacks."""
+class _RemovedMeanwhile(Exception):
+    """A run was deleted, or an erasure went by a new field, after the draft was begun."""
 
 
 def twice_if_overtaken(attempt: Callable[[], Op[T]]) -> Op[T]:
@@ -62,78 +59,164 @@ class _Removed(NamedTuple):
         return [tag for tag in thread.tags if tag.field == RUN_ID and tag.digest in self.runs]
 
 
+def _read_removed(ctx: Context) -> Op[_Removed]:
+    index = ctx.keys.moved + "index/"
+    fields = frozenset(folder[len(index) : -1] for folder in (yield from folders(index)))
+    runs = (yield from Pager(f"{index}{RUN_ID}/").rest()) if RUN_ID in fields else []
+    return _Removed(fields, frozenset(meta.key.rpartition("/")[2] for meta in runs))
+
+
 @dataclass
 class ThreadImport:
     """Call it only under the lock of `exclusively`."""
 
     ctx: Context
     old: OldThreads
-    thread_id: str
-    most_bytes: float = float("inf")
+    outline: Outline
+    there: ThreadListing
     mark: str = receipts.UNMARKED
+    # The caller has compared the two histories, and means the target's to go.
+    is_compared: bool = False
+    # The target's checkpoints that stay, since the source has merely pruned them. With None, nothing of it stays.
+    kept: Collection[tuple[str, str]] | None = None
 
-    def run(self, outline: Outline, there: ThreadListing) -> Op[Receipt | None]:
+    def run(self) -> Op[Receipt | None]:
         """None if there was nothing to bring, or if it belongs to a user who has been erased."""
-        removed = yield from self._removed()
+        while True:
+            removed, _ = yield from both(_read_removed(self.ctx), before_writing(self.ctx, THREADS))
+            try:
+                return (yield from _Attempt(self, removed).run())
+            except _RemovedMeanwhile:
+                continue
+
+
+class _Attempt:
+    def __init__(self, job: ThreadImport, removed: _Removed) -> None:
+        self.job, self.removed, self.there, self.thread_id = job, removed, job.there, job.there.thread_id
         # An erasure may have gone by a field that this process does not index.
         fields = filter(None, map(names.parse_label, sorted(removed.fields)))
-        ctx = replace(self.ctx, index_fields=tuple(dict.fromkeys([*self.ctx.index_fields, *fields])))
-        draft = Draft(ctx, there)
-        staging = Staging(ctx, self.thread_id, seq := draft.seq)
-        staged = yield from self._stage(staging, removed)
-        if not staged.listed() or (yield from self._is_erased(staged, removed)):
+        self.ctx = replace(job.ctx, index_fields=tuple(dict.fromkeys([*job.ctx.index_fields, *fields])))
+        self.draft = Draft(self.ctx, job.there)
+        self.staging = Staging(self.draft)
+        self._unread_kept = set(job.kept or ())
+        self._next_of_the_target = OldestFirst(self.ctx, self.thread_id).next
+        self._next_of_the_source = job.old.oldest_first(self.thread_id)
+        self._is_all_staged = False
+
+    def run(self) -> Op[Receipt | None]:
+        # Most threads fit in one batch, so nothing of an erased user's is ever sent, not even the draft's marker.
+        if not (yield from self._stage_a_batch()):
             return None
-        if there.latest and _may_have_gone_on(there) and ("", there.latest.checkpoint_id) not in staging.digests:
-            raise Diverged(f"Thread {self.thread_id!r} has diverged, with turns in the target that the source lacks.")
-
-        def fill() -> Op[Receipt | None]:
-            yield from Transfer(staging.place, whole(staged), draft).run(is_held=bool(staged.holds or there.holds))
-            # A removal leaves its marker and then looks in the index. We do the reverse, so one sees the other.
-            now, lately = yield from both(draft.check(), self._removed())
-            if (
-                lately.fields != removed.fields
-                or lately.runs_of(staged) != removed.runs_of(staged)
-                or (yield from self._is_erased(staged, lately))
-            ):
-                yield from draft.erase()
-                return None
-            if not now.contents <= there.contents:
-                raise ConflictError(f"Thread {self.thread_id!r} was written to as it was being imported.")
-            ours = [meta for meta in now.objects if seqs.is_stamped(meta.key, seq)]
-            target = receipts.outline_of(ThreadListing(ctx, self.thread_id, ours, now.now))
-            receipt = Receipt(outline.digest, target.digest, len(staging.digests), staging.writes, self.mark)
-            marks = [receipt.name(seq), *(meta.key[len(staged.thread) :] for meta in staged.imports.values())]
-            yield from draft.store(Put(draft.thread + name) for name in marks)
-            return receipt
-
-        if (receipt := (yield from draft.writing(fill()))) is None:
-            return (yield from self.run(outline, there))
-        yield from draft.commit("imported")
+        receipt = yield from self.draft.writing(self._fill())
+        if receipt:
+            yield from self.draft.commit("imported")
         return receipt
 
-    def _stage(self, staging: Staging, removed: _Removed) -> Op[ThreadListing]:
-        ctx, thread_id, entries = staging.ctx, self.thread_id, self.old.entries(self.thread_id)
-        while (yield from blocking(lambda: staging.add(islice(entries, _STEP)))):
-            if staging.size > self.most_bytes:
-                raise TooLarge
-        yield from blocking(staging.verify)
-        if staging.digests and (extras := (yield from blocking(lambda: self.old.extras(thread_id)))):
-            staging.run(export.put_extras(ctx, thread_id, extras))
-        if staging.saved_at is not None:
-            staging.run(dating.backdate(ctx, thread_id, staging.saved_at))
-        if removed.runs and (tags := removed.runs_of(staging.run(list_thread(ctx, thread_id)))):
-            staging.run(Removal(ctx, grace=0).delete_tagged(tags))
-        return staging.run(list_thread(ctx, thread_id))
+    def _fill(self) -> Op[Receipt | None]:
+        yield from self.staging.view.upload()
+        while not self._is_all_staged:
+            if not (yield from self._stage_a_batch()):
+                yield from self.draft.erase()
+                return None
+            yield from self.staging.view.upload()
 
-    def _removed(self) -> Op[_Removed]:
-        index = self.ctx.keys.moved + "index/"
-        fields = frozenset(folder[len(index) : -1] for folder in (yield from folders(index)))
-        runs = (yield from Pager(f"{index}{RUN_ID}/").rest()) if RUN_ID in fields else []
-        return _Removed(fields, frozenset(meta.key.rpartition("/")[2] for meta in runs))
+        # A removal leaves its marker and then looks in the index. We do the reverse, so one sees the other.
+        now, lately = yield from both(self.draft.check(), _read_removed(self.ctx))
+        staged = yield from self.staging.listing()
+        if (yield from self._is_erased(staged, lately)):
+            yield from self.draft.erase()
+            return None
+        if lately.fields != self.removed.fields or lately.runs_of(staged) != self.removed.runs_of(staged):
+            yield from self.draft.erase()
+            raise _RemovedMeanwhile
+        has_lost_some = self.job.kept and now.contents != self.there.contents
+        if has_lost_some or not now.contents <= self.there.contents:
+            raise ConflictError(f"Thread {self.thread_id!r} was written to as it was being imported.")
+        return (yield from self._leave_a_receipt(now))
+
+    def _stage_a_batch(self) -> Op[bool]:
+        """False if the thread turns out to be empty, or an erased user's."""
+        while not (self._is_all_staged or self.staging.has_a_batch):
+            if carried := (yield from self._next()):
+                yield from self.staging.add(carried)
+            else:
+                yield from self._finish()
+                self._is_all_staged = True
+        staged = yield from self.staging.listing()
+        if not staged.listed() or (yield from self._is_erased(staged, self.removed)):
+            return False
+        if self._is_all_staged:
+            self._check_it_has_not_diverged()
+        return True
+
+    def _next(self) -> Op[CarriedCheckpoint | None]:
+        while self._unread_kept and (carried := (yield from self._next_of_the_target())):
+            if carried.key in self._unread_kept:
+                self._unread_kept.remove(carried.key)
+                return carried
+        return (yield from self._next_of_the_source())
+
+    def _finish(self) -> Op[None]:
+        staging, run = self.staging, self.staging.view.run
+        if not self._from_the_source():
+            if staging.history:
+                raise ConflictError(f"Thread {self.thread_id!r} was deleted in the source as it was read.")
+            return
+        yield from staging.verify()
+        extras = yield from self.job.old.extras(self.thread_id)
+        if self.job.kept is not None:
+            extras = extras.joined(extras_of(self.there))
+        elif self.there.holds:
+            extras = extras._replace(is_held=True)
+        if tags := self.removed.runs_of((yield from staging.listing())):
+            removal = yield from run(Removal(staging.ctx, grace=0).delete_tagged(tags))
+            if removal.skipped:
+                raise ConflictError(removal.skipped[self.thread_id])
+        yield from run(complete(staging.ctx, self.thread_id, extras, last_saved_at(staging.history)))
+
+    def _from_the_source(self) -> History:
+        return {key: summary for key, summary in self.staging.history.items() if key not in (self.job.kept or ())}
+
+    def _check_it_has_not_diverged(self) -> None:
+        latest = self.there.latest
+        if self.job.is_compared or latest is None or not _may_have_gone_on(self.there):
+            return
+        if ("", latest.checkpoint_id) not in self.staging.history:
+            raise Diverged(f"Thread {self.thread_id!r} has diverged, with turns in the target that the source lacks.")
 
     def _is_erased(self, staged: ThreadListing, removed: _Removed) -> Op[bool]:
         markers = {self.ctx.keys.moved_value(tag) for tag in staged.tags if tag.field in removed.fields - {RUN_ID}}
         return any((yield from each(map(Head, sorted(markers)))))
+
+    def _leave_a_receipt(self, now: ThreadListing) -> Op[Receipt]:
+        ours = [meta for meta in now.objects if seqs.is_stamped(meta.key, self.draft.seq)]
+        target = receipts.outline_of(ThreadListing(self.ctx, self.thread_id, ours, now.now))
+        counts = report_of(self._from_the_source())
+        receipt = Receipt(self.job.outline.digest, target.digest, counts.checkpoints, counts.writes, self.job.mark)
+        yield from self.draft.store([Put(self.draft.thread + receipt.name(self.draft.seq))])
+        return receipt
+
+
+def complete(ctx: Context, thread_id: str, extras: Extras, saved_at: float | None) -> Op[None]:
+    """Give a thread what its checkpoints cannot say: the source's markers, its idle time, and its place in searches."""
+    listing = yield from list_thread(ctx, thread_id)
+    if not listing.listed():
+        return
+    # One for each value, as it would be after a prune.
+    known = {tag[:2] for tag in listing.tags}
+    lacking = {tag[:2]: tag for tag in extras.tags if tag[:2] not in known}
+    tags = [tag._replace(seq=seqs.stamped(tag.seq, listing.fences.fence)) for tag in lacking.values()]
+    yield from each(Put(key) for tag in tags for key in (keys.tag(listing.thread, tag), ctx.keys.entry(thread_id, tag)))
+    yield from each(
+        Put(checkpoint.marker(keys.UNLISTED))
+        for checkpoint in listing.checkpoints()
+        if checkpoint.listed and relative_key(checkpoint) in extras.unlisted
+    )
+    if extras.is_held:
+        yield from holds.hold(ctx, thread_id)
+    if saved_at is not None:
+        yield from dating.backdate(ctx, thread_id, saved_at)
+    yield from status.enter(ctx, (yield from list_thread(ctx, thread_id)))
 
 
 def _may_have_gone_on(there: ThreadListing) -> bool:
@@ -147,56 +230,3 @@ def is_due(outline: Outline, there: ThreadListing) -> bool:
     if outline.newest is None or (receipt and receipt.source == outline.digest):
         return False
     return newest is None or newest <= outline.newest
-
-
-@dataclass
-class ThreadFallback:
-    """Once a thread has its marker under moved/, the bucket alone has the say over it."""
-
-    old: OldThreads
-    # It carries values as bytes where it can, as the old side's does.
-    serde: Callable[[SerializerProtocol], SerializerProtocol]
-    _is_checked: bool = field(default=False, init=False)
-
-    def move(self, ctx: Context, thread_id: str, for_good: bool) -> Op[None]:
-        marker = ctx.keys.moved_thread(thread_id)
-        if ctx.cache.get(marker):
-            return
-        if not (yield from one(Head(marker))):
-            outline = yield from blocking(lambda: self._outline(ctx, thread_id))
-            if outline.newest is not None:
-                yield from twice_if_overtaken(lambda: exclusively(ctx, marker, self._move(ctx, thread_id, outline)))
-            elif for_good:
-                yield [Put(marker)]
-            else:
-                return
-        ctx.cache.set(marker, True)
-
-    def _outline(self, ctx: Context, thread_id: str) -> Outline:
-        if not self._is_checked:
-            with self.old.guard():
-                check_fallback(self.old.open().saver, "checkpoints", ctx.codec)
-            self._is_checked = True
-        return self.old.outline(thread_id)
-
-    def _move(self, ctx: Context, thread_id: str, outline: Outline) -> Op[None]:
-        marker, carrying = ctx.keys.moved_thread(thread_id), ctx.with_serde(self.serde(ctx.codec.serde))
-        has_moved, there = yield from both(one(Head(marker)), list_thread(ctx, thread_id))
-        if has_moved:
-            return
-        # With the digest of what came over, a later migration can tell if the old side has more.
-        digest = outline.digest
-        if is_due(outline, there):
-            try:
-                yield from ThreadImport(carrying, self.old, thread_id).run(outline, there)
-            except Diverged:
-                digest = ""
-        else:
-            digest = receipt.source if (receipt := receipts.receipt_in(there)) else digest
-            yield from fencing.clear_thread(ctx, thread_id) if there.fences.drafts else ()
-        yield [Put(marker, digest.encode(), immutable=True)]
-
-    def close(self, ctx: Context, thread_id: str) -> Op[None]:
-        marker = ctx.keys.moved_thread(thread_id)
-        closing = one(Put(marker, DELETED))
-        yield from closing if (yield from one(Head(marker))) else exclusively(ctx, marker, closing)

@@ -9,18 +9,19 @@ from langgraph_tigris._errors import ConfigurationError, EncryptionError
 from langgraph_tigris._first_use.legacy import has_legacy_threads
 from langgraph_tigris._format.codec import Codec
 from langgraph_tigris._io.pager import exists
+from langgraph_tigris._migrate.readers.ours import is_on_a_bucket
 from langgraph_tigris._migrate.readers.sql import Database
 
 _TABLES = {"checkpoints": ("checkpoints", "checkpoint_blobs", "checkpoint_writes"), "store": ("store", "store_vectors")}
 TO_DECRYPT = "If you mean to decrypt them, pass allow_unencrypted=True or set LANGGRAPH_TIGRIS_ALLOW_UNENCRYPTED."
 
 
-def encrypts(holder: Any) -> bool:
-    serde = holder._ctx.codec.serde if hasattr(holder, "_runner") else getattr(holder, "serde", None)
+def encrypts(holder: object) -> bool:
+    serde = holder._ctx.codec.serde if is_on_a_bucket(holder) else getattr(holder, "serde", None)
     return isinstance(serde, EncryptedSerializer)
 
 
-def check_source(holder: Any, table: str) -> None:
+def check_source(holder: object, table: str) -> None:
     """`table` is "checkpoints" for a saver, and "store" for a store."""
     if kind_of(holder) == "mongodb":
         _check_mongodb(holder, table)
@@ -31,14 +32,14 @@ def check_source(holder: Any, table: str) -> None:
             raise ConfigurationError("The database has none of LangGraph's tables. Check its name in the URL.")
 
 
-def check_fallback(holder: Any, table: str, target: Codec) -> None:
+def check_fallback(holder: object, table: str, target: Codec) -> None:
     check_source(holder, table)
     if encrypts(holder) and not (isinstance(target.serde, EncryptedSerializer) or target.allow_unencrypted):
         raise EncryptionError(
             "The fallback's threads or items are encrypted, and the bucket would hold them in plain text. Give it a "
             f"key as well. {TO_DECRYPT}"
         )
-    if not hasattr(holder, "_runner"):
+    if not is_on_a_bucket(holder):
         return
     if not holder._run(exists(holder._ctx.keys.prefix)):
         raise ConfigurationError("The fallback has no threads or items. Check its URL and prefix.")

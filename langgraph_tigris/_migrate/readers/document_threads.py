@@ -86,7 +86,7 @@ class RedisThreads(Threads):
         checkpoint: Any = {field: value for field, value in saved.checkpoint.items() if field not in added}
         return saved._replace(checkpoint=checkpoint)
 
-    def put(self, thread_id: str, entry: CarriedCheckpoint, previous: CarriedCheckpoint | None) -> None:
+    def put(self, thread_id: str, carried: CarriedCheckpoint, previous: CarriedCheckpoint | None) -> None:
         """The checkpoint goes first, since its put marks it as having no writes."""
-        self.saver.put(*entry.put_arguments(thread_id, previous))
-        self._put_writes(thread_id, entry)
+        self.saver.put(*carried.put_arguments(thread_id, previous))
+        self._put_writes(thread_id, carried)

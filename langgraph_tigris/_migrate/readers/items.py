@@ -14,6 +14,7 @@ from langgraph_tigris._errors import DamagedObjectError, UnsupportedError
 from langgraph_tigris._format.packs import NEVER, Record
 from langgraph_tigris._migrate.readers import documents
 from langgraph_tigris._migrate.readers.carried import seconds
+from langgraph_tigris._migrate.readers.ours import OnBucket, is_on_a_bucket
 from langgraph_tigris._migrate.readers.sql import Database
 from langgraph_tigris._store import export
 from langgraph_tigris._store.search import fields_of
@@ -53,7 +54,7 @@ def namespaces(store: Any, prefix: tuple[str, ...]) -> list[tuple[str, ...]]:
 
 def read(store: Any, only: tuple[str, ...] | None = None) -> Iterator[Memory | Unread]:
     """All its items, or those of exactly that namespace."""
-    if hasattr(store, "_runner"):
+    if is_on_a_bucket(store):
         for place, outcome in store._runner.stream(export.items(store._ctx, only)):
             yield Unread(str(place), outcome) if isinstance(outcome, Exception) else _from_bucket(store, place, outcome)
     elif database := Database.of(store):
@@ -78,7 +79,7 @@ def has_vectors(store: Any) -> bool:
         return store.collection.find_one({"embedding": {"$exists": True}}, ["_id"]) is not None
     if kind_of(store) == "redis":
         return any(store._redis.scan_iter(match=f"{store.vector_prefix}:*", count=1000))
-    return not hasattr(store, "_runner") and bool(getattr(store, "index_config", None))
+    return not is_on_a_bucket(store) and bool(getattr(store, "index_config", None))
 
 
 def with_vectors(store: Any, memory: Memory) -> Memory:
@@ -89,7 +90,7 @@ def with_vectors(store: Any, memory: Memory) -> Memory:
     return memory._replace(vectors=tuple(struct.pack(f"<{len(each)}f", *each) for each in found))
 
 
-def _from_bucket(store: Any, namespace: Sequence[str], record: Record) -> Memory | Unread:
+def _from_bucket(store: OnBucket, namespace: Sequence[str], record: Record) -> Memory | Unread:
     entry, value, vectors = record
     assert value
     try:

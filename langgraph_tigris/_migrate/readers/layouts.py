@@ -114,3 +114,7 @@ def carrying(serde: SerializerProtocol) -> SerializerProtocol | None:
         return inner and EncryptedSerializer(serde.cipher, inner)
     usual = type(serde) is JsonPlusSerializer and not serde.pickle_fallback
     return CarryingSerializer() if usual or isinstance(serde, OpaqueSerializer) else None
+
+
+def is_carrying(serde: SerializerProtocol) -> bool:
+    return isinstance(serde.serde if type(serde) is EncryptedSerializer else serde, OpaqueSerializer)

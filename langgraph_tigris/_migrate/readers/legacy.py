@@ -27,17 +27,19 @@ from langgraph_tigris._migrate.readers.carried import CarriedCheckpoint
 
 class LegacyThreads(BucketThreads):
     def thread_ids(self) -> Iterator[str]:
-        pager, last = Pager(root := legacy_prefix(self.saver._ctx)), None
-        while page := self.saver._run(pager.next()):
+        root = legacy_prefix(self.ctx)
+        pager, last = Pager(root), None
+        while page := self.bucket._run(pager.next()):
             for meta in page:
                 name = meta.key[len(root) :].partition("/")[0]
                 if name != last and meta.key.endswith("/manifest.json"):
-                    yield unquote(last := name)
+                    last = name
+                    yield unquote(name)
 
-    def entries(self, thread_id: str) -> Iterator[CarriedCheckpoint]:
-        root = f"{legacy_prefix(self.saver._ctx)}{quote(thread_id, safe='')}/"
+    def checkpoints(self, thread_id: str) -> Iterator[CarriedCheckpoint]:
+        root = f"{legacy_prefix(self.ctx)}{quote(thread_id, safe='')}/"
         folders: dict[tuple[str, ...], list[str]] = {}
-        for meta in self.saver._run(Pager(root).rest()):
+        for meta in self.bucket._run(Pager(root).rest()):
             *start, rest = meta.key[len(root) :].split("/", 2)
             folders.setdefault(tuple(start), []).append(rest)
         for folder in sorted(folders, key=lambda names: [*map(unquote, names)]):
@@ -51,7 +53,7 @@ class LegacyThreads(BucketThreads):
     def _read(self, start: str, writes: list[str], thread_id: str, checkpoint_ns: str) -> CheckpointTuple:
         names = ["manifest.json", "checkpoint.bin", *writes]
         bodies: dict[str, Any] = dict(
-            zip(names, self.saver._run(each(Get(start + name) for name in names)), strict=True)
+            zip(names, self.bucket._run(each(Get(start + name) for name in names)), strict=True)
         )
         for name, body in bodies.items():
             if body is None:
@@ -60,7 +62,8 @@ class LegacyThreads(BucketThreads):
         try:
             manifest = json.loads(bodies[name].data)
             kind, parent_id, metadata = manifest["type"], manifest["parent_checkpoint_id"], manifest["metadata"]
-            checkpoint = loads((kind, bodies[name := "checkpoint.bin"].data))
+            name = "checkpoint.bin"
+            checkpoint = loads((kind, bodies[name].data))
             pending = []
             for name in writes:
                 about = {field.lower(): value for field, value in (bodies[name].metadata or {}).items()}

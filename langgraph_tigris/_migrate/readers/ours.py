@@ -1,6 +1,7 @@
 """What a migration needs of this library's own savers and stores, whose classes are a layer above it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Protocol, TypeGuard, TypeVar
 
 from langgraph_tigris._io.context import Context
@@ -34,3 +35,8 @@ class BucketStore(OnBucket, Protocol):
 
 def is_on_a_bucket(holder: object) -> TypeGuard[OnBucket]:
     return hasattr(holder, "_runner")
+
+
+def alone(saver: OnBucket) -> Context:
+    """For a migration, which must see the bucket itself: not its fallback, and not what the saver remembers."""
+    return replace(saver._ctx.cold(), importing=True, fallback=None)

@@ -1,5 +1,6 @@
 """Reading and writing the threads of each kind of saver. Each yields a thread's checkpoints oldest first."""
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, cast
@@ -9,13 +10,26 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from langgraph_tigris._checkpoints.config import config_of
 from langgraph_tigris._errors import ConflictError, UnsupportedError
-from langgraph_tigris._format.opaque import NEEDS_SERDE, Foreign
+from langgraph_tigris._format.opaque import NEEDS_SERDE
 from langgraph_tigris._migrate.readers import layouts
 from langgraph_tigris._migrate.readers.carried import CarriedCheckpoint, ranked_paths
 from langgraph_tigris._migrate.readers.sql import Database
 
 
-class Threads:
+class ThreadReader(ABC):
+    saver: BaseCheckpointSaver[Any]
+
+    @abstractmethod
+    def thread_ids(self) -> Iterator[str]: ...
+
+    @abstractmethod
+    def checkpoints(self, thread_id: str) -> Iterator[CarriedCheckpoint]: ...
+
+    def has(self, thread_id: str) -> bool:
+        return next(self.checkpoints(thread_id), None) is not None
+
+
+class Threads(ThreadReader):
     """Any saver, through LangGraph's interface alone."""
 
     def __init__(self, saver: BaseCheckpointSaver[Any]) -> None:
@@ -27,7 +41,7 @@ class Threads:
     def has(self, thread_id: str) -> bool:
         return bool(self._keys(thread_id))
 
-    def entries(self, thread_id: str) -> Iterator[CarriedCheckpoint]:
+    def checkpoints(self, thread_id: str) -> Iterator[CarriedCheckpoint]:
         task_paths: defaultdict[tuple[str, str], dict[tuple[str, str], str]] = defaultdict(dict)
         for checkpoint_ns, checkpoint_id, task_id, channel, path in self._task_paths(thread_id):
             task_paths[checkpoint_ns, checkpoint_id][str(task_id), channel] = path
@@ -37,7 +51,7 @@ class Threads:
                 saved = self._get(thread_id, checkpoint_ns, checkpoint_id)
             except TypeError as error:
                 # A saver that unpacks the checkpoint itself trips over one that we carry as bytes.
-                if Foreign.__name__ not in str(error):
+                if not layouts.is_carrying(self.saver.serde):
                     raise
                 raise UnsupportedError(NEEDS_SERDE) from error
             if saved is None:
@@ -66,14 +80,14 @@ class Threads:
                 for task_id, channel, _, path in list(stored.get((thread_id, *key), {}).values()):
                     yield *key, task_id, channel, path
 
-    def put(self, thread_id: str, entry: CarriedCheckpoint, previous: CarriedCheckpoint | None) -> None:
+    def put(self, thread_id: str, carried: CarriedCheckpoint, previous: CarriedCheckpoint | None) -> None:
         """The writes go first, so that a checkpoint that is there is there whole."""
-        self._put_writes(thread_id, entry)
-        self.saver.put(*entry.put_arguments(thread_id, previous))
+        self._put_writes(thread_id, carried)
+        self.saver.put(*carried.put_arguments(thread_id, previous))
 
-    def _put_writes(self, thread_id: str, entry: CarriedCheckpoint) -> None:
-        for call in entry.calls():
-            self.saver.put_writes(config_of(thread_id, *entry.key), *call)
+    def _put_writes(self, thread_id: str, carried: CarriedCheckpoint) -> None:
+        for call in carried.calls():
+            self.saver.put_writes(config_of(thread_id, *carried.key), *call)
 
     def delete(self, thread_id: str) -> None:
         self.saver.delete_thread(thread_id)
