@@ -172,7 +172,9 @@ class BucketMove:
         thread_id, report = there.thread_id, report_of(wanted)
         # A restore that finds a thread as it was must not age it. It may be a fresh copy of an old one.
         saved_at = None if self.old.is_a_bucket else last_saved_at(wanted)
-        yield from complete(self.ctx, thread_id, (yield from self.old.extras(thread_id)), saved_at)
+        extras = yield from self.old.extras(thread_id)
+        # What only the source has pruned stays in the target's history.
+        yield from complete(self.ctx, thread_id, extras._replace(unlisted=set()), saved_at)
         now = yield from list_thread(self.ctx, thread_id)
         # A receipt would vouch for a turn that was saved after we had compared.
         if now.listed() and now.contents <= there.contents:

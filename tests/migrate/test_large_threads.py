@@ -120,11 +120,13 @@ def test_a_second_pass_keeps_what_only_the_source_has_pruned(make_backend, uploa
     talk(source, on("t"), 1, start=2)
     counter(source, 4).invoke({"log": []}, on("delta"))
     migrate(source, backup, thread_ids=["delta"])
+    counted = dump(backup, "delta")
     talk(source, on("t"), 1, start=3)
     counter(source, 4).invoke({"log": []}, on("delta"))
     source.prune(["t", "delta"], grace_seconds=0)
     assert migrate(source, backup, thread_ids=["t"]).copied == 1
     migrate(source, backup)
+    assert dump(backup, "delta")[: len(counted)] == counted
     assert dump(backup, "t") == earlier + dump(source, "t")
     assert said(backup, on("t")) == script(4)
     assert counter(backup, 4).invoke({"log": []}, on("delta"))["log"] == list(range(6))
@@ -143,3 +145,12 @@ def test_a_second_pass_does_not_replace_a_turn_that_is_saved_beside_it(monkeypat
     with pytest.raises(ConflictError, match="diverged"):
         migrate(old, world.open(TigrisSaver))
     assert saver.get_tuple(on("t")).checkpoint["channel_values"] == {"x": "bucket"}
+
+
+def test_a_prune_in_the_source_alone_hides_nothing_in_the_backup(make_backend):
+    source, backup = make_backend("memory").saver(), make_backend("memory").saver()
+    talk(source, on("t"), 3)
+    migrate(source, backup)
+    whole = dump(backup, "t")
+    source.prune(["t"])
+    assert (migrate(source, backup).copied, dump(backup, "t")) == (0, whole)

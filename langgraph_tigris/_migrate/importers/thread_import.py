@@ -165,7 +165,7 @@ class _Attempt:
         yield from staging.verify()
         extras = yield from self.job.old.extras(self.thread_id)
         if self.job.kept is not None:
-            extras = extras.joined(extras_of(self.there))
+            extras = _joined(extras, self.there, self.job.kept)
         elif self.there.holds:
             extras = extras._replace(is_held=True)
         if tags := self.removed.runs_of((yield from staging.listing())):
@@ -195,6 +195,15 @@ class _Attempt:
         receipt = Receipt(self.job.outline.digest, target.digest, counts.checkpoints, counts.writes, self.job.mark)
         yield from self.draft.store([Put(self.draft.thread + receipt.name(self.draft.seq))])
         return receipt
+
+
+def _joined(source: Extras, there: ThreadListing, kept: Collection[tuple[str, str]]) -> Extras:
+    """A checkpoint stays in the thread's history if either end lists it."""
+    target = extras_of(there)
+    listed = {relative_key(checkpoint) for checkpoint in there.checkpoints() if checkpoint.listed}
+    only_there = {keys.checkpoint(keys.namespace("", checkpoint_ns), at) for checkpoint_ns, at in kept}
+    unlisted = (source.unlisted | only_there) - listed
+    return Extras(source.tags + target.tags, unlisted, source.is_held or target.is_held)
 
 
 def complete(ctx: Context, thread_id: str, extras: Extras, saved_at: float | None) -> Op[None]:

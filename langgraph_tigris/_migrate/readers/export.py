@@ -29,9 +29,6 @@ class Extras(NamedTuple):
     unlisted: set[str]
     is_held: bool
 
-    def joined(self, other: "Extras") -> "Extras":
-        return Extras(self.tags + other.tags, self.unlisted | other.unlisted, self.is_held or other.is_held)
-
 
 class OldestFirst:
     """A thread's checkpoints, namespace by namespace, with a DeltaChannel's unlisted ancestors."""
