@@ -21,6 +21,7 @@ from langgraph_tigris._format.limits import check_minutes
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.driver import Driver
 from langgraph_tigris._io.requests import CreateBucket, Op
+from langgraph_tigris._locks import holder
 from langgraph_tigris._reports import UpgradeReport
 
 T = TypeVar("T")
@@ -166,6 +167,8 @@ class Connected:
         if self._connection.owned:
             self._ctx.view.close()
         self._driver.settle()
+        if self._ctx.leases.lingering:
+            self._run(holder.tidy(self._ctx))
         if self._connection.owned:
             self._driver.bucket.close()
             self._driver.workers.reset()

@@ -34,6 +34,8 @@ from langgraph_tigris._upgrade.upgrades import Upgrades
 
 ConnString = str | os.PathLike[str]
 _LOCAL_THREADS = 8
+# Every process on a bucket must agree on it. See `_locks/thread_lease.py`.
+_LINGER_SECONDS = 1.0
 
 
 class Options(TypedDict, total=False):
@@ -85,7 +87,7 @@ class Connection:
             # A native fork holds the same keys, and one bucket must not answer for the other.
             ctx = replace(
                 ctx.cold(),
-                leases=Leases(),
+                leases=Leases(ctx.leases.linger_seconds),
                 checks=Checks(),
                 view=Upgrades(),
                 bucket=replace(ctx.bucket, name=address.name),
@@ -123,6 +125,7 @@ def connect(conn_string: "ConnString | Connection", options: Options) -> Connect
         ByteCache(given.get("cache_bytes", 128 << 20)),
         Sequencer(time.time),
         time.time,
+        leases=Leases(0 if facts.is_local else _LINGER_SECONDS),
         bucket=facts,
         view=Upgrades(),
     )

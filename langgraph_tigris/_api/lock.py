@@ -1,81 +1,71 @@
-"""What `checkpointer.lock` gives: a block, for `with` or `async with`, that holds a thread's lock."""
+"""What `checkpointer.lock` gives: a block, for `with` or `async with`, that holds a thread."""
 
-import asyncio
 import logging
-import threading
-from contextlib import suppress
-from functools import partial
 from typing import Self
 
+from langgraph_tigris._api.keeper import KEEPER, Kept
 from langgraph_tigris._api.runner import Runner
-from langgraph_tigris._errors import TigrisError
+from langgraph_tigris._api.runs import to_its_end
+from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._io.context import Context
-from langgraph_tigris._io.leases import Lease
-from langgraph_tigris._io.waves import delete
+from langgraph_tigris._io.requests import Op
 from langgraph_tigris._locks import locks
+from langgraph_tigris._locks.holder import Holder
+from langgraph_tigris._runs import running
 
 logger = logging.getLogger("langgraph_tigris")
-# A renewal can fail twice before the lease ends.
-_RENEWALS_A_LEASE = 4
 
 
 class ThreadLock:
-    def __init__(
-        self, runner: Runner, ctx: Context, thread_id: str, wait_seconds: float, lease_seconds: float, folder: str = ""
-    ) -> None:
-        locks.check_times(wait_seconds, lease_seconds)
-        self._runner, self._ctx, self._thread = runner, ctx, ctx.keys.thread(thread_id)
-        self._thread_id, self._wait_seconds = thread_id, wait_seconds
-        self._contender = partial(locks.Contender, ctx, thread_id, lease_seconds, folder)
-        self._held: list[tuple[Lease, threading.Event, threading.Thread]] = []
+    def __init__(self, runner: Runner, ctx: Context, thread_id: str, wait_seconds: float, lease_seconds: float) -> None:
+        locks.check_wait(wait_seconds)
+        locks.check_lease(lease_seconds)
+        self._runner, self._ctx, self._root = runner, ctx, NamespaceRef.of(ctx, thread_id, "")
+        self._wait_seconds, self._lease_seconds = wait_seconds, lease_seconds
+        self._held: list[Kept] = []
 
     def __enter__(self) -> Self:
-        contender = self._contender()
+        kept = self._new()
         try:
-            return self._hold(self._runner.run(contender.acquire(self._wait_seconds), "lock"))
+            self._runner.run(self._enter(kept.holder), "lock")
         except BaseException:
-            self._delete(contender.ticket)
+            kept.release(kept.holder.let_go(self._ctx))
             raise
+        return self._hold(kept)
 
     async def __aenter__(self) -> Self:
-        contender = self._contender()
-        try:
-            return self._hold(await self._runner.arun(contender.acquire(self._wait_seconds), "lock"))
-        except BaseException:
-            await asyncio.to_thread(self._delete, contender.ticket)
-            raise
+        kept = self._new()
+        kept.holder.enters_in_a_task = True
+        entering = self._runner.arun(self._enter(kept.holder), "lock")
+        await to_its_end(entering, lambda: kept.arelease(kept.holder.leave(self._ctx)))
+        return self._hold(kept)
 
     def __exit__(self, *_: object) -> None:
-        lease, stopping, renewer = self._held.pop(0)
-        stopping.set()
-        # Or a renewal could land after the delete, and keep the thread locked for one more lease.
-        renewer.join()
-        self._delete(self._ctx.leases.leave(self._thread, lease))
+        if kept := self._stop_holding():
+            kept.release(kept.holder.leave(self._ctx))
 
     async def __aexit__(self, *_: object) -> None:
-        # Shielded, so that the lock of a request that is cancelled twice is still released.
-        await asyncio.shield(asyncio.to_thread(self.__exit__))
+        if kept := self._stop_holding():
+            await to_its_end(kept.arelease(kept.holder.leave(self._ctx)))
 
-    def _hold(self, lease: Lease) -> Self:
-        stopping = threading.Event()
-        # A thread even for async callers, whose loop a node may block.
-        renewer = threading.Thread(
-            target=self._renew, args=(lease, stopping), name="langgraph-tigris-lock", daemon=True
-        )
-        renewer.start()
-        self._held.append((lease, stopping, renewer))
-        self._ctx.leases.enter(self._thread, lease)
+    def _new(self) -> Kept:
+        holder = Holder(self._root, running.holders_here(self._ctx, self._root), self._lease_seconds)
+        return Kept(self._runner, self._ctx, holder)
+
+    def _enter(self, holder: Holder) -> Op[None]:
+        yield from self._ctx.moving(self._root.thread_id, for_good=False)
+        yield from holder.enter(self._ctx, self._wait_seconds)
+
+    def _hold(self, kept: Kept) -> Self:
+        KEEPER.keep(kept)
+        running.enter_block(self._ctx, kept.holder)
+        self._held.append(kept)
         return self
 
-    def _renew(self, lease: Lease, stopping: threading.Event) -> None:
-        while not stopping.wait(lease.seconds / _RENEWALS_A_LEASE) and not lease.lapsed:
-            with suppress(TigrisError):
-                self._runner.run(locks.renew(lease))
-        if lease.lapsed:
-            logger.warning("The lock on thread %r was lost: it was not renewed in time.", self._thread_id)
-
-    def _delete(self, ticket: str) -> None:
-        try:
-            self._runner.run(delete([ticket] if ticket else []))
-        except TigrisError as error:
-            logger.warning("The lock on thread %r stays until its lease ends: %s", self._thread_id, error)
+    def _stop_holding(self) -> Kept | None:
+        kept = self._held.pop(0)
+        running.leave_block(self._ctx, kept.holder)
+        tenure = kept.holder.tenure
+        if tenure and not tenure.lease.is_over and tenure.lease.lapsed:
+            logger.warning("The lock on thread %r was lost: it was not renewed in time.", self._root.thread_id)
+        return kept if KEEPER.drop(kept.holder) else None

@@ -40,6 +40,7 @@ class PersistenceOptions(Options, total=False):
     store_ttl: TTLConfig | None
     thread_ttl: TTLConfig | ThreadTTL | None
     index_fields: Sequence[str] | None
+    wait_seconds: float | None
     location: str | None
     setup: bool
 
@@ -74,7 +75,7 @@ class Opening:
         self.thread_ttl = given.pop("thread_ttl", thread_ttl)
         self.store_ttl = given.pop("store_ttl", ttl(configured.store_ttl_minutes, interval))
         self.index = given.pop("index", configured.embed and {"embed": configured.embed, "dims": configured.embed_dims})
-        self.index_fields = given.pop("index_fields", None)
+        self.index_fields, self.wait_seconds = given.pop("index_fields", None), given.pop("wait_seconds", None)
         self.location = given.pop("location", configured.location)
         # The command names it only where it removes things, so that merely looking moves nothing.
         self.fallback_url = given.pop("fallback", None if opaque else configured.reveal("fallback_url"))
@@ -86,6 +87,8 @@ class Opening:
     def check(self) -> None:
         if databases.kind(self.url) and self.thread_ttl:
             raise UnsupportedError("LangGraph's database savers cannot expire threads. Leave thread_ttl out.")
+        if databases.kind(self.url) and self.wait_seconds is not None:
+            raise UnsupportedError("LangGraph's database savers do not make runs wait. Leave wait_seconds out.")
         if databases.kind(self.store_url) and isinstance(self.serde, EncryptedSerializer):
             raise UnsupportedError("LangGraph's database stores cannot encrypt. Give store_url a bucket or a folder.")
         databases.refuse_unmet(
@@ -100,7 +103,14 @@ class Opening:
             return self.database(self.url, "saver", asynchronous)
         cls = AsyncTigrisSaver if asynchronous else TigrisSaver
         fallback: Any = Opened(old.checkpointer, self.fallback_url) if old else None
-        return cls(self.url, ttl=self.thread_ttl, index_fields=self.index_fields, fallback=fallback, **self.options)
+        return cls(
+            self.url,
+            ttl=self.thread_ttl,
+            index_fields=self.index_fields,
+            wait_seconds=self.wait_seconds,
+            fallback=fallback,
+            **self.options,
+        )
 
     def store(self, saver: Any, old: Persistence | None, asynchronous: bool) -> Any:
         own: dict[str, Any] = {"index": self.index, "ttl": self.store_ttl}

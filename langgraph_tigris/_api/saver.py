@@ -22,13 +22,14 @@ from langgraph.store.base import BaseStore, IndexConfig, TTLConfig
 
 from langgraph_tigris._admin.rekey import Rekeying
 from langgraph_tigris._admin.verify import Verification
-from langgraph_tigris._api import fallbacks, settings
+from langgraph_tigris._api import fallbacks, runs, settings
 from langgraph_tigris._api.connected import Connected
 from langgraph_tigris._api.connection import Connection, ConnString, Options, connect
 from langgraph_tigris._api.lock import ThreadLock
 from langgraph_tigris._api.methods import aiterated, awaited, blocking, iterated
 from langgraph_tigris._api.stores import AsyncTigrisStore, TigrisCache, TigrisStore
 from langgraph_tigris._api.ttl import ThreadTTL, thread_ttl
+from langgraph_tigris._checkpoints.config import locate
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._first_use.encryption import STORE, THREADS
 from langgraph_tigris._forks import promote, restore
@@ -41,6 +42,7 @@ from langgraph_tigris._index import lookup
 from langgraph_tigris._index.search import Before, ThreadSearch
 from langgraph_tigris._io.context import USER_ID, Context, Place, many
 from langgraph_tigris._io.requests import Op, Stream
+from langgraph_tigris._locks import locks
 from langgraph_tigris._reports import (
     Changes,
     EraseReport,
@@ -56,8 +58,9 @@ from langgraph_tigris._reports import (
 from langgraph_tigris._retention.erase import Erasure
 from langgraph_tigris._retention.prune import Removal
 from langgraph_tigris._retention.sweep import Sweep
-from langgraph_tigris._runs import chains, get, put_writes
+from langgraph_tigris._runs import chains, get, running
 from langgraph_tigris._runs.put import CheckpointPut
+from langgraph_tigris._runs.put_writes import put_writes
 from langgraph_tigris._threads import branch, copy, delete, holds
 from langgraph_tigris._threads.history import History
 
@@ -66,6 +69,7 @@ class SaverOptions(Options, total=False):
     index_fields: Sequence[str] | None
     ttl: TTLConfig | ThreadTTL | None
     fallback: BaseCheckpointSaver[Any] | None
+    wait_seconds: float | None
 
 
 class BaseSaver(Connected, BaseCheckpointSaver[str]):
@@ -79,10 +83,13 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
             given_fields = settings.load().index_fields
         fields = many("index_fields", given_fields or ())
         self.ttl_config = thread_ttl(options.pop("ttl", None))
-        old = fallbacks.taken_from(options, conn_string)
+        old, wait_seconds = fallbacks.taken_from(options, conn_string), options.pop("wait_seconds", None)
         connection = connect(conn_string, options)
         fields = many("index_fields", [*connection.ctx.index_fields, *fields])
         ctx = replace(connection.ctx, index_fields=tuple(fields))
+        if wait_seconds is not None:
+            locks.check_wait(wait_seconds)
+            ctx = replace(ctx, wait_seconds=wait_seconds)
         if old is not None:
             ctx = replace(ctx, fallback=fallbacks.for_threads(old, ctx.codec.serde))
         self._connection = replace(connection, ctx=ctx)
@@ -109,10 +116,22 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         return f"{number + 1:032}.{secrets.randbelow(10**14):014}"
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return self._run(get.get_tuple(self._ctx, config), "get_tuple")
+        """A graph's run that reads its thread waits here for any other run on it. No other read waits."""
+        ctx, runner = self._ctx, self._runner
+        if (run := running.begin(ctx, locate(ctx, config)[0], config)) is None:
+            return runner.run(get.get_tuple(ctx, config), "get_tuple")
+        runs.follow(runner, ctx, run, is_async=False)
+        with runs.saving(run):
+            return runner.run(get.begin(ctx, run, config), "get_tuple")
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await self._arun(get.get_tuple(self._ctx, config), "get_tuple")
+        ctx, runner = self._ctx, self._runner
+        if (run := running.begin(ctx, locate(ctx, config)[0], config)) is None:
+            return await runner.arun(get.get_tuple(ctx, config), "get_tuple")
+        runs.follow(runner, ctx, run, is_async=True)
+        beginning = runner.arun(get.begin(ctx, run, config), "get_tuple")
+        with runs.saving(run):
+            return await (runs.to_its_end(beginning) if run.chain else beginning)
 
     def list(
         self,
@@ -142,10 +161,9 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return self._run(
-            CheckpointPut(self._ctx, config, checkpoint, metadata, new_versions).run(),
-            "put",
-        )
+        put = CheckpointPut(self._ctx, config, checkpoint, metadata, new_versions)
+        with runs.saving(put.writer):
+            return self._run(put.run(), "put")
 
     async def aput(
         self,
@@ -154,20 +172,24 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return await self._arun(
-            CheckpointPut(self._ctx, config, checkpoint, metadata, new_versions).run(),
-            "put",
-        )
+        put = CheckpointPut(self._ctx, config, checkpoint, metadata, new_versions)
+        storing = self._arun(put.run(), "put")
+        with runs.saving(put.writer):
+            return await (runs.to_its_end(storing) if put.takes_the_lease else storing)
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        self._run(put_writes.put_writes(self._ctx, config, writes, task_id, task_path), "put_writes")
+        writer = running.writer_for(self._ctx, locate(self._ctx, config)[0], config)
+        with runs.saving(writer):
+            self._run(put_writes(self._ctx, config, writes, task_id, task_path, writer), "put_writes")
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        await self._arun(put_writes.put_writes(self._ctx, config, writes, task_id, task_path), "put_writes")
+        writer = running.writer_for(self._ctx, locate(self._ctx, config)[0], config)
+        with runs.saving(writer):
+            await self._arun(put_writes(self._ctx, config, writes, task_id, task_path, writer), "put_writes")
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
@@ -252,9 +274,9 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         return TigrisCache(self._connection.shared(ctx=self._ctx))
 
     def lock(self, thread_id: str, wait_seconds: float = 0, lease_seconds: float = 30) -> ThreadLock:
-        """One run at a time on a thread, across processes. Use it with `with` or `async with`.
+        """Hold a thread for longer than one run, to read it and then run it. Use it with `with` or `async with`.
 
-        It raises ThreadBusyError if the lock is not free within `wait_seconds`. It renews itself, and comes free
+        It raises ThreadBusyError if the thread is not free within `wait_seconds`. It renews itself, and comes free
         `lease_seconds` after its holder has died. The puts of a holder that has lost it raise ConflictError.
         """
         return ThreadLock(self._runner, self._ctx, str(thread_id), wait_seconds, lease_seconds)

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -46,7 +47,7 @@ class S3Bucket(Bucket):
             return self._on_its_loop(request)
         client = self.clients.sync()
         # Beyond the pool's size, each request would open a connection.
-        with self.clients.slots:
+        with nullcontext() if _is_urgent(request) else self.clients.slots:
             for call in self._calls(request, client):
                 call.answer = self._complete(call)
         return call.answer
@@ -94,7 +95,7 @@ class S3Bucket(Bucket):
             return await self.clients.in_thread(self.perform, request)
         pool.requests += 1
         try:
-            async with pool.slots:
+            async with nullcontext() if _is_urgent(request) else pool.slots:
                 return await self._acomplete(request, client, partial(self._aattempt, pool))
         finally:
             pool.requests -= 1
@@ -175,6 +176,10 @@ class S3Bucket(Bucket):
 
     async def aclose(self) -> None:
         await self.clients.aclose()
+
+
+def _is_urgent(request: Request[Any]) -> bool:
+    return isinstance(request, Put) and request.urgent
 
 
 def _through_boto3(clients: Clients, call: S3Call) -> Any:

@@ -1,6 +1,7 @@
 """The *seq* that orders objects: 14 hex digits of microseconds, and then 8 random ones.
 
-Under a fence, the last five are the fence's own. They are the object's *stamp*.
+Under a fence, the last five are the fence's own. They are the object's *stamp*. The three before them can hold a
+*mark*, by which a run's last manifest releases its ticket.
 """
 
 import re
@@ -11,7 +12,7 @@ PATTERN = "[0-9a-f]{22}"
 # Sorts before every seq. It stands for "no fence", "no manifest" and the like.
 NONE = Seq("")
 LENGTH = 22
-_TIME, _STAMP = 14, 5
+_TIME, MARK_DIGITS, _STAMP = 14, 3, 5
 _REVERSED = str.maketrans("0123456789abcdef", "fedcba9876543210")
 _AT_THE_END = re.compile(f"[./]({PATTERN})")
 
@@ -64,3 +65,16 @@ def is_stamped(seq: Seq, fence: Seq) -> bool:
 def unstamped(seq: Seq) -> str:
     """What a copy or a restore leaves as it was."""
     return seq[:-_STAMP]
+
+
+def mark(seq: Seq) -> str:
+    return seq[_TIME:-_STAMP]
+
+
+def marked(seq: Seq, digits: str) -> Seq:
+    return Seq(seq[:_TIME] + digits + seq[-_STAMP:])
+
+
+def unmarked(seq: Seq, digits: str) -> Seq:
+    """With any mark but that one."""
+    return marked(seq, digits.translate(_REVERSED)) if mark(seq) == digits else seq

@@ -42,6 +42,8 @@ class Context:
     index_fields: tuple[str, ...] = (RUN_ID, USER_ID)
     # A migration stores what it is given, even checkpoints whose ancestors the source has pruned.
     importing: bool = False
+    # How long a run waits for another on its thread.
+    wait_seconds: float = 60
     leases: Leases = field(default_factory=Leases)
     fallback: Fallback | None = None
     bucket: BucketFacts = field(default_factory=BucketFacts)

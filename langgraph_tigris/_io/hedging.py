@@ -36,7 +36,7 @@ _EARNED, _SAVED = 0.05, 5.0
 def kind_of(request: Request[object]) -> str | None:
     """Requests of one kind take about as long as each other. None for those that are never repeated."""
     match request:
-        case Put(immutable=True, if_absent=False) if len(request.data) <= SMALL_BYTES:
+        case Put(immutable=True, if_absent=False, urgent=False) if len(request.data) <= SMALL_BYTES:
             return "put"
         case Get() if request.size <= SMALL_BYTES:
             return "get"

@@ -82,6 +82,8 @@ class Put(Request[str | None]):
     data: bytes = field(default=b"", repr=False)
     if_absent: bool = False
     immutable: bool = False
+    # It takes, keeps or ends a lease. So it does not wait for a free connection, and is never sent twice.
+    urgent: bool = False
     # The driver may send an immutable PUT twice. It runs this if both copies turn out to have created the object.
     if_repeated: "Callable[[], Op[None]] | None" = field(default=None, repr=False, compare=False)
 

@@ -1,55 +1,116 @@
 """Seeing a run begin and end, which a saver's own calls do not show. LangChain's callbacks do."""
 
 import functools
-from collections.abc import Callable
+import time
+from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
 from weakref import WeakValueDictionary
 
-from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler
 from langchain_core.tracers.context import register_configure_hook
 
 from langgraph_tigris._runs import internals
 
+Ending = Callable[[BaseException | None], Awaitable[None] | None]
+
 
 @dataclass(eq=False)
 class Chain:
-    """One call of any Runnable, of which a graph is one."""
+    """One call of any Runnable. A graph's run is one, and so is each of its nodes."""
 
     id: UUID
-    has_input: bool
-    on_end: Callable[[], None] | None = None
+    # None if it was given input. Otherwise it resumes, and these are the ids of the interrupts that it names.
+    answers: frozenset[str] | None
+    # The chain that called it, or the one whose stream its caller is reading.
+    outer: "Chain | None"
+    is_called_by_outer: bool
+    # Gets the error, if there is one. For an async run it gives something to await.
+    on_end: Ending | None = None
+    running: set[UUID] = field(default_factory=set)
+    # A node that has failed may be waiting to try again.
+    has_failed_node: bool = False
+    active_at: float = field(default_factory=time.monotonic)
 
 
 _NEWEST: ContextVar[Chain | None] = ContextVar("langgraph_tigris_chain", default=None)
 _OPEN: "WeakValueDictionary[UUID, Chain]" = WeakValueDictionary()
+_ENDING: ContextVar[Awaitable[None] | None] = ContextVar("langgraph_tigris_ending", default=None)
 
 
-class _Watcher(BaseCallbackHandler):
-    # In the caller's own context, where the graph then reads its thread.
-    run_inline = True
-
-    def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **_: Any) -> None:
-        chain = _OPEN[run_id] = Chain(run_id, internals.is_input(inputs))
-        _NEWEST.set(chain)
-
-    def on_chain_end(self, outputs: Any, *, run_id: UUID, **_: Any) -> None:
-        chain = _OPEN.pop(run_id, None)
-        if chain and chain.on_end:
-            chain.on_end()
-
-    def on_chain_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
-        self.on_chain_end(None, run_id=run_id)
-
-
-@functools.cache
-def watch() -> None:
-    register_configure_hook(ContextVar("langgraph_tigris_watcher", default=_Watcher()), inheritable=False)  # noqa: B039
+def around_here() -> Iterator[Chain]:
+    """The open chains in this context, innermost first."""
+    chain = _NEWEST.get()
+    while chain:
+        if chain.id in _OPEN:
+            yield chain
+        chain = chain.outer
 
 
 def just_started() -> Chain | None:
     """The chain of the graph that is reading its thread, if its start was seen."""
     chain = _NEWEST.get()
     return chain if chain and chain.id in _OPEN and chain.on_end is None else None
+
+
+class _Watcher(BaseCallbackHandler):
+    # In the caller's own context, where the graph then reads its thread.
+    run_inline = True
+    ignore_llm = ignore_chat_model = ignore_retriever = ignore_agent = ignore_retry = ignore_custom_event = True
+
+    def on_chain_start(
+        self, serialized: Any, inputs: Any, *, run_id: UUID, parent_run_id: UUID | None = None, **_: Any
+    ) -> None:
+        parent = _OPEN.get(parent_run_id) if parent_run_id else None
+        if parent:
+            parent.running.add(run_id)
+        outer = parent or next(around_here(), None)
+        chain = _OPEN[run_id] = Chain(run_id, internals.answers_in(inputs), outer, parent is not None)
+        _NEWEST.set(chain)
+
+    def on_chain_end(self, outputs: Any, *, run_id: UUID, parent_run_id: UUID | None = None, **_: Any) -> None:
+        _end(run_id, parent_run_id, None)
+
+    def on_chain_error(
+        self, error: BaseException, *, run_id: UUID, parent_run_id: UUID | None = None, **_: Any
+    ) -> None:
+        _end(run_id, parent_run_id, error)
+
+
+def _end(run_id: UUID, parent_run_id: UUID | None, error: BaseException | None) -> None:
+    if parent := _OPEN.get(parent_run_id) if parent_run_id else None:
+        parent.running.discard(run_id)
+        parent.active_at = time.monotonic()
+        parent.has_failed_node |= error is not None
+    chain = _OPEN.pop(run_id, None)
+    if chain and chain.on_end:
+        on_end, chain.on_end = chain.on_end, None
+        if ending := on_end(error):
+            _ENDING.set(ending)
+
+
+class _Awaiter(AsyncCallbackHandler):
+    """Comes after the watcher, and awaits the end of an async run. LangChain skips it for all else."""
+
+    run_inline = True
+    ignore_llm = ignore_chat_model = ignore_retriever = ignore_agent = ignore_retry = ignore_custom_event = True
+
+    @property
+    def ignore_chain(self) -> bool:
+        return _ENDING.get() is None
+
+    async def on_chain_end(self, *_: Any, **__: Any) -> None:
+        if ending := _ENDING.get():
+            _ENDING.set(None)
+            await ending
+
+    on_chain_error = on_chain_end
+
+
+@functools.cache
+def watch() -> None:
+    for handler in (_Watcher(), _Awaiter()):
+        # LangGraph gives a node only the handlers that it inherits from its graph.
+        register_configure_hook(ContextVar("langgraph_tigris_watcher", default=handler), inheritable=True)

@@ -19,17 +19,73 @@ from langgraph_tigris._format import keys
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.waves import batches, both
-from langgraph_tigris._runs import clock_skew, running
+from langgraph_tigris._locks.holder import Arrival
+from langgraph_tigris._locks.tickets import Top, read_top
+from langgraph_tigris._runs import clock_skew, running, waiting
 from langgraph_tigris._runs.run import Run
+from langgraph_tigris._threads import draft
+
+_Read = tuple[CheckpointObjects | None, CheckpointTuple | None]
 
 
 def get_tuple(ctx: Context, config: Any) -> Op[CheckpointTuple | None]:
+    """Any read but a run's first. It never waits. Call it in the caller's own context."""
     namespace, _, checkpoint_id = locate(ctx, config)
-    if run := running.begin(ctx, namespace, config):
-        return _begin(ctx, run, config, checkpoint_id)
+    run = running.find(ctx, namespace, config)
+    noted = running.note_read(ctx, namespace, checkpoint_id) if namespace.is_root and not run else None
     # A run that names a checkpoint also reads the latest, and does not build on that.
-    run = None if namespace.is_root else running.find(ctx, namespace, config)
-    return _read(Finder(ctx, namespace, run.fences if run else None), run, config, checkpoint_id)
+    builder = None if namespace.is_root else run
+
+    def read() -> Op[CheckpointTuple | None]:
+        yield from ctx.moving(namespace.thread_id, for_good=False)
+        at, finder = ctx.clock(), Finder(ctx, namespace, builder.fences if builder else None)
+        checkpoint, loaded = yield from _read(finder, config, checkpoint_id)
+        if builder and checkpoint:
+            builder.has_read(checkpoint, at)
+        if noted:
+            noted.is_of_the_latest, noted.latest_id = True, checkpoint.checkpoint_id if checkpoint else None
+        return loaded
+
+    return read()
+
+
+def begin(ctx: Context, run: Run, config: Any) -> Op[CheckpointTuple | None]:
+    """A run's first read. It waits for the thread, and gives what the thread holds once it is the run's."""
+    checkpoint_id, arrived = locate(ctx, config)[2], list[tuple[Top, _Read]]()
+
+    def read(top: Top) -> Op[_Read]:
+        if top.latest is None and checkpoint_id is None:
+            return None, None
+        is_latest = top.latest and checkpoint_id in (None, top.latest.checkpoint_id)
+        return (yield from _read(Finder(ctx, run.root), config, checkpoint_id, top.latest if is_latest else None))
+
+    def on_arrival(top: Top) -> Op[None]:
+        arrived.append((top, (yield from read(top))))
+
+    yield from ctx.moving(run.root.thread_id, for_good=False)
+    run.holder.check_the_lock()
+    if run.chain:
+        arrival = yield from run.holder.enter(ctx, ctx.wait_seconds, on_arrival)
+        yield from before_writing(ctx, THREADS)
+    else:
+        # We will not see it end, so each of its puts takes the lease for itself.
+        arrival = Arrival((yield from both(read_top(ctx, run.root), before_writing(ctx, THREADS)))[0], None)
+        yield from on_arrival(arrival.top)
+    top, (first, (checkpoint, loaded)) = arrival.top, arrived[0]
+    if (yield from draft.after_its_commit(run.root, top.listing)).fence != top.fence:
+        # We came as a restore was about to end, and start from what it has brought.
+        yield from run.holder.let_go(ctx)
+        return (yield from begin(ctx, run, config))
+    yield from waiting.check_the_checkpoint(run, arrival, checkpoint_id)
+    if not waiting.is_unchanged(first, top):
+        before, (checkpoint, loaded) = loaded, (yield from read(top))
+        is_of_the_latest = checkpoint_id is None or (top.latest and top.latest.checkpoint_id == checkpoint_id)
+        if run.chain and run.chain.answers is not None and is_of_the_latest:
+            waiting.check_the_question(run.root.thread_id, run.chain.answers, before, loaded)
+    run.has_listed(top.listing, top.latest, top.at)
+    if checkpoint:
+        run.has_read(checkpoint, top.at)
+    return loaded
 
 
 def get_delta_channel_history(ctx: Context, config: Any, channels: Sequence[str]) -> Op[dict[str, DeltaChannelHistory]]:
@@ -37,16 +93,8 @@ def get_delta_channel_history(ctx: Context, config: Any, channels: Sequence[str]
     return delta_channel.get_history(ctx, config, channels, run.fences if run else None)
 
 
-def _begin(ctx: Context, run: Run, config: Any, checkpoint_id: str | None) -> Op[CheckpointTuple | None]:
-    """A run that could not be saved is refused here, before any of its nodes has started."""
-    loaded, _ = yield from both(_read(Finder(ctx, run.root), run, config, checkpoint_id), before_writing(ctx, THREADS))
-    return loaded
-
-
-def _read(finder: Finder, run: Run | None, config: Any, checkpoint_id: str | None) -> Op[CheckpointTuple | None]:
+def _read(finder: Finder, config: Any, checkpoint_id: str | None, found: CheckpointObjects | None = None) -> Op[_Read]:
     ctx, namespace = finder.ctx, finder.namespace
-    yield from ctx.moving(namespace.thread_id, for_good=False)
-    started = ctx.clock()
 
     def read(checkpoint: CheckpointObjects) -> Op[tuple[CheckpointObjects, CheckpointTuple]]:
         reader = ObjectReader(ctx, namespace.thread)
@@ -58,13 +106,11 @@ def _read(finder: Finder, run: Run | None, config: Any, checkpoint_id: str | Non
             delta_channel.note_manifest(ctx, checkpoint)
         return checkpoint, loaded
 
-    checkpoint, loaded = (yield from reading(finder, checkpoint_id, read)) or (None, None)
-    if run:
-        run.has_read(finder.listing, checkpoint, started)
+    checkpoint, loaded = (yield from reading(finder, checkpoint_id, read, found)) or (None, None)
     # LangGraph's server replays a DeltaChannel by id, and takes None for the start of the thread.
     if loaded is None and checkpoint_id and (child := (yield from _replaying_child(ctx, namespace, checkpoint_id))):
         yield from _refuse_a_gap(ctx, child, checkpoint_id)
-    return loaded
+    return checkpoint, loaded
 
 
 def _fetch_with_anchors(reader: ObjectReader, checkpoint: CheckpointObjects) -> Op[None]:

@@ -33,7 +33,7 @@ class Indexing:
         # A run id changes at every turn and only serves delete_for_runs, so its keys share the manifest's wave.
         self._of_the_run: list[str] = []
 
-    def enter(self, given: list[Tag], seq: Seq) -> list[Tag]:
+    def enter(self, given: list[Tag], seq: Seq, is_paused: bool) -> list[Tag]:
         """Gives the checkpoint's tags."""
         namespace, known = self.new.namespace, self._parents_tags()
         earlier = recent.earlier_values(self.entering.known)
@@ -53,6 +53,8 @@ class Indexing:
         elif self.new.parent_id != self.new.id:
             self.entering.leave_status(self.parent.checkpoint_id)
         self.entering.enter(seq, recent.values_of(tags, *earlier))
+        if is_paused:
+            self.entering.enter(seq, recent.values_of(tags, *earlier), activity.INTERRUPTED, self.new.id)
         return tags
 
     def beside(self) -> list[str]:

@@ -1,14 +1,18 @@
 """All that we know of LangGraph's internals. If a release changes them, runs get slower, and stay safe."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from langgraph.checkpoint.base import Checkpoint
+from langgraph.checkpoint.serde.types import TASKS
 
 from langgraph_tigris._checkpoints.config import members
 
 # The channel that a run's input goes to.
 _START = "__start__"
+_BRANCH, _JOIN = "branch:to:", "join:"
+_INTERRUPT_ID = re.compile("[0-9a-f]{32}")
 
 
 def runtime_of(config: Any) -> object:
@@ -27,10 +31,37 @@ def is_same_run(runtime: object, roots: object) -> bool:
     return control is not None and control is getattr(roots, "control", None)
 
 
-def is_input(inputs: object) -> bool:
-    """Whether a graph that is called with this starts something new. If not, it resumes an earlier run."""
-    is_resume = type(inputs).__name__ == "Command" and getattr(inputs, "resume", None) is not None
-    return inputs is not None and not is_resume
+def answers_in(inputs: object) -> frozenset[str] | None:
+    """None if a graph that is called with this starts something new. Otherwise the ids of the interrupts it names."""
+    if inputs is None:
+        return frozenset()
+    resume = getattr(inputs, "resume", None) if type(inputs).__name__ == "Command" else None
+    if isinstance(resume, dict) and all(isinstance(key, str) and _INTERRUPT_ID.fullmatch(key) for key in resume):
+        return frozenset(resume)
+    return None if resume is None else frozenset()
+
+
+def may_have_work(channel: str) -> bool:
+    """Whether `has_work_left` needs this channel's value."""
+    return channel in (_START, TASKS) or channel.startswith((_BRANCH, _JOIN))
+
+
+def has_work_left(channel_values: Mapping[str, Any]) -> bool:
+    """Whether a node is due at a checkpoint with these values."""
+    return any(_is_due(channel, value) for channel, value in channel_values.items() if may_have_work(channel))
+
+
+def _is_due(channel: str, value: Any) -> bool:
+    if channel.startswith(_JOIN):
+        # Its name is join:a+b:c, and its value holds those that have finished. That of a deferred node adds a flag.
+        finished = value[0] if isinstance(value, list | tuple) and value and not isinstance(value[0], str) else value
+        return len(finished) > channel.count("+")
+    return channel != TASKS or bool(value)
+
+
+def is_last_of_its_run(checkpoint: Checkpoint) -> bool:
+    """Only for the graphs whose channels we know, which are StateGraph's and the functional API's."""
+    return _START in checkpoint["channel_versions"] and not has_work_left(checkpoint["channel_values"])
 
 
 def has_new_input(checkpoint: Checkpoint, parent: Checkpoint) -> bool:

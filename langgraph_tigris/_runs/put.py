@@ -1,11 +1,13 @@
 """Storing a checkpoint.
 
-1. Find its parent. A removal frees nothing for a grace period, so a parent that the run saw lately needs no look.
-2. Build its manifest, as changes to the parent's.
-3. Store what the manifest relies on: large values, and the index entries by which an erasure finds the thread.
-4. Store the manifest. That PUT is the commit. Beside it, check that no fence has stopped the run.
+1. Hold the thread. A graph's run does already. Any other caller who has read the thread takes it for this one put.
+2. Find the parent. A removal frees nothing for a grace period, so a parent that the run saw lately needs no look.
+3. Build the manifest, as changes to the parent's.
+4. Store what the manifest relies on: large values, and the index entries by which an erasure finds the thread.
+5. Store the manifest. That PUT is the commit. Beside it, check that nothing has stopped or overtaken the run.
 """
 
+from contextlib import suppress
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -15,17 +17,16 @@ from langgraph_tigris._checkpoints.building import Built, NewCheckpoint, Parent,
 from langgraph_tigris._checkpoints.config import config_of, locate
 from langgraph_tigris._checkpoints.cursor import Finder
 from langgraph_tigris._checkpoints.reader import ObjectReader, OpenedObject, remember
-from langgraph_tigris._errors import ConflictError, MissingObjectError, StoppedError
-from langgraph_tigris._first_use.check import before_writing
-from langgraph_tigris._first_use.encryption import THREADS
+from langgraph_tigris._errors import ConflictError, MissingObjectError, StoppedError, TigrisError
 from langgraph_tigris._format import keys, limits, seqs
+from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op, Put
 from langgraph_tigris._io.waves import both, each
-from langgraph_tigris._runs import running
+from langgraph_tigris._runs import checks, internals, running, waiting
 from langgraph_tigris._runs.credentials import without_credentials
 from langgraph_tigris._runs.indexing import Indexing, given_tags
-from langgraph_tigris._runs.run import FRESH_SECONDS, Run, Sighting
+from langgraph_tigris._runs.run import Run, Sighting
 
 
 class CheckpointPut:
@@ -44,6 +45,7 @@ class CheckpointPut:
         self.new = NewCheckpoint(namespace, checkpoint_ns, parent_id, checkpoint, stored_metadata, new_versions)
         self.writer = run or running.writer_for(ctx, namespace, config)
         self.tags = given_tags(ctx, config, metadata)
+        self.has_work_left = internals.has_work_left(checkpoint["channel_values"])
         self.reader = ObjectReader(ctx, namespace.thread)
         # The keys that we have sent, which a stopped run takes back.
         self.sent: list[str] = []
@@ -56,14 +58,43 @@ class CheckpointPut:
                 "parent. Synchronize the clocks."
             )
 
+    @property
+    def takes_the_lease(self) -> bool:
+        """A caller who has not read the thread cannot mean to extend its latest checkpoint."""
+        writer = self.writer
+        return self.namespace.is_root and not writer.chain and (writer.reading or writer.runtime) is not None
+
     def run(self) -> Op[RunnableConfig]:
         yield from self.ctx.moving(self.namespace.thread_id)
         try:
-            yield from self._store()
+            yield from self._store_under_a_lease() if self.takes_the_lease else self._store()
         except StoppedError:
-            yield from self.writer.take_back(self.ctx, self.sent)
+            yield from checks.take_back(self.ctx, self.writer, self.sent)
             raise
         return config_of(self.namespace.thread_id, self.new.checkpoint_ns, self.new.id)
+
+    def _store_under_a_lease(self) -> Op[None]:
+        ctx, writer = self.ctx, self.writer
+        writer.holder.check_the_lock()
+        arrival = yield from writer.holder.enter(ctx, ctx.wait_seconds)
+        try:
+            if writer.reading:
+                yield from waiting.check_the_reading(writer, arrival, self.new.parent_id)
+                writer.has_listed(*arrival.top)
+                if arrival.top.latest:
+                    writer.has_read(arrival.top.latest, arrival.top.at)
+            else:
+                yield from checks.look(ctx, writer)
+            yield from self._store()
+        except Exception:
+            with suppress(TigrisError):
+                yield from writer.holder.let_go(ctx)
+            raise
+        if writer.reading:
+            writer.reading.latest_id = self.new.id
+        # The checkpoint is stored, and the lease ends by itself.
+        with suppress(TigrisError):
+            yield from writer.holder.let_go(ctx)
 
     def _store(self) -> Op[None]:
         seen = yield from self._find_parent()
@@ -71,17 +102,20 @@ class CheckpointPut:
             stored = yield from self._commit(seen)
         except MissingObjectError:
             # If no delete took what the parent needs, it is lost, and this checkpoint does without it.
-            yield from self.writer.check(self.ctx)
+            yield from checks.check(self.ctx, self.writer)
             seen, stored = None, (yield from self._commit(None))
         if seen and self.ctx.clock() - seen.at > limits.DEADLINE_SECONDS and not (yield from self._look_for_parent()):
             stored = yield from self._replace(stored)
         self.writer.heads[self.namespace.folder] = stored
+        if self.namespace.is_root:
+            self.writer.holder.has_stored(stored.seq)
+            self.writer.has_work_left, self.writer.tags = self.has_work_left, self.tags
 
     def _find_parent(self) -> Op[Sighting | None]:
         parent_id, head = self.new.parent_id, self.writer.heads.get(self.namespace.folder)
         if parent_id is None or self.new.id < parent_id:
             return None
-        if head and head.checkpoint_id == parent_id and 0 <= self.ctx.clock() - head.at < FRESH_SECONDS:
+        if head and head.checkpoint_id == parent_id and 0 <= self.ctx.clock() - head.at < checks.FRESH_SECONDS:
             return head
         return (yield from self._look_for_parent())
 
@@ -90,40 +124,64 @@ class CheckpointPut:
         writer, folder, parent_id = self.writer, self.namespace.folder, str(self.new.parent_id)
         at, finder, head = self.ctx.clock(), Finder(self.ctx, self.namespace), writer.heads.get(folder)
         parent = yield from finder.parent(parent_id)
-        fence = finder.listing.fences.fence
-        if writer.fences is None and fence and not (parent and parent.manifests) and not self.ctx.importing:
+        fences, is_gone = finder.listing.fences, not (parent and parent.manifests)
+        if is_gone and fences.fence and writer.runtime is None and not self.ctx.importing:
             # We do not know when our caller read the parent. It was before the fence, which has taken it.
-            yield from writer.stop(fence)
-        writer.has_read(finder.listing, parent if parent and parent.readable else None, at)
-        yield from writer.check_fence(finder.listing.fences)
-        if head and head.checkpoint_id == parent_id:
-            yield from writer.check_it_is_there(head, parent)
-        return writer.heads[folder] if parent and parent.readable else None
+            yield from writer.stop(fences.fence)
+        writer.has_listed(finder.listing, parent, at)
+        yield from writer.check_fence(fences)
+        if is_gone and head and head.checkpoint_id == parent_id:
+            yield from writer.stop(seqs.NONE)
+        writer.checked_at = at
+        if not (parent and parent.readable):
+            return None
+        writer.has_read(parent, at)
+        return writer.heads[folder]
 
     def _commit(self, seen: Sighting | None) -> Op[Sighting]:
         ctx, writer, new, thread = self.ctx, self.writer, self.new, self.namespace.thread
         parent = (yield from self._open(seen)) if seen else None
         values = sort_values(self.reader, new, parent)
-        yield from both(writer.before_writing(ctx), before_writing(ctx, THREADS))
-        seq = seqs.stamped(ctx.sequencer.next(), writer.fence)
+        yield from checks.before_writing(ctx, writer)
+        seq = self._next_seq()
         key = keys.part(self.namespace.folder, new.id, keys.MANIFEST, seq)
         indexing = Indexing(ctx, writer, new, parent and parent.manifest, bool(seen and seen.is_own))
-        tags = indexing.enter(self.tags, seq)
+        tags = indexing.enter(self.tags, seq, is_paused=self.has_work_left and writer.runtime is None)
         built = yield from build(self.reader, new, parent, values, seq, writer.fence, tags)
         body, size = ctx.codec.pack(thread, key, built.manifest)
 
         # A crash here leaves objects that nothing names, and never a manifest that names what is missing.
-        first = [writer.once(name, seq, data) for name, data in built.large.items()]
-        etags = yield from self._send(first + [writer.once(name, seq) for name in indexing.before])
-        yield from writer.before_writing(ctx)
+        etags = yield from self._send(seq, built.large | dict.fromkeys(indexing.before, b""))
+        yield from checks.before_the_commit(ctx, writer)
         started = ctx.clock()
-        commit = self._send([writer.once(key, seq, body), *(writer.once(name, seq) for name in indexing.beside())])
-        (etag, *_), _ = yield from both(commit, each([]) if ctx.importing else writer.check(ctx))
+        commit = self._send(seq, {key: body} | dict.fromkeys(indexing.beside(), b""))
+        (etag, *_), _ = yield from both(commit, self._check())
+        yield from checks.after_the_commit(ctx, writer, self._storing, started)
 
         remember(ctx, key, OpenedObject(built.manifest, etag, True), size)
         self._remember_large(built, etags)
         yield from indexing.finish()
         return Sighting(new.id, seq, started, is_own=True)
+
+    @property
+    def _storing(self) -> str | None:
+        return self.new.id if self.namespace.is_root else None
+
+    @property
+    def _is_last(self) -> bool:
+        return not self.writer.chain or internals.is_last_of_its_run(self.new.checkpoint)
+
+    def _next_seq(self) -> Seq:
+        seq = seqs.stamped(self.ctx.sequencer.next(), self.writer.fence)
+        if self.namespace.is_root:
+            seq = self.writer.stored[self.new.id] = self.writer.holder.seq_for_a_manifest(self.ctx, seq, self._is_last)
+        return seq
+
+    def _check(self) -> Op[None]:
+        # An import checks its whole draft at the end.
+        if not self.ctx.importing:
+            is_input = self.new.metadata.get("source") == "input"
+            yield from checks.beside_a_put(self.ctx, self.writer, self._storing, self._is_last, is_input)
 
     def _open(self, seen: Sighting) -> Op[Parent]:
         key = keys.part(self.namespace.folder, seen.checkpoint_id, keys.MANIFEST, seen.seq)
@@ -131,9 +189,9 @@ class CheckpointPut:
         opened = self.reader[key]
         return Parent(opened.content, seen.seq, sorted(self.writer.writes.pop(seen.checkpoint_id, ())), opened.current)
 
-    def _send(self, puts: list[Put]) -> Op[list[str | None]]:
-        self.sent += [put.key for put in puts]
-        return each(puts)
+    def _send(self, seq: Seq, bodies: dict[str, bytes]) -> Op[list[str | None]]:
+        self.sent += bodies
+        return each(checks.once(self.writer, key, seq, body) for key, body in bodies.items())
 
     def _remember_large(self, built: Built, etags: list[str | None]) -> None:
         for (key, data), etag in zip(built.large.items(), etags, strict=False):

@@ -8,26 +8,25 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP
 from langgraph_tigris._checkpoints.config import locate
 from langgraph_tigris._checkpoints.reader import OpenedObject, remember
 from langgraph_tigris._errors import InvalidArgumentError, StoppedError
-from langgraph_tigris._first_use.check import before_writing
-from langgraph_tigris._first_use.encryption import THREADS
 from langgraph_tigris._format import keys, limits, seqs
 from langgraph_tigris._format.records import Write, Writes
 from langgraph_tigris._index.recent import STATUSES
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.waves import both, each
-from langgraph_tigris._runs import running
+from langgraph_tigris._runs import checks, waiting
 from langgraph_tigris._runs.indexing import enter_statuses, given_tags
 from langgraph_tigris._runs.run import Run
 
 
 def put_writes(
-    ctx: Context, config: Any, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str, run: Run | None = None
+    ctx: Context, config: Any, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str, writer: Run
 ) -> Op[None]:
     namespace, _, checkpoint_id = locate(ctx, config)
     if checkpoint_id is None:
         raise InvalidArgumentError("put_writes needs a config with a checkpoint_id.")
-    writer = run or running.writer_for(ctx, namespace, config)
+    if namespace.is_root:
+        writer.awaited_id = max(writer.awaited_id, checkpoint_id)
     # Taken now and not when a worker thread gets to it, so that calls keep their order.
     unstamped = ctx.sequencer.next()
 
@@ -36,7 +35,13 @@ def put_writes(
             return
         record = Writes(str(task_id), task_path, _serialized(ctx, writes))
         yield from ctx.moving(namespace.thread_id)
-        yield from both(writer.before_writing(ctx), before_writing(ctx, THREADS))
+        if writer.reading:
+            arrival = yield from waiting.until_free(ctx, writer)
+            yield from waiting.check_the_reading(writer, arrival, checkpoint_id)
+            writer.has_listed(*arrival.top)
+        # The last task's writes can come after the run's last put, which has released the thread.
+        tenure = writer.holder.tenure
+        yield from checks.before_writing(ctx, writer, needs_the_lease=not (tenure and tenure.is_closing))
         # Outside a run, the thread may have moved over just now, with later seqs than ours.
         seq = seqs.stamped(ctx.sequencer.next() if writer.runtime is None else unstamped, writer.fence)
         key = keys.part(namespace.folder, checkpoint_id, keys.WRITES, seq)
@@ -46,14 +51,17 @@ def put_writes(
         is_entered = namespace.is_root and not ctx.importing
         statuses = {STATUSES[write.channel] for write in record.writes if is_entered and write.channel in STATUSES}
         entering = enter_statuses(ctx, writer, given_tags(ctx, config, {}), checkpoint_id, seq, statuses)
-        puts = [writer.once(key, seq, body), *(writer.once(name, seq) for name in entering.keys_to_put())]
+        puts = [
+            checks.once(writer, key, seq, body),
+            *(checks.once(writer, name, seq) for name in entering.keys_to_put()),
+        ]
         try:
             # No put follows an interrupt or an error, so the run has no later chance to find that it was stopped.
-            (etag, *_), _ = yield from both(each(puts), writer.check(ctx) if statuses else each([]))
+            (etag, *_), _ = yield from both(each(puts), checks.look(ctx, writer) if statuses else each([]))
             # A put beside us may have found so, and cleared the thread before our PUT landed.
             writer.raise_if_stopped()
         except StoppedError:
-            yield from writer.take_back(ctx, [put.key for put in puts])
+            yield from checks.take_back(ctx, writer, [put.key for put in puts])
             raise
         remember(ctx, key, OpenedObject(record, etag, True), size)
         writer.writes[checkpoint_id].add(seq)

@@ -1,30 +1,28 @@
-"""What a run knows of its thread, and how it finds out that a fence has stopped it.
+"""What a run knows of its thread, and how it finds out that it must stop.
 
-A run writes under the fence that its first listing showed, and under no other. A `put` or a `put_writes` outside any
-graph's run is a run of that one call.
+A run writes under the fence that its first listing showed, and under no other. Its lease keeps other runs out, but it
+does not rely on that: it also looks for checkpoints that another writer has added.
+
+A `put` or a `put_writes` outside any graph's run is a run of that one call.
 """
 
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple, NoReturn, get_args
 
 from langgraph_tigris._checkpoints.config import NamespaceRef
-from langgraph_tigris._checkpoints.cursor import Finder, list_top
 from langgraph_tigris._checkpoints.fences import Fences
 from langgraph_tigris._checkpoints.listing import CheckpointObjects, NamespaceListing
-from langgraph_tigris._errors import StoppedError, TigrisError
+from langgraph_tigris._errors import ConflictError, StoppedError
 from langgraph_tigris._format import keys, seqs
+from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._index import recent
-from langgraph_tigris._io.context import Context
-from langgraph_tigris._io.requests import Get, Head, Op, Put, Settle
-from langgraph_tigris._io.versions import purge_keys
-from langgraph_tigris._io.waves import delete, one, raw
+from langgraph_tigris._io.requests import Get, Op
+from langgraph_tigris._io.waves import one
+from langgraph_tigris._locks.holder import Holder
+from langgraph_tigris._runs.chains import Chain
 from langgraph_tigris._threads import fencing
-
-# How long a look at the bucket spares a write from looking first.
-FRESH_SECONDS = 60
 
 
 class Sighting(NamedTuple):
@@ -38,108 +36,107 @@ class Sighting(NamedTuple):
     is_own: bool = False
 
 
+@dataclass
+class Reading:
+    """What a caller outside any run, such as `update_state`, has last read of a thread."""
+
+    # False if it named a checkpoint, and so means to branch from there.
+    is_of_the_latest: bool = False
+    latest_id: str | None = None
+
+
 @dataclass(eq=False)
 class Run:
-    root: NamespaceRef
+    holder: Holder
     # LangGraph's Runtime. None outside a graph's run.
     runtime: object = None
-    has_input: bool = True
+    # None unless we saw the run begin, and so will see it end.
+    chain: Chain | None = None
+    reading: Reading | None = None
+
     # None until the run has listed its thread.
     fences: Fences | None = None
     activity: recent.KnownActivity = field(default_factory=dict)
+    tags: list[Tag] = field(default_factory=list)
     # By the folders of their namespaces.
     heads: dict[str, Sighting] = field(default_factory=dict)
     # The seqs of each checkpoint's writes, by its id, for the replay log of its child.
     writes: dict[str, set[Seq]] = field(default_factory=lambda: defaultdict(set))
+    # The root's manifests that the run has sent, by their checkpoint ids.
+    stored: dict[str, Seq] = field(default_factory=dict)
+    # The root's newest checkpoint in our last listing. Any newer one must be ours.
+    newest_id: str | None = None
     # A manifest that a listing has shown under our fence. Whatever puts up another fence deletes it.
-    _witness: str = ""
-    _checked_at: float = 0.0
-    _stopped: StoppedError | None = None
+    witness: str = ""
+    # When we last listed the thread, and when we last checked in any way that we may go on.
+    listed_at: float = 0.0
+    checked_at: float = 0.0
+    has_work_left: bool = False
+    stopped: ConflictError | None = None
+
+    # The saver's calls that are under way, and a checkpoint whose writes have come before it.
+    calls: set[object] = field(default_factory=set)
+    awaited_id: str = ""
+    is_entering: bool = False
+
+    def __post_init__(self) -> None:
+        self.holder.is_saving = self.is_saving
+
+    @property
+    def root(self) -> NamespaceRef:
+        return self.holder.root
+
+    @property
+    def head(self) -> Sighting | None:
+        return self.heads.get(self.root.folder)
 
     @property
     def fence(self) -> Seq:
         return self.fences.fence if self.fences else seqs.NONE
 
-    def has_read(self, listing: NamespaceListing, checkpoint: CheckpointObjects | None, at: float) -> None:
-        """Take in a listing that was asked for at that time. The first gives the run its fence."""
+    @property
+    def has_input(self) -> bool:
+        return self.chain is None or self.chain.answers is None
+
+    def is_saving(self) -> bool:
+        return bool(self.calls) or self.awaited_id > (self.head.checkpoint_id if self.head else "")
+
+    def has_listed(self, listing: NamespaceListing, latest: CheckpointObjects | None, at: float) -> None:
+        """The run's first listing, which was asked for at that time, gives it its fence."""
         if self.fences is None:
-            self.fences, self._checked_at = listing.fences, at
-            self.activity = recent.listed_activity(listing, checkpoint)
-        if checkpoint and listing.fences.fence in (seqs.NONE, self.fence):
-            self.heads[listing.namespace.folder] = Sighting(checkpoint.checkpoint_id, checkpoint.manifest.seq, at)
+            self.fences, self.listed_at, self.checked_at = listing.fences, at, at
+            self.activity = recent.listed_activity(listing, latest)
+            self.newest_id = latest.checkpoint_id if latest else None
+
+    def has_read(self, checkpoint: CheckpointObjects, at: float) -> None:
+        if checkpoint.listing.fences.fence in (seqs.NONE, self.fence):
+            self.heads[checkpoint.namespace.folder] = Sighting(checkpoint.checkpoint_id, checkpoint.manifest.seq, at)
             self.writes[checkpoint.checkpoint_id].update(part.seq for part in checkpoint.pending)
-            self._witness = self._witness or checkpoint.manifest.key
-
-    def before_writing(self, ctx: Context) -> Op[None]:
-        """After a long sleep, the fence that stopped us may be gone, and what we wrote would count."""
-        if self._stopped:
-            raise self._stopped
-        if self.fences is None:
-            at, top = ctx.clock(), (yield from list_top(self.root))
-            ctx.sequencer.observe(top.fences.fence)
-            self.has_read(top, None, at)
-        elif not 0 <= ctx.clock() - self._checked_at < FRESH_SECONDS:
-            yield from self.check(ctx)
-        ctx.leases.check(self.root.thread)
-
-    def check(self, ctx: Context) -> Op[None]:
-        """Raise if the thread was deleted or replaced before this call."""
-        at = ctx.clock()
-        if not (self._witness and (yield from one(Head(self._witness)))):
-            yield from self._look(ctx)
-        self._checked_at = at
-
-    def _look(self, ctx: Context) -> Op[None]:
-        if (head := self.heads.get(self.root.folder)) is None:
-            return (yield from self.check_fence((yield from list_top(self.root)).fences))
-        finder = Finder(ctx, self.root)
-        checkpoint = yield from finder.parent(head.checkpoint_id)
-        yield from self.check_fence(finder.listing.fences)
-        yield from self.check_it_is_there(head, checkpoint)
-        self._witness = keys.part(self.root.folder, head.checkpoint_id, keys.MANIFEST, head.seq)
+            self.witness = self.witness or checkpoint.manifest.key
 
     def check_fence(self, now: Fences) -> Op[None]:
         # With no fence now, a sweep has taken ours from a thread that was empty.
         if now.fence not in (seqs.NONE, self.fence):
             yield from self.stop(now.fence)
 
-    def check_it_is_there(self, head: Sighting, checkpoint: CheckpointObjects | None) -> Op[None]:
-        """1. A node sleeps for hours. 2. The thread is deleted. 3. A sweep takes the fence. Only this shows it."""
-        if not (checkpoint and checkpoint.manifests):
-            yield from self.stop(seqs.NONE)
-
     def stop(self, fence: Seq) -> Op[NoReturn]:
+        """With no fence: 1. A node sleeps for hours. 2. The thread is deleted. 3. A sweep takes the fence."""
         body = (yield from one(Get(keys.fence(self.root.thread, fence)))) if fence else None
         reason = body.data.decode(errors="replace") if body else ""
         what = reason if reason in get_args(fencing.Reason) else "deleted"
-        self._stopped = StoppedError(
+        self.stopped = StoppedError(
             f"Thread {self.root.thread_id!r} was {what} while this run was under way, so nothing of the run is kept. "
             "A new run may use the thread."
         )
-        raise self._stopped
+        raise self.stopped
 
     def raise_if_stopped(self) -> None:
-        if self._stopped:
-            raise self._stopped
+        if self.stopped:
+            raise self.stopped
 
-    def take_back(self, ctx: Context, sent: list[str]) -> Op[None]:
-        """Remove what a stopped run has written since the fence. A sweep removes what this fails to."""
-        with suppress(TigrisError):
-            yield [Settle()]
-            # By their keys first, since no listing leads to an index entry whose tag the delete took.
-            yield from raw(delete(sent))
-            yield from purge_keys(self.root.thread, sent)
-            for key in sent:
-                yield from purge_keys(key, [] if key.startswith(self.root.thread) else [key])
-            yield from fencing.clear_thread(ctx, self.root.thread_id)
 
-    def once(self, key: str, seq: Seq, body: bytes = b"") -> Put:
-        """A PUT of an object that never changes, which the driver may therefore send twice."""
-
-        def undo_if_ended() -> Op[None]:
-            # Both copies created the object, so something deleted it in between.
-            if not (yield from list_top(self.root)).fences.counts(seq, keys.MANIFEST):
-                # It is no object that a snapshot taken meanwhile should keep.
-                yield from raw(delete([key]))
-
-        return Put(key, body, immutable=True, if_repeated=undo_if_ended)
+def overtaken(thread_id: str) -> ConflictError:
+    return ConflictError(
+        f"Another writer has added to thread {thread_id!r} since this one read it, so this step was not saved. "
+        "Read the thread again."
+    )

@@ -1,13 +1,17 @@
-"""Which run a saver's call belongs to."""
+"""Which run a saver's call belongs to, and inside which holders of its thread it is made."""
 
+import weakref
+from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._io.context import Context
+from langgraph_tigris._locks.holder import Holder
 from langgraph_tigris._process import PerProcess
 from langgraph_tigris._runs import chains, internals
-from langgraph_tigris._runs.run import Run
+from langgraph_tigris._runs.run import Reading, Run
 
 
 class _Where(NamedTuple):
@@ -15,36 +19,48 @@ class _Where(NamedTuple):
     saver: object
     thread: str
 
+    @classmethod
+    def of(cls, ctx: Context, namespace: NamespaceRef) -> "_Where":
+        return cls(ctx.leases, namespace.thread)
+
+
+@dataclass(eq=False)
+class _Block:
+    """A `lock()` block. Only the contexts that are inside it refer to this."""
+
+    holder: Holder
+
 
 class _Running(PerProcess):
-    """The runs whose chains are open. A context would not do: Starlette reads each chunk of a stream in a new one."""
+    """A context would not do for these, since Starlette reads each chunk of a stream in a new one."""
 
     def reset(self) -> None:
         super().reset()
-        self.runs: dict[_Where, list[tuple[Run, chains.Chain]]] = {}
+        # Newest first. The lists are replaced and never changed, so that readers need no lock.
+        self.runs: dict[_Where, list[Run]] = {}
+        self.locks: dict[_Where, list[tuple[Holder, Callable[[], _Block | None]]]] = {}
 
-    def add(self, where: _Where, run: Run, chain: chains.Chain) -> None:
+    def change(self, table: dict[_Where, Any], where: _Where, change: Callable[[Any], list[Any]]) -> None:
         with self.lock:
-            self.runs[where] = [(run, chain), *self.runs.get(where, ())]
-
-    def remove(self, where: _Where, run: Run) -> None:
-        with self.lock:
-            others = [pair for pair in self.runs.pop(where, ()) if pair[0] is not run]
-            if others:
-                self.runs[where] = others
+            if changed := change(table.get(where, [])):
+                table[where] = changed
+            else:
+                table.pop(where, None)
 
 
 _RUNNING = _Running()
+_BLOCKS: ContextVar[tuple[_Block, ...]] = ContextVar("langgraph_tigris_locks", default=())
 # A run whose chain we did not see. LangGraph hands its context to the threads that save.
 _UNSEEN: ContextVar[tuple[_Where, Run] | None] = ContextVar("langgraph_tigris_run", default=None)
+_LAST_READ: ContextVar[tuple[_Where, Reading] | None] = ContextVar("langgraph_tigris_read", default=None)
 
 
 def find(ctx: Context, namespace: NamespaceRef, config: Any) -> Run | None:
     """None outside a graph's run."""
-    where, runtime = _Where(ctx.leases, namespace.thread), internals.runtime_of(config)
+    where, runtime = _Where.of(ctx, namespace), internals.runtime_of(config)
     if runtime is None:
         return None
-    runs = [run for run, _ in _RUNNING.runs.get(where, ())]
+    runs = list(_RUNNING.runs.get(where, ()))
     if (unseen := _UNSEEN.get()) and unseen[0] == where:
         runs.append(unseen[1])
     for run in runs:
@@ -56,19 +72,60 @@ def find(ctx: Context, namespace: NamespaceRef, config: Any) -> Run | None:
 
 
 def writer_for(ctx: Context, namespace: NamespaceRef, config: Any) -> Run:
-    return find(ctx, namespace, config) or Run(namespace.root)
+    if run := find(ctx, namespace, config):
+        return run
+    last = _LAST_READ.get()
+    reading = last[1] if last and last[0] == _Where.of(ctx, namespace) and namespace.is_root else None
+    return Run(Holder(namespace.root, holders_here(ctx, namespace)), reading=reading)
 
 
 def begin(ctx: Context, namespace: NamespaceRef, config: Any) -> Run | None:
     """If this read of the thread is a run's first. Call it in the caller's own context."""
-    where, runtime = _Where(ctx.leases, namespace.thread), internals.runtime_of(config)
+    where, runtime = _Where.of(ctx, namespace), internals.runtime_of(config)
     if runtime is None or not namespace.is_root or internals.is_of_a_task(config) or find(ctx, namespace, config):
         return None
-    run = Run(namespace, runtime)
-    if chain := chains.just_started():
-        run.has_input = chain.has_input
-        _RUNNING.add(where, run, chain)
-        chain.on_end = lambda: _RUNNING.remove(where, run)
-    else:
+    run = Run(Holder(namespace, holders_here(ctx, namespace)), runtime, chains.just_started())
+    if run.chain is None:
         _UNSEEN.set((where, run))
+        return run
+    # What a node runs on its own thread is part of the node's run, and no rival to it.
+    called = {chain.outer for chain in chains.around_here() if chain.is_called_by_outer}
+    if host := next((other for other in _RUNNING.runs.get(where, ()) if other.chain in called), None):
+        run.stored = host.stored
+    _RUNNING.change(_RUNNING.runs, where, lambda runs: [run, *runs])
     return run
+
+
+def forget(ctx: Context, run: Run) -> None:
+    _RUNNING.change(_RUNNING.runs, _Where.of(ctx, run.root), lambda runs: [each for each in runs if each is not run])
+
+
+def note_read(ctx: Context, root: NamespaceRef, checkpoint_id: str | None) -> Reading | None:
+    """For a read outside any run. Gives what a read of the latest checkpoint is to fill in."""
+    where, last = _Where.of(ctx, root), _LAST_READ.get()
+    # LangGraph's server reads a checkpoint's ancestors by id. Naming the checkpoint itself is time travel.
+    if checkpoint_id is None or not (last and last[0] == where) or checkpoint_id == last[1].latest_id:
+        _LAST_READ.set((where, reading := Reading()))
+        return reading if checkpoint_id is None else None
+    return None
+
+
+def holders_here(ctx: Context, namespace: NamespaceRef) -> list[Holder]:
+    """The runs and the `lock()` blocks on this thread inside which our caller is."""
+    where = _Where.of(ctx, namespace)
+    runs, locks = _RUNNING.runs.get(where, ()), _RUNNING.locks.get(where, ())
+    around = set(chains.around_here()) if runs else ()
+    # FastAPI enters a dependency in a context that it then drops. Such a block counts for the whole process.
+    blocks = [holder for holder, block in locks if block() is None or block() in _BLOCKS.get()]
+    return [*(run.holder for run in runs if run.chain in around), *blocks]
+
+
+def enter_block(ctx: Context, holder: Holder) -> None:
+    block = _Block(holder)
+    _BLOCKS.set((*(other for other in _BLOCKS.get() if not other.holder.has_left), block))
+    _RUNNING.change(_RUNNING.locks, _Where.of(ctx, holder.root), lambda locks: [(holder, weakref.ref(block)), *locks])
+
+
+def leave_block(ctx: Context, holder: Holder) -> None:
+    where = _Where.of(ctx, holder.root)
+    _RUNNING.change(_RUNNING.locks, where, lambda locks: [pair for pair in locks if pair[0] is not holder])

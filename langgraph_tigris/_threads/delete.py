@@ -1,8 +1,12 @@
 """Deleting a thread: put up a fence, and then clear what it has ended."""
 
 from langgraph_tigris._checkpoints.thread_listing import list_thread
+from langgraph_tigris._format import seqs
+from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op, Settle
+from langgraph_tigris._io.waves import both, delete
+from langgraph_tigris._locks.tickets import list_tickets
 from langgraph_tigris._threads import fencing
 
 
@@ -14,7 +18,7 @@ def delete_thread(ctx: Context, thread_id: str, reason: fencing.Reason = "delete
     listing = yield from list_thread(ctx, thread_id)
     yield from fencing.put_up(listing.thread, ours := fencing.fresh_seq(ctx, listing), reason)
     ctx.cache.drop_under(listing.thread)
-    listing = yield from list_thread(ctx, thread_id)
+    listing, _ = yield from both(list_thread(ctx, thread_id), _delete_tickets(ctx, thread_id, ours))
     # 1. We list. 2. A promotion opens its draft, and makes its last check. 3. Our fence lands, below that draft.
     # 4. The promotion commits, with what it read before we erased it. So we go above it, once.
     if listing.fences.fence != ours or listing.fences.open_drafts:
@@ -22,3 +26,10 @@ def delete_thread(ctx: Context, thread_id: str, reason: fencing.Reason = "delete
     elif (gone := (yield from fencing.clear(ctx, listing))) is not None:
         return len(gone)
     return (yield from fencing.clear_thread(ctx, thread_id))
+
+
+def _delete_tickets(ctx: Context, thread_id: str, fence: Seq) -> Op[None]:
+    """The fence has ended the runs that they stand for. A `lock()` block keeps its own."""
+    found = yield from list_tickets(ctx.keys.tickets(thread_id))
+    ended = (each for each in found.all if each.is_of_a_run or not each.is_held(found.now - each.seconds))
+    yield from delete(each.key for each in ended if each.seq < fence and not seqs.is_stamped(each.seq, fence))

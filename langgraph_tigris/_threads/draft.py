@@ -8,18 +8,25 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import TypeVar
 
+from langgraph_tigris._checkpoints.config import NamespaceRef
+from langgraph_tigris._checkpoints.fences import Fences
+from langgraph_tigris._checkpoints.listing import NamespaceListing
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing, list_thread
 from langgraph_tigris._errors import ConflictError, TigrisError
 from langgraph_tigris._first_use.check import before_writing
 from langgraph_tigris._first_use.encryption import THREADS
 from langgraph_tigris._format import activity, keys
 from langgraph_tigris._io.context import Context
-from langgraph_tigris._io.requests import Op, Put
+from langgraph_tigris._io.pager import Pager
+from langgraph_tigris._io.requests import Op, Put, Sleep
 from langgraph_tigris._io.versions import purge_keys
 from langgraph_tigris._io.waves import delete, each, gather
 from langgraph_tigris._threads import fencing
 
 T = TypeVar("T")
+_COMMITTING = b"committing"
+# For so long a draft that has made its last check holds up other writers. After that, its process counts as dead.
+_COMMIT_SECONDS = 10
 
 
 class Draft:
@@ -58,7 +65,8 @@ class Draft:
         self._written = [key for key in self._written if key not in gone]
 
     def check(self) -> Op[ThreadListing]:
-        """The last look before the commit."""
+        """The last look before the commit. A write that this misses sees the marker, and waits for the outcome."""
+        yield [Put(self._marker, _COMMITTING)]
         now = yield from list_thread(self.ctx, self.thread_id)
         # After a long stall, a sweep may have taken some of the draft.
         is_whole = self.seq in now.fences.drafts and {meta.key for meta in now.objects}.issuperset(self._written)
@@ -86,3 +94,16 @@ class Draft:
 
     def _entries(self, thread_keys: Iterable[str]) -> list[str]:
         return activity.entries_of(self.ctx.keys, self.thread_id, thread_keys)
+
+
+def after_its_commit(root: NamespaceRef, listing: NamespaceListing) -> Op[Fences]:
+    """The thread's fences, once no draft in this listing is about to become the thread."""
+    fences = listing.fences
+    while any(fences.drafts[seq].size for seq in fences.open_drafts):
+        pager, fences = Pager(root.folder + keys.TOP), Fences()
+        fences.add((yield from pager.rest()))
+        markers = (fences.drafts[seq] for seq in fences.open_drafts)
+        if not any(marker.size and pager.now - marker.modified < _COMMIT_SECONDS for marker in markers):
+            break
+        yield [Sleep(0.05)]
+    return fences

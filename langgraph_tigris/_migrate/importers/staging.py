@@ -8,6 +8,7 @@ from langgraph_tigris._checkpoints.thread_listing import ThreadListing, list_thr
 from langgraph_tigris._io.byte_cache import ByteCache
 from langgraph_tigris._io.leases import Leases
 from langgraph_tigris._io.requests import Op, Sleep
+from langgraph_tigris._locks.holder import Holder
 from langgraph_tigris._migrate.comparing import History, Summary, check_arrival
 from langgraph_tigris._migrate.importers.draft_view import DraftView
 from langgraph_tigris._migrate.readers.carried import CarriedCheckpoint
@@ -30,7 +31,7 @@ class Staging:
         self.ctx = replace(draft.ctx, cache=ByteCache(_CACHE_BYTES), leases=Leases(), fallback=None, importing=True)
         self.view = DraftView(draft)
         self.history: History = {}
-        self._run = Run(NamespaceRef.of(self.ctx, self.thread_id, ""))
+        self._run = Run(Holder(NamespaceRef.of(self.ctx, self.thread_id, "")))
         self._previous: CarriedCheckpoint | None = None
 
     @property
@@ -41,7 +42,7 @@ class Staging:
         """Parents come before their children."""
         config = config_of(self.thread_id, *carried.key)
         for writes, task_id, task_path in carried.calls():
-            yield from self.view.run(put_writes(self.ctx, config, writes, task_id, task_path, run=self._run))
+            yield from self.view.run(put_writes(self.ctx, config, writes, task_id, task_path, self._run))
         arguments = carried.put_arguments(self.thread_id, self._previous)
         yield from self.view.run(CheckpointPut(self.ctx, *arguments, run=self._run).run())
         self.history[carried.key] = Summary.of(carried)

@@ -1,0 +1,167 @@
+"""What a run checks before and beside its writes: that no fence has stopped it, and no other writer overtaken it."""
+
+from contextlib import suppress
+from typing import NoReturn
+
+from langgraph_tigris._checkpoints.cursor import Cursor, list_top
+from langgraph_tigris._checkpoints.listing import CheckpointObjects
+from langgraph_tigris._checkpoints.reader import ObjectReader
+from langgraph_tigris._errors import ThreadBusyError, TigrisError
+from langgraph_tigris._first_use import check as first_use
+from langgraph_tigris._first_use.encryption import THREADS
+from langgraph_tigris._format import keys, limits, seqs
+from langgraph_tigris._format.seqs import Seq
+from langgraph_tigris._io.context import Context
+from langgraph_tigris._io.requests import Head, Op, Put, Settle, Sleep
+from langgraph_tigris._io.versions import purge_keys
+from langgraph_tigris._io.waves import delete, each, one, raw
+from langgraph_tigris._runs.run import Run, overtaken
+from langgraph_tigris._threads import draft, fencing
+
+# How long a look at the bucket spares a write from looking first.
+FRESH_SECONDS = 60
+# For this long after a listing, a HEAD of the witness does in place of another. It is a tenth of the price.
+_WITNESS_SECONDS = 2
+# A run that has lost its lease waits out a reader's lock, but not another run.
+_REGAIN_SECONDS = 2
+
+
+def before_writing(ctx: Context, run: Run, needs_the_lease: bool = True) -> Op[None]:
+    run.raise_if_stopped()
+    holder = run.holder
+    holder.check_the_lock()
+    if run.fences is None:
+        at, top = ctx.clock(), (yield from list_top(run.root))
+        ctx.sequencer.observe(top.fences.fence)
+        run.has_listed(top, None, at)
+    elif run.chain and not holder.holds and needs_the_lease:
+        yield from _regain(ctx, run)
+    elif holder.is_outwritten:
+        holder.is_outwritten = False
+        yield from look(ctx, run)
+    elif not 0 <= ctx.clock() - run.checked_at < FRESH_SECONDS:
+        # After a long sleep, the fence that stopped us may be gone, and what we wrote would count.
+        yield from check(ctx, run)
+    yield from first_use.before_writing(ctx, THREADS)
+    holder.will_write()
+
+
+def before_the_commit(ctx: Context, run: Run) -> Op[None]:
+    """Building and uploading may have taken longer than the lease."""
+    run.holder.check_the_lock()
+    if run.holder.tenure and run.holder.tenure.lease.lapsed:
+        yield from _regain(ctx, run)
+
+
+def after_the_commit(ctx: Context, run: Run, storing: str | None, started: float) -> Op[None]:
+    """1. Our check is answered at once. 2. Our PUT stalls. 3. Another writer comes and goes. 4. The PUT lands."""
+    if run.holder.tenure and run.holder.tenure.lease.lapsed:
+        yield from _regain(ctx, run, storing)
+    elif storing and ctx.clock() - started > limits.SLOW_WRITE_SECONDS and not ctx.importing:
+        yield from look(ctx, run, storing)
+
+
+def _regain(ctx: Context, run: Run, storing: str | None = None) -> Op[None]:
+    """The process stood still past its lease, or no one read the stream. It goes on if nothing has happened since."""
+    while not _start_entering(ctx, run):
+        yield [Sleep(0.01)]
+    try:
+        run.raise_if_stopped()
+        if not run.holder.holds:
+            yield from look(ctx, run, storing)
+            yield from run.holder.let_go(ctx, is_abandoned=True)
+            yield from run.holder.enter(ctx, _REGAIN_SECONDS)
+            run.holder.will_write()
+            yield from look(ctx, run, storing)
+    except ThreadBusyError:
+        yield from _lose(run, [storing] if storing else [])
+    finally:
+        run.is_entering = False
+
+
+def _start_entering(ctx: Context, run: Run) -> bool:
+    with ctx.leases.lock:
+        was_entering, run.is_entering = run.is_entering, True
+    return not was_entering
+
+
+def beside_a_put(ctx: Context, run: Run, storing: str | None, is_last: bool, is_input: bool) -> Op[None]:
+    """`storing` is the id of a root's checkpoint. A run's last put always lists, since its caller then hears back."""
+    is_recent = 0 <= ctx.clock() - run.listed_at < _WITNESS_SECONDS
+    if storing and (is_last or not is_recent):
+        yield from look(ctx, run, storing)
+    elif not (storing and is_input):
+        # Another put follows the input's at once.
+        yield from check(ctx, run, storing)
+
+
+def check(ctx: Context, run: Run, storing: str | None = None) -> Op[None]:
+    """Raise if a delete or a restore of the thread ended before this call."""
+    at = ctx.clock()
+    if not (run.witness and (yield from one(Head(run.witness)))):
+        yield from look(ctx, run, storing)
+    run.checked_at = at
+
+
+def look(ctx: Context, run: Run, storing: str | None = None) -> Op[None]:
+    """List the root, from the top down to what the run saw last."""
+    at, newest_id, head = ctx.clock(), run.newest_id, run.head
+    # Outside a graph's run, only the fence matters here.
+    is_a_graphs = run.runtime is not None
+    cursor, listed, is_there = Cursor.open(run.root, 16), list[CheckpointObjects](), False
+    while (checkpoint := (yield from cursor.pop())) and is_a_graphs:
+        if checkpoint.manifests and checkpoint.checkpoint_id in (newest_id, head and head.checkpoint_id):
+            is_there = True
+        if newest_id is not None and checkpoint.checkpoint_id <= newest_id:
+            break
+        if checkpoint.listed:
+            listed.append(checkpoint)
+    yield from run.check_fence((yield from draft.after_its_commit(run.root, cursor.listing)))
+    if is_a_graphs and head and not is_there:
+        yield from run.stop(seqs.NONE)
+    if foreign := [each for each in listed if each.checkpoint_id not in run.stored]:
+        return (yield from _unless_successors(ctx, run, foreign, storing))
+    if listed and listed[0].checkpoint_id > (run.newest_id or ""):
+        run.newest_id, run.witness = listed[0].checkpoint_id, listed[0].manifest.key
+    run.listed_at = run.checked_at = at
+
+
+def _unless_successors(ctx: Context, run: Run, foreign: list[CheckpointObjects], storing: str | None) -> Op[None]:
+    """If our listing was slow, the next run may already have built on the checkpoint that we are storing."""
+    reader, oldest = ObjectReader(ctx, run.root.thread), foreign[-1]
+    yield from reader.fetch([oldest.manifest] if storing else [])
+    with suppress(TigrisError):
+        if storing and reader.manifest(oldest).parent_id == storing:
+            return
+    yield from _lose(run, [own for own in run.stored.copy() if own == storing or own > foreign[0].checkpoint_id])
+
+
+def _lose(run: Run, checkpoint_ids: list[str]) -> Op[NoReturn]:
+    """Hide these checkpoints of ours, which would be read as the latest in place of the other writer's."""
+    run.stopped = overtaken(run.root.thread_id)
+    yield from each(Put(keys.part(run.root.folder, own, keys.RETIRED, run.stored[own])) for own in checkpoint_ids)
+    raise run.stopped from None
+
+
+def take_back(ctx: Context, run: Run, sent: list[str]) -> Op[None]:
+    """Remove what a stopped run has written since the fence. A sweep removes what this fails to."""
+    with suppress(TigrisError):
+        yield [Settle()]
+        # By their keys first, since no listing leads to an index entry whose tag the delete took.
+        yield from raw(delete(sent))
+        yield from purge_keys(run.root.thread, sent)
+        for key in sent:
+            yield from purge_keys(key, [] if key.startswith(run.root.thread) else [key])
+        yield from fencing.clear_thread(ctx, run.root.thread_id)
+
+
+def once(run: Run, key: str, seq: Seq, body: bytes = b"") -> Put:
+    """A PUT of an object that never changes, which the driver may therefore send twice."""
+
+    def undo_if_ended() -> Op[None]:
+        # Both copies created the object, so something deleted it in between.
+        if not (yield from list_top(run.root)).fences.counts(seq, keys.MANIFEST):
+            # It is no object that a snapshot taken meanwhile should keep.
+            yield from raw(delete([key]))
+
+    return Put(key, body, immutable=True, if_repeated=undo_if_ended)
