@@ -136,8 +136,11 @@ def test_a_turn_on_the_meter(memory):
         return await asyncio.gather(turns("t", 1), turns("u", 3))
 
     used, other = asyncio.run(main())
-    assert (used.requests_by_kind, used.dollars) == ({"LIST": 1, "PUT": 5, "HEAD": 3}, pytest.approx(31.5e-6))
-    assert (other.requests_by_kind["LIST"], used.cache_hits > 0, used.bytes == used.bytes_sent > 0) == (5, True, True)
+    assert (used.requests_by_kind, used.dollars) == (
+        {"LIST": 4, "PUT": 6, "HEAD": 1, "DELETE": 1},
+        pytest.approx(50.5e-6),
+    )
+    assert (other.requests_by_kind["HEAD"], used.cache_hits > 0, used.bytes == used.bytes_sent > 0) == (3, True, True)
     with saver.meter() as used:
         memory.saver().get_tuple(on("t"))
     assert (used.trips >= 2, used.bytes_received > 0) == (True, True)

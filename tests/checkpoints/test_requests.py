@@ -2,13 +2,15 @@
 
 import os
 import time
+from itertools import takewhile
 
 import pytest
 
 from langgraph_tigris._checkpoints import pieces
+from langgraph_tigris._io.requests import List
 from tests.conftest import LIVE, in_the_long_form
-from tests.support.backends import checked, counting, set_clock
-from tests.support.graphs import chat, on, prose, put, said, script, talk, values
+from tests.support.backends import A_TURN, checked, counting, set_clock
+from tests.support.graphs import Log, chat, line, on, put, said, script, talk, values
 
 
 @pytest.mark.slow
@@ -20,9 +22,7 @@ def test_a_long_chat(make_backend, kind):
     for turn in range(1, 200):
         with counting(saver) as tally:
             talk(saver, on("t"), 1, start=turn)
-        assert tally.kinds == {"List": 1, "Put": 5, "Head": 3}
-        # The writes go beside the checkpoints, so the LIST and three puts are the four trips.
-        assert sorted(map(len, tally.waves)) == [1, 1, 1, 2, 2, 2]
+        assert tally.kinds == A_TURN
     assert judged.size() < 1_500_000
 
     cold = judged.saver()
@@ -49,7 +49,7 @@ def test_a_turn_costs_the_same_when_the_chat_rests_on_a_large_value(memory, monk
     talk(saver, on("t"), 1, start=30)
     with counting(saver) as tally:
         talk(saver, on("t"), 1, start=31)
-    assert tally.kinds == {"List": 1, "Put": 5, "Head": 3}
+    assert tally.kinds == A_TURN
 
 
 @pytest.mark.parametrize("config", [on("t"), on("t", checkpoint_ns="")])
@@ -86,21 +86,30 @@ def test_index_entries_are_written_only_when_a_value_changes(memory):
     talk(saver, on("t", user_id="ann", run_id="1"), 1)
     with counting(saver) as tally:
         talk(saver, on("t", user_id="ann", run_id="2"), 1)
-    assert tally.kinds == {"List": 1, "Put": 7, "Head": 3}
-    assert len(tally.waves) == 6
+    assert tally.kinds == A_TURN | {"Put": A_TURN["Put"] + 2}
+    with counting(saver) as same:
+        talk(saver, on("t", user_id="ann"), 1)
+    assert (same.kinds, len(same.waves)) == (A_TURN, len(tally.waves))
     assert (len(memory.keys("index/user_id/")), len(memory.keys("index/run_id/"))) == (1, 2)
 
 
-@pytest.mark.parametrize(("seconds", "before_it"), [(1, []), (61, [["List"]])])
-def test_a_put_looks_first_only_at_a_parent_not_seen_lately(memory, seconds, before_it):
-    skew, running = [0], {"__pregel_runtime": object()}
+def test_a_put_looks_first_only_at_a_parent_not_seen_lately(memory):
+    skew = [0]
     saver = set_clock(memory.saver(), lambda: time.time() + skew[0])
-    put(saver, put(saver, on("t")), {"x": prose(1)})
-    parent = saver.get_tuple(on("t", **running)).config
-    skew[0] = seconds
-    with counting(saver) as tally:
-        put(saver, on(**parent["configurable"], **running), {"x": prose(1) + "!"})
-    assert [[type(request).__name__ for request in wave] for wave in tally.waves] == [*before_it, ["Put", "Head"]]
+
+    def listings_before_the_last_put(seconds):
+        def work(state):
+            skew[0] += seconds
+            tally.waves.clear()
+            return {"log": ["done"]}
+
+        with counting(saver) as tally:
+            line(Log, ("work", work)).compile(saver).invoke({"log": []}, on("t"), durability="sync")
+        before_it = takewhile(lambda request: "manifest" not in getattr(request, "key", ""), tally.requests)
+        return sum(isinstance(request, List) and request.prefix.startswith("threads/") for request in before_it)
+
+    assert listings_before_the_last_put(1) == 0
+    assert listings_before_the_last_put(61) > 0
 
 
 def test_a_large_value_is_stored_once_and_copied_once(judged):

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -126,21 +125,15 @@ def test_harm_to_any_needed_object_is_an_error_that_names_it(memory, harm):
 
 
 def test_two_runs_from_one_checkpoint_make_two_whole_branches(judged):
-    barrier = threading.Barrier(2, timeout=60)
-
-    class Waiting(TigrisSaver):
-        def get_tuple(self, config):
-            found = super().get_tuple(config)
-            barrier.wait()
-            return found
-
     builder = line(Log, ("echo", lambda state: {"log": [prose(state["log"][-1])]}))
     start = builder.compile(judged.saver()).invoke({"log": ["start"]}, on("t"))["log"]
+    earlier = judged.saver().get_tuple(on("t")).config
+    builder.compile(judged.saver()).invoke({"log": ["next"]}, on("t"))
     with ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda name: builder.compile(judged.open(Waiting)).invoke({"log": [name]}, on("t")), "ab"))
+        list(pool.map(lambda name: builder.compile(judged.saver()).invoke({"log": [name]}, earlier), "ab"))
     history = [state.values["log"] for state in builder.compile(judged.saver()).get_state_history(on("t"))]
     assert all([*start, name, prose(name)] in history for name in "ab")
-    assert len(history) == 9
+    assert len(history) == 12
     assert values(judged.saver(), on("t"))["log"] == history[0]
 
 

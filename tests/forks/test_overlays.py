@@ -18,7 +18,7 @@ from langgraph_tigris import (
 from langgraph_tigris._io.requests import Put
 from langgraph_tigris.aio import AsyncTigrisSaver
 from tests.conftest import LIVE, in_the_long_form
-from tests.support.backends import HOUR, counting, every_version, versioned
+from tests.support.backends import A_TURN, HOUR, counting, every_version, versioned
 from tests.support.graphs import counter, dump, encrypted, nested, on, put, said, script, talk, values
 from tests.support.simulation import World
 
@@ -110,12 +110,13 @@ def test_costs(memory):
     fork = saver.fork("exp", mode="overlay")
     with counting(saver) as source:
         talk(saver, on("t"), 1, start=20)
-    assert source.kinds == {"List": 1, "Put": 5, "Head": 3}
+    assert source.kinds == A_TURN
     talk(saver, on("t"), 20, start=21)
     for turn in (20, 21):
         with counting(fork) as tally:
             talk(fork, on("t"), 1, start=turn)
-    assert len(tally.waves) == len(source.waves) + 1
+    # One more wave looks into the source, and two come before the ticket's DELETE.
+    assert len(tally.waves) == len(source.waves) + 3
     assert said(fork, on("t")) == script(22)
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from langgraph_tigris import ConfigurationError, ConflictError, DamagedObjectError, TigrisError
 from langgraph_tigris._forks import tigris
-from langgraph_tigris._io.requests import Copy, CreateBucket
+from langgraph_tigris._io.requests import Copy, CreateBucket, Get
 from langgraph_tigris._io.waves import one
 from tests.support.graphs import on, put, values
 from tests.support.shell import Shell
@@ -88,10 +88,10 @@ def test_a_fork_names_what_it_could_not_copy_and_holds_the_rest(memory, monkeypa
     for name in ("bad", "good"):
         put(saver, on(name), {"x": 1})
         saver.store().put((name,), name, {})
-    perform = bucket.perform
+    saver, perform = memory.saver(cache_bytes=0), bucket.perform
 
     def refusing(request):
-        if isinstance(request, Copy) and "/bad" in request.source:
+        if isinstance(request, Copy | Get) and "/bad" in getattr(request, "source", request.key):
             raise ConfigurationError("denied")
         return perform(request)
 

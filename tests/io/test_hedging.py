@@ -29,7 +29,9 @@ class Holding(MemoryBucket):
     def perform(self, request):
         with self.lock:
             self.sent[type(request).__name__] += 1
-            if holds := self.held is None and self.wanted(request):
+            # A ticket is not sent twice, since a late copy would take the thread again.
+            is_a_ticket = getattr(request, "key", "").startswith("locks/")
+            if holds := self.held is None and not is_a_ticket and self.wanted(request):
                 self.held = request
         if holds:
             assert self.release.wait(60)
@@ -98,7 +100,7 @@ def test_a_late_copy_does_not_bring_back_a_thread_that_another_process_deleted(b
 
     bucket.wanted = lambda request: isinstance(request, Put) and "manifest" in request.key
     turn("t", delete_and_release)
-    assert list(bucket.scan("threads/t/", "")) == []
+    assert ["!fence" in meta.key for meta in bucket.scan("threads/t/", "")] == [True]
 
 
 def test_a_delete_waits_for_the_late_copies_of_its_own_process(bucket, saver):
@@ -110,7 +112,7 @@ def test_a_delete_waits_for_the_late_copies_of_its_own_process(bucket, saver):
     assert deleting.is_alive()
     bucket.release.set()
     deleting.join()
-    assert list(bucket.scan("threads/t/", "")) == []
+    assert ["!fence" in meta.key for meta in bucket.scan("threads/t/", "")] == [True]
 
 
 def test_what_is_never_sent_twice():

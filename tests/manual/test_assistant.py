@@ -64,7 +64,7 @@ def test_the_assistant(make_backend, kind, monkeypatch):
     # An empty pack stays for a week, to stop a merge that is under way from bringing the facts back.
     # An empty fence does the same for a run, until a sweep.
     left = [(meta.size, meta.key.split("/")[-1][:6]) for meta in backend.objects() if "ann" in meta.key]
-    assert left == [(0, "1-pack"), (0, "!fence")]
+    assert left == [(0, "1-pack"), (len("erased"), "!fence")]
     monkeypatch.setattr("langgraph_tigris._checkpoints.thread_listing.ThreadListing.last_activity", 0.0)
     assert say("/why", "bob") == "There is no answer to explain."
 

@@ -30,7 +30,7 @@ from langgraph_tigris._io.requests import Put
 from langgraph_tigris._migrate.importers import staging
 from tests.proofs.test_crashes import some
 from tests.proofs.test_named_races import before
-from tests.support.backends import DAY, HOUR, checked, counting
+from tests.support.backends import A_TURN, DAY, HOUR, checked, counting
 from tests.support.graphs import chat, counter, dump, encrypted, nested, on, said, script, talk
 from tests.support.models import Words
 from tests.support.shell import Shell
@@ -69,7 +69,7 @@ def test_what_is_touched_moves_whole_and_once(old_url, memory):
         assert (said(memory.saver(), on("ann")), memory.store().list_namespaces()) == (script(3), [ANN, (*ANN, "deep")])
         with counting(saver) as tally:
             talk(saver, on("ann", user_id="ann"), 1, start=3)
-        assert tally.kinds == {"List": 1, "Put": 5, "Head": 3}
+        assert tally.kinds == A_TURN
 
         report = migrate(old_url, memory.url)
         assert (report.threads, report.items, report.copied, report.skipped) == (4, 3, 6 + 1, {})

@@ -42,7 +42,8 @@ def test_it_is_held_a_batch_at_a_time_and_shown_in_one_step(judged, uploads):
     assert len(uploads) >= 10
     assert max(uploads) < BATCH + 2000
     puts = [request.key for request in tally.requests if isinstance(request, Put)]
-    assert [sum(kind in key for key in puts) for kind in ("!draft", "manifest", "!fence")] == [1, 40, 1]
+    # The draft's marker is stored when it opens, and again before the commit.
+    assert [sum(kind in key for key in puts) for kind in ("!draft", "manifest", "!fence")] == [2, 40, 1]
     assert dump(saver, "t") == dump(old, "t")
     assert saver.verify().problems == []
 

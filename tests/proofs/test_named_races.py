@@ -45,8 +45,9 @@ def test_a_put_looks_for_its_parent_again_after_300_seconds(monkeypatch, seconds
     config = put(saver, put(saver, ROOT), {"text": prose(1)})
     requests = before(monkeypatch, world, puts_a_manifest, lambda: setattr(world, "now", world.now + seconds))
     put(saver, config, {"text": prose(1) + "."})
-    # Any slow put also lists the pins.
-    assert any(isinstance(request, List) and request.prefix != "pins/" for request in requests) == looks
+    # A put lists the thread beside its PUT, and once more if that was slow, for a writer that has overtaken it.
+    listings = [request for request in requests if isinstance(request, List) and request.prefix != "pins/"]
+    assert len(listings) == (3 if looks else 2)
     assert sum(map(puts_a_manifest, requests)) == 1
 
 
@@ -156,27 +157,35 @@ def test_a_put_is_stopped_by_a_delete_that_died_at_any_request_after_its_fence(i
     start = World()
     put(first := start.open(TigrisSaver), put(first, ROOT, {"text": prose(1)}), {"text": prose(1) + "."})
     driven(start.clone().open(TigrisSaver), counted := Stepping(start.clone().bucket)).delete_thread("t")
+    fenced = 0
     for stop in range(1, counted.count):
         world, running = start.clone(), {"__pregel_runtime": object()} if in_a_run else {}
         saver = world.open(TigrisSaver)
         config = on(**saver.get_tuple(on("t", **running)).config["configurable"], **running)
         with pytest.raises(Killed):
             driven(world.open(TigrisSaver), Stepping(world.bucket, stop=(stop, True, Killed))).delete_thread("t")
+        fenced += bool(world.keys("threads/t/root/!fence"))
+        if not fenced:
+            assert len(list(saver.list(None))) == 2
+            continue
         with suppress(ConflictError):
             put(saver, config, {"text": prose(1) + ".."})
         assert (saver.get_tuple(ROOT), list(saver.list(None))) == (None, []), stop
+    assert fenced > 3
 
 
-def test_a_put_that_dies_on_a_deleted_parent_leaves_the_thread_absent():
+def test_a_put_that_dies_on_a_deleted_parent_leaves_the_thread_absent(monkeypatch):
     world = World()
-    saver = world.open(TigrisSaver)
+    saver, driver = world.open(TigrisSaver), Stepping(world.bucket)
     config = put(saver, ROOT, {"text": prose(1)})
-    running = {"__pregel_runtime": object()}
-    saver.get_tuple(on("t", **running))
-    config = on(**config["configurable"], **running)
-    world.open(TigrisSaver).delete_thread("t")
+
+    def delete_and_die_next():
+        world.open(TigrisSaver).delete_thread("t")
+        driver.stop = driver.count
+
+    before(monkeypatch, world, puts_a_manifest, delete_and_die_next)
     with pytest.raises(Killed):
-        put(driven(saver, Stepping(world.bucket, stop=(1, True, Killed))), config, {"text": prose(1) + "."})
+        put(driven(saver, driver), config, {"text": prose(1) + "."})
     assert any("manifest" in key for key in world.keys())
     saver = world.open(TigrisSaver)
     saver.copy_thread("t", "copy")

@@ -394,7 +394,7 @@ def test_the_late_fence_of_an_import_that_stalled_loses_to_the_next_importers(mo
 def test_a_turn_goes_on_when_a_stalled_import_lands_under_its_own(monkeypatch):
     old, world = InMemorySaver(), World()
     talk(old, on("t"), 1)
-    migrate(old, (landed := World()).open(TigrisSaver))
+    migrate(old, (landed := World(seed=1)).open(TigrisSaver))
 
     def land():
         for key in landed.keys():

@@ -21,6 +21,9 @@ from langgraph_tigris._io.requests import Get, List, Put
 HOUR, DAY = 3700, 86400
 UPGRADED = re.compile("(upgraded|encryption)/(store|threads|cache|3)$")
 
+# What a warm turn sends in memory and in a folder. A server gets one LIST less, and its DELETE comes later.
+A_TURN = {"List": 4, "Put": 6, "Head": 1, "Delete": 1}
+
 
 class Backend:
     def __init__(self, kind, url, **options):
