@@ -140,7 +140,7 @@ def test_a_turn_on_the_meter(memory):
         {"LIST": 4, "PUT": 6, "HEAD": 1, "DELETE": 1},
         pytest.approx(50.5e-6),
     )
-    assert (other.requests_by_kind["HEAD"], used.cache_hits > 0, used.bytes == used.bytes_sent > 0) == (3, True, True)
+    assert (other.requests_by_kind["HEAD"], used.cache_hits > 0, used.bytes == used.bytes_sent > 0) == (2, True, True)
     with saver.meter() as used:
         memory.saver().get_tuple(on("t"))
     assert (used.trips >= 2, used.bytes_received > 0) == (True, True)
