@@ -130,7 +130,9 @@ class Doctor:
         turn = medians["LIST"] + 3 * medians["PUT"]
         detail = f"{', '.join(f'{name} {ms:.1f} ms' for name, ms in medians.items())}: about {turn:.0f} ms a turn."
         slow = max(medians.values()) > _SLOW_MS
-        self._note("latency", "warn" if slow else "ok", detail + " Run nearer to the bucket's region." * slow)
+        self._note(
+            "latency", "warn" if slow else "ok", f"{detail} Run nearer to the bucket's region." if slow else detail
+        )
 
     def _location(self) -> Op[None]:
         if location := (yield from location_of_bucket()):

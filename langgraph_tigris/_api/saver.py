@@ -447,7 +447,7 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         yield from erasure.threads(field, user_id, scan)
         yield from erasure.cache()
         copied = self.fork_kind in ("link", "copy", "overlay")
-        yield from erasure.note_unreached(self._connection.address.name, ["The source of this fork."] * copied)
+        yield from erasure.note_unreached(self._connection.address.name, ["The source of this fork."] if copied else [])
         return erasure.report
 
     def _rekey(self, *, progress: Callable[[RekeyReport], None] | None = None) -> Op[RekeyReport]:

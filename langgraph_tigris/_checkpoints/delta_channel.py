@@ -15,21 +15,21 @@ from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.load import merge, reading
 from langgraph_tigris._checkpoints.reader import ObjectReader, link_key, needs
 from langgraph_tigris._errors import ConflictError, damaged, missing
-from langgraph_tigris._format import keys, records
+from langgraph_tigris._format import keys, records, seqs
 from langgraph_tigris._format.records import Ancestor, Manifest, Typed, Write, Writes
 from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import PAGE, Op
 from langgraph_tigris._io.waves import both
 
-UNKNOWN = ("", "")
+UNKNOWN = ("", seqs.NONE)
 # Larger writes cost more to copy into the log than to fetch.
 _LOGGED_BYTES = 32 << 10
 _LOG_BYTES = 32 << 20
 _AHEAD = 64
 
 
-def anchors_of(replayed: Iterable[str], parent: Manifest | None, seq: str) -> dict[str, tuple[str, str]]:
+def anchors_of(replayed: Iterable[str], parent: Manifest | None, seq: Seq) -> dict[str, tuple[str, Seq]]:
     """For each channel that a child of `parent` must replay, the oldest ancestor that it needs."""
     if parent is None:
         return dict.fromkeys(replayed, UNKNOWN)
@@ -70,7 +70,7 @@ def next_log(
     """The parent's log and the parent itself, back to the oldest anchor."""
     ctx, oldest = reader.ctx, min(anchors.values())[0]
     log = [line for line in (yield from read_log(reader, namespace, parent)) if line.checkpoint_id >= oldest]
-    calls: dict[str, Writes | None] = {}
+    calls: dict[Seq, Writes | None] = {}
     for known in known_writes:
         calls[known] = None
         if opened := ctx.cache.get(keys.part(namespace.folder, parent.checkpoint_id, keys.WRITES, known)):
@@ -131,7 +131,7 @@ def _fetch_snapshots(ctx: Context, namespace: NamespaceRef, checkpoint_id: str, 
     for channel, key in anchor_keys(namespace, manifest).items() if manifest else ():
         if channel in channels and (anchor := ctx.cache.get(key)) and (snapshot := anchor.content.value(channel)):
             fits = sum(link.stored for link in snapshot.chain) < ctx.cache.limit // 4
-            wanted += needs(namespace, [snapshot] * fits)
+            wanted += needs(namespace, [snapshot] if fits else [])
     yield from ObjectReader(ctx, namespace.thread).fetch(wanted)
 
 

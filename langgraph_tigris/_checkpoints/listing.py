@@ -8,6 +8,7 @@ from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.fences import Fences
 from langgraph_tigris._format import activity, keys
 from langgraph_tigris._format.activity import Activity
+from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._io.requests import ObjectMeta
 
 
@@ -15,7 +16,7 @@ class CheckpointPart(NamedTuple):
     """One listed object of a checkpoint: a marker, a writes object or a manifest."""
 
     kind: str
-    seq: str
+    seq: Seq
     meta: ObjectMeta
 
     @property
@@ -54,7 +55,7 @@ class CheckpointObjects:
         """The key of a marker that covers all that the checkpoint has now."""
         return keys.part(self.namespace.folder, self.checkpoint_id, kind, max(part.seq for part in self.parts))
 
-    def mark(self, kind: str, seq: str, now: float) -> ObjectMeta:
+    def mark(self, kind: str, seq: Seq, now: float) -> ObjectMeta:
         """Note a marker in this listing, whether or not it is stored."""
         meta = ObjectMeta(keys.part(self.namespace.folder, self.checkpoint_id, kind, seq), 0, "", now)
         self.markers.append(CheckpointPart(kind, seq, meta))

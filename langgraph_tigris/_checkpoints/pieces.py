@@ -5,6 +5,7 @@ import xxhash
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._format import deltas, keys, seqs
 from langgraph_tigris._format.records import MAX_CHAIN, Link, Typed, Value
+from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._io.context import Context
 
 _RADIX = 3
@@ -31,7 +32,7 @@ def base_chain(earlier: Value | None, data: bytes) -> tuple[Link, ...]:
 class Pieces:
     """Builds the values of one manifest, and collects the pieces that are too large to ride inside it."""
 
-    def __init__(self, ctx: Context, namespace: NamespaceRef, checkpoint_id: str, seq: str, fence: str) -> None:
+    def __init__(self, ctx: Context, namespace: NamespaceRef, checkpoint_id: str, seq: Seq, fence: Seq) -> None:
         self._ctx, self._namespace, self._checkpoint_id, self._seq = ctx, namespace, checkpoint_id, seq
         self._fence = fence
         self.large: dict[str, bytes] = {}

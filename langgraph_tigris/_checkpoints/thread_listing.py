@@ -9,6 +9,7 @@ from langgraph_tigris._checkpoints.listing import CheckpointObjects, NamespaceLi
 from langgraph_tigris._format import keys, seqs
 from langgraph_tigris._format.activity import Activity
 from langgraph_tigris._format.keys import Tag
+from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import ObjectMeta, Op
@@ -24,7 +25,7 @@ class ThreadListing:
         self.values: list[ObjectMeta] = []
         self.tags: dict[Tag, ObjectMeta] = {}
         # By seq and time. See keys.imported.
-        self.imports: dict[tuple[str, float], ObjectMeta] = {}
+        self.imports: dict[tuple[Seq, float], ObjectMeta] = {}
         self.holds: list[ObjectMeta] = []
         self.receipts: list[ObjectMeta] = []
         for meta in objects:
@@ -51,7 +52,7 @@ class ThreadListing:
             self.tags = {tag: meta for tag, meta in self.tags.items() if self.fences.counts(tag.seq)}
             self.imports = {mark: meta for mark, meta in self.imports.items() if self.fences.counts(mark[0])}
             self.values, self.holds, self.receipts = (
-                [meta for meta in metas if self.fences.counts(meta.key[-22:])]
+                [meta for meta in metas if self.fences.counts(seqs.of_key(meta.key))]
                 for metas in (self.values, self.holds, self.receipts)
             )
 

@@ -21,21 +21,24 @@ class _Swept(SweepReport):
 
 
 def _named(thread_ids: list[str]) -> list[str]:
-    more = [f"  and {len(thread_ids) - _NAMED:,} more"] * (len(thread_ids) > _NAMED)
+    more = [f"  and {len(thread_ids) - _NAMED:,} more"] if len(thread_ids) > _NAMED else []
     return [f"  thread {thread_id}" for thread_id in thread_ids[:_NAMED]] + more
 
 
 def _swept(report: SweepReport, done: bool) -> list[str]:
     verb = "Removed" if done else "This removes"
-    return [
+    lines = [
         f"{verb} {count(len(report.threads), 'whole thread')} and {count(report.checkpoints, 'checkpoint')} in all, "
         f"freeing {count(report.objects, 'object')} ({count(report.bytes, 'byte')}).",
         *_named(report.threads),
-        *[f"{report.interrupted:,} of them wait at an interrupt. See --spare-interrupted."] * bool(report.interrupted),
-        *[f"{count(report.spared, 'idle thread')} kept, for a hold or an interrupt."] * bool(report.spared),
-        *[f"{count(report.waiting, 'object')} will wait for a sweep after the grace period."] * bool(report.waiting),
-        *(f"Skipped {name!r}: {why}" for name, why in report.skipped.items()),
     ]
+    if report.interrupted:
+        lines.append(f"{report.interrupted:,} of them wait at an interrupt. See --spare-interrupted.")
+    if report.spared:
+        lines.append(f"{count(report.spared, 'idle thread')} kept, for a hold or an interrupt.")
+    if report.waiting:
+        lines.append(f"{count(report.waiting, 'object')} will wait for a sweep after the grace period.")
+    return lines + [f"Skipped {name!r}: {why}" for name, why in report.skipped.items()]
 
 
 def prune(
@@ -135,7 +138,7 @@ def _erased(report: EraseReport, done: bool) -> list[str]:
     return [
         f"{verb} {count(len(report.threads), 'thread')} and {count(report.items, 'store item')}, old versions too.",
         *_named(report.threads),
-        *[nothing] * (not report.threads and not report.items),
+        *([] if report.threads or report.items else [nothing]),
         *(f"Not reached: {note}" for note in report.unreached),
     ]
 

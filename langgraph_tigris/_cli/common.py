@@ -44,7 +44,7 @@ def duration(text: str) -> timedelta:
     parts = _PART.findall(typed) if len(typed) < 100 else []
     if typed != "0" and (not parts or _PART.sub("", typed) or any(unit not in _SECONDS for _, unit in parts)):
         # Reading "6m" as minutes when months were meant would sweep nearly everything.
-        hint = "'m' could be minutes or months. " * any(unit == "m" for _, unit in parts)
+        hint = "'m' could be minutes or months. " if any(unit == "m" for _, unit in parts) else ""
         raise InvalidArgumentError(f"{text!r} is not a duration. {hint}Write it like 15min, 12h, 7d or '30 days'.")
     return timedelta(seconds=min(sum(float(number) * _SECONDS[unit] for number, unit in parts), 1e11))
 

@@ -24,7 +24,7 @@ def doctor(url: Url = None, as_json: Json = False) -> None:
         with common.opened(url) as persistence:
             places = {holder.url: holder for holder in map(_on_bucket, vars(persistence).values()) if holder}
             for holder in places.values():
-                label = f"{holder.url}: " * (len(places) > 1)
+                label = f"{holder.url}: " if len(places) > 1 else ""
                 findings += [each._replace(check=label + each.check) for each in holder._run(_examination(holder))]
             if not (_on_bucket(persistence.checkpointer) and _on_bucket(persistence.store)):
                 findings.append(Finding("database", "unknown", "It opens. Try it with `langgraph-tigris smoke`."))

@@ -30,7 +30,7 @@ def threads(
     from langgraph_tigris._cli import values
     from langgraph_tigris._index.search import with_sizes
 
-    fields = common.pairs([*(where or ()), *[f"user_id={user}"] * (user is not None)])
+    fields = common.pairs([*(where or ()), *([] if user is None else [f"user_id={user}"])])
     wanted: Any = status if status is None else status.strip().lower()
     with common.opened(url) as persistence, output.progress("Threads") as advance:
         saver = common.bucket_saver(persistence, fork)

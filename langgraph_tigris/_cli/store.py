@@ -80,7 +80,7 @@ def search(
             + ((None if i.score is None else f"{i.score:.3f}",) if query else ())
             for i in shown
         ]
-        output.table(("namespace", "key", "updated", "value") + ("score",) * bool(query), rows)
+        output.table(("namespace", "key", "updated", "value") + (("score",) if query else ()), rows)
     _say_if_short(len(matching), limit, "item")
     if not matching and "*" in labels:
         output.say("A * matches any label only in `store namespaces`.", stderr=True)

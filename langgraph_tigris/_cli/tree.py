@@ -49,4 +49,5 @@ def _heading(parent: Tree, row: Row) -> Tree:
 def _label(row: Row) -> Any:
     wrote = f"  wrote {', '.join(row['updated'])}" if row["updated"] else ""
     label = output.text(f"step {row['step']!s:>2}  {row['source']!s:6}  ")
-    return label + output.text(row["checkpoint_id"], "dim") + output.text(wrote + "  (latest)" * row["latest"])
+    latest = "  (latest)" if row["latest"] else ""
+    return label + output.text(row["checkpoint_id"], "dim") + output.text(wrote + latest)

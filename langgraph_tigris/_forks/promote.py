@@ -16,6 +16,7 @@ from langgraph_tigris._forks.forks import Forks
 from langgraph_tigris._forks.records import STARTED, Fork, ForkRecords, refuse_beside_a_fallback
 from langgraph_tigris._format import limits, overlay_keys, seqs
 from langgraph_tigris._format.packs import Record
+from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._io.context import Context, Place
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Op
@@ -32,7 +33,7 @@ _CHANGED = "The source has changed it since the fork was made."
 class Birth(NamedTuple):
     """When a fork that is no overlay was made: its record's seq, and by the server's clock its start and end."""
 
-    seq: str
+    seq: Seq
     started: float
     ended: float
 
@@ -192,12 +193,12 @@ def _missed_the_latest(forked: ThreadListing, there: ThreadListing, started: flo
     return all(checkpoint.checkpoint_id != latest.checkpoint_id for checkpoint in forked.checkpoints())
 
 
-def _is_touched(listing: ThreadListing, seq: str, since: float) -> bool:
+def _is_touched(listing: ThreadListing, seq: Seq, since: float) -> bool:
     parts = [part for namespace in listing.namespaces.values() for part in namespace.parts + namespace.hidden]
     return listing.fences.fence > seq or any(part.seq > seq or listing.written_at(part.meta) > since for part in parts)
 
 
-def _has_old(listing: ThreadListing, seq: str, since: float) -> bool:
+def _has_old(listing: ThreadListing, seq: Seq, since: float) -> bool:
     """Whether the thread has a checkpoint from before the fork, which has that seq and was made at that time.
 
     A thread that has an import mark is judged by its seqs alone, since the times of its objects mislead:
@@ -213,6 +214,6 @@ def _has_old(listing: ThreadListing, seq: str, since: float) -> bool:
     return any(part.seq <= seq and (part.meta.modified <= since or listing.imports) for part in listed)
 
 
-def _made_by(own: Record | None, other: Record | None, seq: str) -> bool:
+def _made_by(own: Record | None, other: Record | None, seq: Seq) -> bool:
     """Whether the side that has `own` has put or deleted the item since the fork was made."""
     return own.entry.seq > seq if own else other is not None and other.entry.seq <= seq

@@ -30,7 +30,7 @@ _ENTRY = re.compile(rf"[a-z]+/[0-9a-z]+/({keys.SEQ}\.([^.]+))")
 
 
 class Activity(NamedTuple):
-    seq: str
+    seq: Seq
     status: str
     # For an interrupt or an error, the `checkpoint_hash` of the checkpoint that has it.
     checkpoint: str
@@ -46,7 +46,7 @@ class Activity(NamedTuple):
         return [folder(layout, self.status, value) + name for value in (ALL, *self.values)]
 
 
-def activities(seq: str, status: str, checkpoint: str, values: Iterable[str]) -> list[Activity]:
+def activities(seq: Seq, status: str, checkpoint: str, values: Iterable[str]) -> list[Activity]:
     """One activity, or several of one seq if there are many values."""
     ordered = tuple(sorted(values))
     starts = range(0, len(ordered) or 1, _VALUES_A_KEY)
@@ -55,7 +55,7 @@ def activities(seq: str, status: str, checkpoint: str, values: Iterable[str]) ->
 
 def parse(segment: str) -> Activity | None:
     match = _ACTIVITY.fullmatch(segment)
-    return Activity(match[1], match[2], match[3] or "", tuple(match[4].split(".")[1:])) if match else None
+    return Activity(Seq(match[1]), match[2], match[3] or "", tuple(match[4].split(".")[1:])) if match else None
 
 
 def checkpoint_hash(checkpoint_id: str) -> str:
@@ -80,7 +80,7 @@ def folder_of(layout: Keys, entry: str) -> str:
     return folder(layout, *entry[len(layout.recent) :].split("/")[:2])
 
 
-def entry_name(seq: str, thread_id: str) -> str:
+def entry_name(seq: Seq, thread_id: str) -> str:
     """The newest sorts first."""
     return f"{seqs.reverse(seq)}.{names.thread(thread_id)}"
 

@@ -50,7 +50,7 @@ class Codec:
         if self.ciphers:
             cipher_name, sealed = self.ciphers[0].encrypt(b"".join(parts))
             parts = [sealed]
-        name = cipher_name.encode() or b"?" * bool(self.ciphers)
+        name = cipher_name.encode() or (b"?" if self.ciphers else b"")
         parts.insert(0, bytes([VERSION, len(name)]) + name)
         checksum = xxhash.xxh3_64()
         for part in parts:

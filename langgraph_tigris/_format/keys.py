@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from langgraph_tigris._format import names, seqs
+from langgraph_tigris._format.seqs import Seq
 
 # The digits fix the order within a checkpoint: markers, writes, manifest. A removal deletes the manifest first and
 # the markers last. So a listing that still meets the manifest has missed none of the writes or markers before it.
@@ -44,7 +45,7 @@ class Name(NamedTuple):
 
     checkpoint_id: str
     kind: str
-    seq: str
+    seq: Seq
 
 
 class Tag(NamedTuple):
@@ -52,13 +53,13 @@ class Tag(NamedTuple):
 
     field: str
     digest: str
-    seq: str
+    seq: Seq
 
     def __str__(self) -> str:
         return ".".join(self)
 
     @classmethod
-    def of(cls, field: str, value: object, seq: str = "") -> "Tag":
+    def of(cls, field: str, value: object, seq: Seq = seqs.NONE) -> "Tag":
         return cls(names.label(field), names.digest(names.indexed(value)), seq)
 
     def as_guest(self) -> "Tag":
@@ -72,7 +73,7 @@ class Tag(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> "Tag | None":
         match = _TAG.fullmatch(text)
-        return cls(*match.groups()) if match else None
+        return cls(match[1], match[2], Seq(match[3])) if match else None
 
 
 @dataclass(frozen=True)
@@ -140,7 +141,7 @@ class Keys:
         match = _ENTRY.fullmatch(key, len(self.index))
         if match is None or (thread_id := names.parse_thread(match[3])) is None:
             return None
-        return thread_id, Tag(match[1], match[2], match[4])
+        return thread_id, Tag(match[1], match[2], Seq(match[4]))
 
 
 def namespace(thread: str, checkpoint_ns: str) -> str:
@@ -157,19 +158,19 @@ def checkpoint(folder: str, checkpoint_id: str) -> str:
     return folder + names.reverse(checkpoint_id)
 
 
-def part(folder: str, checkpoint_id: str, kind: str, seq: str) -> str:
+def part(folder: str, checkpoint_id: str, kind: str, seq: Seq) -> str:
     return f"{checkpoint(folder, checkpoint_id)}.{kind}.{seq}"
 
 
-def hidden(folder: str, seq: str = "") -> str:
+def hidden(folder: str, seq: Seq = seqs.NONE) -> str:
     return f"{folder}{HIDDEN}.{seq}"
 
 
-def fence(thread: str, seq: str) -> str:
+def fence(thread: str, seq: Seq) -> str:
     return f"{namespace(thread, '')}{FENCE}.{seq}"
 
 
-def draft(thread: str, seq: str) -> str:
+def draft(thread: str, seq: Seq) -> str:
     return f"{namespace(thread, '')}{DRAFT}.{seq}"
 
 
@@ -177,7 +178,7 @@ def is_fence(key: str) -> bool:
     return key.rpartition("/")[2].startswith((DRAFT, FENCE))
 
 
-def value(thread: str, seq: str) -> str:
+def value(thread: str, seq: Seq) -> str:
     return f"{thread}{VALUES}{seq}"
 
 
@@ -185,14 +186,14 @@ def tag(thread: str, name: Tag) -> str:
     return f"{thread}{TAGS}{name}"
 
 
-def imported(thread: str, seq: str, saved_at: float) -> str:
+def imported(thread: str, seq: Seq, saved_at: float) -> str:
     """Says that the thread's objects up to `seq` came from a migration, and count as written at `saved_at`."""
     return f"{thread}{IMPORTED}{seq}.{max(0, round(saved_at * 1e6)):x}"
 
 
-def parse_imported(name: str) -> tuple[str, float] | None:
+def parse_imported(name: str) -> tuple[Seq, float] | None:
     match = _IMPORTED.fullmatch(name)
-    return (match[1], int(match[2], 16) / 1e6) if match else None
+    return (Seq(match[1]), int(match[2], 16) / 1e6) if match else None
 
 
 # A DeltaChannel lists the same few hundred keys at every turn.
@@ -202,9 +203,9 @@ def parse_name(segment: str) -> Name | None:
     if match is None:
         return None
     if match[1] is None:
-        return Name("", match[3], match[4])
+        return Name("", match[3], Seq(match[4]))
     checkpoint_id = names.parse_reversed(match[1])
-    return None if checkpoint_id is None else Name(checkpoint_id, match[2], match[4])
+    return None if checkpoint_id is None else Name(checkpoint_id, match[2], Seq(match[4]))
 
 
 def is_temporary(key: str) -> bool:

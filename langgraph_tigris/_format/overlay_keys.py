@@ -42,7 +42,7 @@ class Pin(NamedTuple):
 
     def prefix(self, source: str, bare: bool = False) -> str:
         """Of the overlay. Nothing is ever stored under a `bare` one, so it shows the source as of the cut."""
-        return f"{source}{OVERLAID}{self.token}.{self.cut:013x}{'-' * bare}/"
+        return f"{source}{OVERLAID}{self.token}.{self.cut:013x}{'-' if bare else ''}/"
 
 
 def parse_pin(segment: str, modified: float) -> Pin | None:

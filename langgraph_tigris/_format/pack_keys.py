@@ -4,14 +4,15 @@ import functools
 import re
 from typing import NamedTuple
 
-from langgraph_tigris._format import keys, names
+from langgraph_tigris._format import keys, names, seqs
+from langgraph_tigris._format.seqs import Seq
 
 ITEMS = "items/"
 
 _OWN = "!/"
 _FOLDED = "!!!"
 _PATH, _LABEL, _KEPT = 640, 72, 39
-_NO_FLOOR = "0" * 22
+_NO_FLOOR = seqs.make(0)
 _UNSAFE = re.compile(rb"[^1-9a-y]")
 _ESCAPE = re.compile(rb"[0_z]([0-9a-f]{2})")
 _NAME = re.compile(
@@ -79,9 +80,9 @@ class PackName(NamedTuple):
     """The last segment of the key of a log or a pack. Names sort so that a pack follows all that was merged into it."""
 
     # The highest among its entries, or among those of its inputs.
-    seq: str
+    seq: Seq
     # Whatever is at or below the floor, and is not in this pack, is dead. Empty for no floor.
-    floor: str = ""
+    floor: Seq = seqs.NONE
     # 0 for a log. It orders the packs that have one seq and floor.
     generation: int = 0
     token: str = ""
@@ -106,8 +107,8 @@ class PackName(NamedTuple):
 def parse_name(segment: str) -> PackName | None:
     if (match := _NAME.fullmatch(segment)) is None:
         return None
-    floor = "" if match[3] in (None, _NO_FLOOR) else match[3]
-    start = PackName(match[1] or match[2], floor, int(match[4] or "0", 16), match[5] or "")
+    floor = seqs.NONE if match[3] in (None, _NO_FLOOR) else Seq(match[3])
+    start = PackName(Seq(match[1] or match[2]), floor, int(match[4] or "0", 16), match[5] or "")
     name = start._replace(head_end=int(match[6], 16), directory_end=int(match[7], 16), is_plain=match[8] == "1")
     return name if str(name) == segment and name.floor <= name.seq else None
 

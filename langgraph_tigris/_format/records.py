@@ -7,11 +7,11 @@ import ormsgpack
 from pydantic import AfterValidator, Field, TypeAdapter
 
 from langgraph_tigris._errors import InvalidArgumentError
-from langgraph_tigris._format import keys, limits, names
+from langgraph_tigris._format import limits, names, seqs
 
 R = TypeVar("R")
 Typed = tuple[str, bytes]
-Seq = Annotated[str, Field(pattern=f"^{keys.SEQ}$")]
+Seq = Annotated[seqs.Seq, Field(pattern=f"^{seqs.PATTERN}$")]
 Size = Annotated[int, Field(ge=0, le=limits.OBJECT_BYTES)]
 Seconds = Annotated[float, Field(ge=0, le=1e11)]
 MAX_CHAIN = 48
@@ -49,7 +49,7 @@ class Manifest(NamedTuple):
     parents: dict[str, str]
     tags: tuple[str, ...]
     delta_channels: tuple[str, ...]
-    anchors: dict[str, tuple[str, str]]
+    anchors: dict[str, tuple[str, Seq]]
     log: Value | None
 
     @property

@@ -5,8 +5,9 @@ Under a fence, the last five are the fence's own. They are the object's *stamp*.
 """
 
 import re
+from typing import NewType
 
-Seq = str
+Seq = NewType("Seq", str)
 
 PATTERN = "[0-9a-f]{22}"
 # Sorts before every seq. It stands for "no fence", "no manifest" and the like.
@@ -58,8 +59,8 @@ def stamped(seq: Seq, fence: Seq) -> Seq:
     return Seq(seq[:-_STAMP] + fence[-_STAMP:]) if seq and fence else seq
 
 
-def is_stamped(seq: Seq, fence: Seq) -> bool:
-    return seq.endswith(fence[-_STAMP:])
+def is_stamped(seq_or_key: str, fence: Seq) -> bool:
+    return seq_or_key.endswith(fence[-_STAMP:])
 
 
 def unstamped(seq: Seq) -> str:

@@ -13,6 +13,7 @@ from langgraph_tigris._checkpoints.listing import CheckpointObjects, NamespaceLi
 from langgraph_tigris._format import activity, seqs
 from langgraph_tigris._format.activity import WRITTEN, Activity, activities, checkpoint_hash, field_of, value_hash
 from langgraph_tigris._format.keys import Tag
+from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._io.context import RUN_ID, Context
 from langgraph_tigris._io.requests import Later, Op
 from langgraph_tigris._io.waves import delete
@@ -60,10 +61,10 @@ class Entering:
         self.superseded += self.known
         self.known = {}
 
-    def enter(self, seq: str, values: set[str], status: str = WRITTEN, checkpoint_id: str = "") -> None:
+    def enter(self, seq: Seq, values: set[str], status: str = WRITTEN, checkpoint_id: str = "") -> None:
         checkpoint = "" if status == WRITTEN else checkpoint_hash(checkpoint_id)
         same = [each for each in self.known if (each.status, each.checkpoint) == (status, checkpoint)]
-        newest = max((each.seq for each in same), default="")
+        newest = max((each.seq for each in same), default=seqs.NONE)
         needed = [each for each in same if each.seq == newest]
         is_due = not newest or seqs.seconds(seq) - seqs.seconds(newest) >= ENTRY_SECONDS
         if is_due or {value for each in needed for value in each.values} != values:

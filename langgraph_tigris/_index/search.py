@@ -49,7 +49,7 @@ class Position(NamedTuple):
         if before is None:
             return cls()
         if isinstance(before, datetime):
-            return cls(activity.entry_name(seqs.at(before.timestamp()), "")[:22] + keys.END)
+            return cls(activity.entry_name(seqs.at(before.timestamp()), "")[: seqs.LENGTH] + keys.END)
         try:
             text = before.cursor if isinstance(before, ThreadSummary) else before
             after, *shown = base64.urlsafe_b64decode(text + "==").decode().split(" ")

@@ -15,6 +15,7 @@ from langgraph_tigris._errors import UNREADABLE
 from langgraph_tigris._format import activity, limits, seqs
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._format.records import Write
+from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._index import recent
 from langgraph_tigris._index.recent import STATUSES
 from langgraph_tigris._io.context import Context
@@ -26,7 +27,7 @@ class Stop(NamedTuple):
     """The interrupt or the error at which a task stands."""
 
     write: Write
-    seq: str
+    seq: Seq
 
     @property
     def status(self) -> str:
@@ -99,7 +100,7 @@ def guessed_state(listing: ThreadListing, pending: Sequence[CheckpointPart]) -> 
 
 
 def entering_for(
-    ctx: Context, listing: ThreadListing, checkpoint: CheckpointObjects, state: State, fence: str = ""
+    ctx: Context, listing: ThreadListing, checkpoint: CheckpointObjects, state: State, fence: Seq = seqs.NONE
 ) -> recent.Entering:
     """For the thread of that listing, with `checkpoint` as its latest."""
     entering = recent.Entering(ctx, NamespaceRef.of(ctx, listing.thread_id, ""), dict.fromkeys(listing.activity, False))

@@ -57,6 +57,6 @@ def folders(prefix: str) -> Op[list[str]]:
     after = ""
     while first := (yield from Pager(prefix, after, 1).next()):
         segment, slash, _ = first[0].key[len(prefix) :].partition("/")
-        found += [prefix + segment + slash] * bool(slash)
+        found += [prefix + segment + slash] if slash else []
         after = found[-1] + END if slash else first[0].key
     return found

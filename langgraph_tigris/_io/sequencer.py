@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Callable
 
 from langgraph_tigris._format import seqs
+from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._process import PerProcess
 
 
@@ -16,12 +17,12 @@ class Sequencer(PerProcess):
         self._suffix = suffix or (lambda: secrets.randbits(32))
         self._last = 0
 
-    def next(self) -> str:
+    def next(self) -> Seq:
         with self.lock:
             self._last = max(self._last + 1, int(self._clock() * 1e6))
             return seqs.make(self._last, self._suffix())
 
-    def observe(self, seq: str) -> None:
+    def observe(self, seq: Seq) -> None:
         # No clock gives a seq this high (the year 3000), and following it could overflow the 14 digits.
         if seq < "8":
             with self.lock:

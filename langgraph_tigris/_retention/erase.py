@@ -15,7 +15,7 @@ from langgraph_tigris._first_use import legacy
 from langgraph_tigris._forks import tigris, tigris_snapshots
 from langgraph_tigris._forks.pins import list_pins
 from langgraph_tigris._forks.records import ForkRecords
-from langgraph_tigris._format import activity, items, names, overlay_keys, pack_keys
+from langgraph_tigris._format import activity, items, names, overlay_keys, pack_keys, seqs
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._format.overlay_keys import FORKED, GONE, KEPT, OVERLAID
 from langgraph_tigris._index import lookup
@@ -115,7 +115,8 @@ class Erasure:
         if anonymous := sorted(set(scanned.anonymous) - indexed):
             note = f"{len(anonymous):,} thread(s) have no {wanted.name}, among them {anonymous[:5]}."
             note += " Any may be this user's."
-            self.report.unreached += [note] * (note not in self.report.unreached)
+            if note not in self.report.unreached:
+                self.report.unreached.append(note)
         return scanned.matching
 
     def _forks(self) -> Op[list["Erasure"]]:
@@ -182,7 +183,7 @@ class Erasure:
         layout = self.ctx.keys
         versions = yield from self._versions(layout.thread(thread_id))
         deleted = {meta.key for meta in versions if meta.latest and not meta.etag}
-        own = layout.entry(thread_id, tag._replace(seq=""))
+        own = layout.entry(thread_id, tag._replace(seq=seqs.NONE))
         others = [key for key in activity.entries_of(layout, thread_id, deleted) if not key.startswith(own)]
         yield from gather((purge_keys(key, [key]) for key in others), 64)
         purged = yield from purge([meta for meta in versions if meta.key in deleted])
@@ -193,7 +194,7 @@ class Erasure:
         ctx, thread = self.ctx, self.ctx.keys.thread(thread_id)
         # If we crash once the thread is deleted, its old versions remain, and the next erase must find it again.
         # So we add an index entry without a tag, which delete_thread leaves alone, and delete it last.
-        entries = ctx.keys.entry(thread_id, tag._replace(seq=""))
+        entries = ctx.keys.entry(thread_id, tag._replace(seq=seqs.NONE))
         yield [Put(entries + ctx.sequencer.next())]
 
         def entries_of(versions: list[ObjectMeta]) -> Op[None]:

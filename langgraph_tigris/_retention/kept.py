@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from itertools import compress
 
-from langgraph_tigris._format import activity, overlay_keys
+from langgraph_tigris._format import activity, overlay_keys, seqs
 from langgraph_tigris._format.keys import Keys, Tag
 from langgraph_tigris._format.overlay_keys import GONE, KEPT, Pin
 from langgraph_tigris._io.context import Context
@@ -51,7 +51,7 @@ def erase_thread(ctx: Context, thread_id: str, tag: Tag, until: int, source_goes
 
     for area in (KEPT, GONE) if source_goes else (KEPT,):
         # The user's own entries go last, since a second call finds the thread through them.
-        own = _NAMES.entry(thread_id, tag._replace(seq=""))
+        own = _NAMES.entry(thread_id, tag._replace(seq=seqs.NONE))
         entries = activity.entries_of(_NAMES, thread_id, (yield from doomed(area, _NAMES.thread(thread_id))).values())
         yield from gather((remove(area, entry) for entry in entries if not entry.startswith(own)), 64)
         count += yield from remove(area, _NAMES.thread(thread_id))

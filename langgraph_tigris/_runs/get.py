@@ -125,7 +125,8 @@ def _replaying_child(ctx: Context, namespace: NamespaceRef, parent_id: str) -> O
     """A child of that checkpoint, if the DeltaChannel of some listed checkpoint replays through the two."""
     cursor, newer = Cursor.open(namespace), []
     while (checkpoint := (yield from cursor.pop())) and checkpoint.checkpoint_id > parent_id:
-        newer += [checkpoint] * checkpoint.readable
+        if checkpoint.readable:
+            newer.append(checkpoint)
     child, is_reached = None, False
     for batch in batches(reversed(newer), 16):
         reader, has_delta_channels = ObjectReader(ctx, namespace.thread), False

@@ -9,7 +9,7 @@ from langgraph.store.base import GetOp, ListNamespacesOp, PutOp, SearchOp
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._first_use.check import before_deleting_items, before_writing
 from langgraph_tigris._first_use.encryption import STORE
-from langgraph_tigris._format import limits, names
+from langgraph_tigris._format import limits, names, seqs
 from langgraph_tigris._format.packs import DELETE, NEVER, PUT, Entry, Record
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op
@@ -107,8 +107,8 @@ def _prepare(ctx: Context, index: Index | None, puts: list[PutOp]) -> Op[list[Re
     now, records = ctx.clock(), []
     for op, value, own in zip(puts, values, vectors, strict=True):
         key, ttl = names.to_bytes(str(op.key)), op.ttl and op.ttl * 60
-        entry = Entry(key, "", PUT, now, now, ttl, now + ttl if ttl else NEVER)
-        records.append(with_vectors(Record(entry, value), own) if value else Record(Entry(key, "", DELETE)))
+        entry = Entry(key, seqs.NONE, PUT, now, now, ttl, now + ttl if ttl else NEVER)
+        records.append(with_vectors(Record(entry, value), own) if value else Record(Entry(key, seqs.NONE, DELETE)))
     return records
 
 

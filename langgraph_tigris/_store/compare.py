@@ -4,6 +4,7 @@ from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from langgraph_tigris._errors import ConflictError, MissingObjectError
+from langgraph_tigris._format import seqs
 from langgraph_tigris._format.pack_keys import PackName
 from langgraph_tigris._format.packs import DELETE, NEVER, Entry, Part, Record
 from langgraph_tigris._io.context import Place
@@ -167,7 +168,7 @@ def take_over(
     now = ctx.clock()
     for key, (_, record) in items.items():
         if record is None:
-            records.append(Record(Entry(key, "", DELETE)))
+            records.append(Record(Entry(key, seqs.NONE, DELETE)))
         else:
             expires_at = NEVER if record.entry.ttl is None else now + record.entry.ttl
             records.append(record._replace(entry=record.entry._replace(expires_at=expires_at, settled=True)))

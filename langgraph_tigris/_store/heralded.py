@@ -13,6 +13,7 @@ from langgraph_tigris._errors import TigrisError
 from langgraph_tigris._format import pack_keys
 from langgraph_tigris._format.pack_keys import PackName
 from langgraph_tigris._format.packs import Record
+from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op, Put
 from langgraph_tigris._io.versions import purge_keys
@@ -68,11 +69,11 @@ def write(ctx: Context, records: Mapping[Namespace, Sequence[Record]], is_barred
     return (yield from announced.land())
 
 
-def _draft(ctx: Context, namespace: Namespace, seq: str, records: Sequence[Record]) -> tuple[Pack, Put]:
+def _draft(ctx: Context, namespace: Namespace, seq: Seq, records: Sequence[Record]) -> tuple[Pack, Put]:
     return merge.draft(ctx, pack_keys.folder(ctx.keys.prefix, namespace), PackName(seq), namespace, records)
 
 
-def _land(ctx: Context, namespace: Namespace, records: Sequence[Record], heralds_seq: str) -> Op[bool]:
+def _land(ctx: Context, namespace: Namespace, records: Sequence[Record], heralds_seq: Seq) -> Op[bool]:
     logs = []
     for chunk in log.chunks(records):
         seq = heralds_seq if chunk[-1] is records[-1] else chunk[-1].entry.seq

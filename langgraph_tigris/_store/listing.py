@@ -7,9 +7,10 @@ from functools import cached_property
 from typing import NamedTuple, Self, TypeVar
 
 from langgraph_tigris._errors import UNREADABLE, MissingObjectError
-from langgraph_tigris._format import keys, names, pack_keys
+from langgraph_tigris._format import keys, names, pack_keys, seqs
 from langgraph_tigris._format.packs import PUT, Entry
 from langgraph_tigris._format.records import Typed
+from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import PAGE, ObjectMeta, Op
@@ -52,8 +53,8 @@ class ItemListing:
         return authority_of(self.listed)
 
     @property
-    def floor(self) -> str:
-        return self.authority.name.floor if self.authority else ""
+    def floor(self) -> Seq:
+        return self.authority.name.floor if self.authority else seqs.NONE
 
     @cached_property
     def active(self) -> list[Pack]:

@@ -6,9 +6,10 @@ returned before ours began. We then write once more, above it.
 
 from collections.abc import Iterator, Sequence
 
-from langgraph_tigris._format import limits, pack_keys, packs
+from langgraph_tigris._format import limits, pack_keys, packs, seqs
 from langgraph_tigris._format.pack_keys import PackName
 from langgraph_tigris._format.packs import DELETE, REFRESH, Entry, Record
+from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Later, Op, Put
 from langgraph_tigris._io.waves import both, gather, one
@@ -23,7 +24,7 @@ _WORTHWHILE = 0.01
 
 def stamped(ctx: Context, record: Record) -> Record:
     # A search relies on no item being newer than its log's seq says.
-    ctx.sequencer.observe(f"{int(record.entry.updated_at * 1e6):014x}")
+    ctx.sequencer.observe(seqs.make(int(record.entry.updated_at * 1e6)))
     return record._replace(entry=record.entry._replace(seq=ctx.sequencer.next()))
 
 
@@ -80,7 +81,7 @@ def refresh(ctx: Context, listing: ItemListing, read: Sequence[Version]) -> Op[N
 
 
 def _draft(
-    ctx: Context, folder: str, namespace: tuple[str, ...], records: Sequence[Record], seq: str
+    ctx: Context, folder: str, namespace: tuple[str, ...], records: Sequence[Record], seq: Seq
 ) -> tuple[Pack, Put]:
     log, put = merge.draft(ctx, folder, PackName(seq), namespace, records)
     ctx.cache.set(f"{log.key} own", True)

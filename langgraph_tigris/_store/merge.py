@@ -20,6 +20,7 @@ from langgraph_tigris._format import names, packs, seqs
 from langgraph_tigris._format.limits import DEADLINE_SECONDS, GRACE_SECONDS
 from langgraph_tigris._format.pack_keys import PackName
 from langgraph_tigris._format.packs import DELETE, PUT, REFRESH, Entry, Record
+from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op, Put
 from langgraph_tigris._io.versions import purge_keys
@@ -69,7 +70,7 @@ def _quantize(vectors: bytes, dims: int) -> bytes:
     return quantize(vectors, dims)
 
 
-def pack_name(ctx: Context, seq: str, floor: str = "", generation: int = 1) -> PackName:
+def pack_name(ctx: Context, seq: Seq, floor: Seq = seqs.NONE, generation: int = 1) -> PackName:
     return PackName(seq, floor, generation, ctx.sequencer.next()[-8:])
 
 
@@ -124,7 +125,7 @@ def merge(listing: ItemListing, inputs: list[Pack], expire_at: float = 0, salvag
             unread[pack.key] = error
     if not read:
         return Merged(0, unread)
-    floor = authority.name.floor if (authority := authority_of(read)) else ""
+    floor = authority.name.floor if (authority := authority_of(read)) else seqs.NONE
     by_key: dict[bytes, list[Record]] = defaultdict(list)
     for pack, records in read.items():
         for record in records:
@@ -205,7 +206,7 @@ def _entries_between(by_key: dict[bytes, list[Record]], left_out: list[Pack]) ->
     return found
 
 
-def _keep(records: list[Record], between: list[Entry], floor: str) -> list[Record]:
+def _keep(records: list[Record], between: list[Entry], floor: Seq) -> list[Record]:
     """What stands for all these records of one key: the newest version, and a refresh of one that is elsewhere."""
     if len(records) == 1 and records[0].entry.kind != REFRESH:
         return records
@@ -217,7 +218,7 @@ def _keep(records: list[Record], between: list[Entry], floor: str) -> list[Recor
     if refresh := max(refreshes, key=lambda entry: (entry.seq, entry.expires_at), default=None):
         # An older version's expiry still decides whether the newest keeps its created_at.
         matters = not folded or refresh.seq > folded[1].seq or (folded[1].kind == PUT and not folded[1].settled)
-        kept += [Record(refresh)] * matters
+        kept += [Record(refresh)] if matters else []
     return kept
 
 

@@ -104,13 +104,16 @@ class Pack:
             if (number := self._block_for(item_key)) < 0:
                 continue
             if self._recall(Part.ENTRIES):
-                wanted += [(Part.VALUES, number)] * any(entry.kind == PUT for _, entry in self.find(item_key))
+                if any(entry.kind == PUT for _, entry in self.find(item_key)):
+                    wanted.append((Part.VALUES, number))
                 continue
             block = self.head.blocks[number]
             # A large value is alone in its block, and must not be fetched for a neighbouring key.
             is_its_own = block.entries > 2 or block.values_size < _GAP_BYTES
             is_its_own = is_its_own or block.first_hash == packs.key_hash(item_key)
-            wanted += [(Part.ENTRIES, number), *[(Part.VALUES, number)] * is_its_own]
+            wanted.append((Part.ENTRIES, number))
+            if is_its_own:
+                wanted.append((Part.VALUES, number))
         yield from self.fetch(wanted)
 
     def fetch(self, sections: Iterable[Section], cache: bool = True) -> Op[None]:

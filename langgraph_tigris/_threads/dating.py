@@ -1,7 +1,7 @@
 """Keeping a thread's idle time when its objects are stored anew, as by an import or a rekey."""
 
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing, list_thread
-from langgraph_tigris._format import keys
+from langgraph_tigris._format import keys, seqs
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op, Put
 from langgraph_tigris._io.waves import delete
@@ -19,7 +19,7 @@ def date(listing: ThreadListing, saved_at: float) -> Op[list[str]]:
     if not listing.listed():
         return []
     parts = (part.seq for namespace in listing.namespaces.values() for part in namespace.parts)
-    key = keys.imported(listing.thread, max([*parts, *(meta.key[-22:] for meta in listing.values)]), saved_at)
+    key = keys.imported(listing.thread, max([*parts, *(seqs.of_key(meta.key) for meta in listing.values)]), saved_at)
     yield [Put(key)]
     yield from delete(meta.key for meta in listing.imports.values() if meta.key != key)
     return [key]

@@ -10,6 +10,7 @@ from langgraph_tigris._errors import missing
 from langgraph_tigris._format import keys, seqs
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._format.records import Manifest, Value
+from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._index import status
 from langgraph_tigris._io.context import Place
 from langgraph_tigris._io.requests import Get, Op, Put
@@ -80,9 +81,9 @@ class Transfer:
         entering = status.entering_for(ctx, empty, latest, state, self.draft.seq)
         return [activity.key(self.draft.thread) for activity in entering.needed]
 
-    def _stamped(self, text: str) -> str:
+    def _stamped(self, text: str) -> Seq:
         """For a seq, or what ends in one."""
-        return seqs.stamped(text, self.draft.seq)
+        return seqs.stamped(Seq(text), self.draft.seq)
 
     def _moved(self, key: str) -> str:
         return self.draft.thread + self._stamped(key[len(self.plan.source.thread) :])

@@ -9,6 +9,7 @@ from langgraph_tigris._errors import UNREADABLE
 from langgraph_tigris._format import items, keys, names
 from langgraph_tigris._format.packs import NEVER, PUT, Entry, Record
 from langgraph_tigris._format.records import Item
+from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Get, Head, ObjectMeta, Op
@@ -30,7 +31,7 @@ class Stamp(NamedTuple):
     """Says that version `seq` of an item lasts until `expiry`: infinity without a TTL, None for a sweep's claim."""
 
     name: str
-    seq: str
+    seq: Seq
     expiry: float | None
 
     @classmethod
@@ -38,7 +39,7 @@ class Stamp(NamedTuple):
         if (match := _STAMP.fullmatch(text)) is None:
             return None
         expiry = None if match[3] == _CLAIM else float("inf") if match[3] == "0" else int(match[3], 16) / 1000
-        return cls(match[1], match[2], expiry)
+        return cls(match[1], Seq(match[2]), expiry)
 
 
 class OldItems(NamedTuple):
@@ -116,7 +117,7 @@ def _read_item(ctx: Context, name: str, meta: ObjectMeta | None) -> Op[Item | No
     return item
 
 
-def above_floor(ctx: Context, namespace: tuple[str, ...], records: list[Record], floor: str) -> Op[list[Record]]:
+def above_floor(ctx: Context, namespace: tuple[str, ...], records: list[Record], floor: Seq) -> Op[list[Record]]:
     """The records that count beside a floor which was listed after they were read.
 
     An erasure deletes the old items, and then sets its floor. So an item under the floor was erased after we read it,
@@ -127,6 +128,6 @@ def above_floor(ctx: Context, namespace: tuple[str, ...], records: list[Record],
     are_there = yield from each(Head(key_of(ctx, namespace, record)) for record in under)
     for record, is_there in zip(under, are_there, strict=True):
         if is_there:
-            kept.append(record._replace(entry=record.entry._replace(seq=f"{int(floor, 16) + 1:022x}")))
+            kept.append(record._replace(entry=record.entry._replace(seq=Seq(f"{int(floor, 16) + 1:022x}"))))
             ctx.sequencer.observe(floor)
     return kept

@@ -136,7 +136,7 @@ class TigrisProtocol:
             f"<CreationDate>{datetime.fromtimestamp(int(version) / 1e9, UTC).isoformat()}</CreationDate></Bucket>"
             for version, (name, _) in list(reversed(bucket.snapshots.items()))[start:end]
         )
-        more = f"<ContinuationToken>{end}</ContinuationToken>" * (end < len(bucket.snapshots))
+        more = f"<ContinuationToken>{end}</ContinuationToken>" if end < len(bucket.snapshots) else ""
         return Response(f"<ListAllMyBucketsResult><Buckets>{lines}</Buckets>{more}</ListAllMyBucketsResult>")
 
 

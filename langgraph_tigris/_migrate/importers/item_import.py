@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 from langgraph.store import base
 from langgraph.store.base import GetOp, ListNamespacesOp, PutOp, SearchOp
 
-from langgraph_tigris._format import names
+from langgraph_tigris._format import names, seqs
 from langgraph_tigris._format.packs import NEVER, PUT, Entry, Record
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Get, Head, Op, Put
@@ -67,7 +67,9 @@ def records_of(ctx: Context, index: Index | None, batch: list[Memory]) -> Op[lis
         item = memory.item
         # The format has no times before 1970, and one in the future would drag this process's seqs along.
         created, updated = (min(max(seconds(moment), 0), time.time()) for moment in (item.created_at, item.updated_at))
-        entry = Entry(names.to_bytes(item.key), "", PUT, created, updated, memory.ttl_seconds, memory.expires_at, True)
+        entry = Entry(
+            names.to_bytes(item.key), seqs.NONE, PUT, created, updated, memory.ttl_seconds, memory.expires_at, True
+        )
         record = Record(entry, ctx.codec.dumps(item.value, "The item's value"))
         records.append(store_batch.with_vectors(record, memory.vectors or vectors))
     return records

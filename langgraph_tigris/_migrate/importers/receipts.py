@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing
 from langgraph_tigris._format import keys, names, seqs
+from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op, Put
 from langgraph_tigris._io.waves import delete
@@ -50,12 +51,12 @@ class Receipt(NamedTuple):
     # None in a receipt of release 0.2.
     origin: str | None
 
-    def name(self, seq: str) -> str:
+    def name(self, seq: Seq) -> str:
         return keys.RECEIPT + ".".join(map(str, (*self, seq)))
 
 
 def receipt_in(listing: ThreadListing) -> Receipt | None:
-    newest = max((meta.key for meta in listing.receipts), key=lambda key: key[-22:], default="")
+    newest = max((meta.key for meta in listing.receipts), key=seqs.of_key, default="")
     match = _RECEIPT.fullmatch(newest, len(listing.thread))
     return Receipt(match[1], match[2], int(match[3]), int(match[4]), match[5]) if match else None
 
