@@ -161,15 +161,19 @@ def test_the_second_reader_needs_the_newest_key_only():
 
 def test_it_has_every_kind_of_key_on_the_page_and_no_other():
     page = (Path(__file__).parents[2] / "docs/format.md").read_text()
-    shapes = re.findall(r"\{prefix\}([^\s,]+)", page.split("```")[1])
+
+    def shapes_after(words):
+        return re.findall(r"\{prefix\}([^\s,]+)", page.split(words)[1].split("```")[1])
+
+    of_format_2 = shapes_after("Format 2 had these keys too") + shapes_after("## Older data")
+    of_format_3 = shapes_after("These are new in format 3")
 
     def pattern(shape):
         shape = re.sub(r"\{.*?\}|/\.\.\.", "*", shape).replace(".", r"\.").replace("[", "(").replace("]", ")?")
         return "[a-z]+/(overlaid/[^/]+/)?" + shape.replace("*", ".*") + ".+" * shape.endswith("/")
 
-    keys = {shape: set(filter(re.compile(pattern(shape)).fullmatch, OBJECTS)) for shape in shapes}
-    # These came after release 0.2.
-    assert [shape for shape in shapes if not keys[shape]] == ["encryption/{threads|store|cache}", "upgraded/3"]
+    keys = {shape: set(filter(re.compile(pattern(shape)).fullmatch, OBJECTS)) for shape in of_format_2 + of_format_3}
+    assert [shape for shape in keys if not keys[shape]] == of_format_3
     assert set().union(*keys.values()) == OBJECTS.keys()
 
 

@@ -1,4 +1,4 @@
-"""A second reader of format 2, which follows docs/format.md and shares no code with the library.
+"""A second reader, which follows docs/format.md and shares no code with the library.
 
 When it disagrees with the library, one of the two has left the page. It holds the whole bucket in memory, and favours
 being easy to compare with the page over being fast.
@@ -39,7 +39,7 @@ class Prefix:
         return recent_entries(self.objects)
 
     def locked_threads(self):
-        return locked_threads(self.objects, self.now)
+        return locked_threads(self.objects, self.threads(), self.now)
 
     def store(self):
         return read_store(self.objects, self.bodies, self.now)

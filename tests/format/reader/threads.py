@@ -53,13 +53,26 @@ class Thread:
             return True
         if any(seq[-5:] == draft[-5:] for draft in self.drafts):
             return False
-        return not self.fence or (kind != "manifest" and seq > self.fence)
+        if not self.fence:
+            return True
+        is_lenient = not self.objects[f"root/!fence.{self.fence}"].data
+        return is_lenient and kind != "manifest" and seq > self.fence
+
+    def latest_seq(self):
+        """That of the root's latest manifest."""
+        newest = {(member.ns, member.checkpoint_id): member for member in self.counted if member.kind == "manifest"}
+        for member in newest.values():
+            markers = self.beside(member, "retired", "unlisted", "hidden")
+            if member.ns == "root" and all(marker.seq < member.seq for marker in markers):
+                return member.seq
+        return ""
 
     def is_held(self):
         return any(self.counts(match[1]) for match in matching(self.objects, rf"held\.({SEQ})"))
 
     def last_written(self):
         markers = matching(self.objects, rf"imported\.({SEQ})\.([0-9a-f]+)")
+        markers = [match for match in markers if self.counts(match[1])]
         up_to, imported_at = max(((match[1], int(match[2], 16) / 1e6) for match in markers), default=("", 0))
         written = [(member.key, member.seq) for member in self.counted if member.kind in ("writes", "manifest")]
         written += [
@@ -159,10 +172,22 @@ def recent_entries(objects):
     return [(match[1], match[2], thread_id_of(match[4]), reverse_seq(match[3])) for match in matching(objects, pattern)]
 
 
-def locked_threads(objects, now):
-    tickets = matching(objects, rf"locks/({THREAD})/{SEQ}\.([0-9a-f]+)")
-    return {
-        thread_id_of(ticket[1])
-        for ticket in tickets
-        if now <= objects[ticket[0]].listed_at + int(ticket[2], 16) / 1000 + 1
-    }
+def locked_threads(objects, threads, now):
+    tickets = list(matching(objects, rf"locks/({THREAD})/(({SEQ})\.(next|run|[0-9a-f]+))"))
+
+    def is_held(ticket):
+        seconds = 30 if ticket[4] in ("next", "run") else int(ticket[4], 16) / 1000
+        stored = objects[ticket[0]]
+        return len(stored.data) not in (8, 9) and now <= stored.listed_at + seconds + 1
+
+    def has_ended(ticket):
+        thread, seq = threads.get(thread_id_of(ticket[1])), ticket[3]
+        if ticket[4] not in ("next", "run"):
+            return False
+        if thread and thread.fence and seq < thread.fence and seq[-5:] != thread.fence[-5:]:
+            return True
+        later = [other[3] for other in tickets if other[1] == ticket[1] and other[4] == "next"]
+        later += [thread.latest_seq()] if thread else []
+        return any(other > seq and other[14:17] == hash_of(ticket[2])[:3] for other in later)
+
+    return {thread_id_of(ticket[1]) for ticket in tickets if is_held(ticket) and not has_ended(ticket)}
