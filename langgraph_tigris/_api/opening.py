@@ -75,7 +75,8 @@ class Opening:
         self.thread_ttl = given.pop("thread_ttl", thread_ttl)
         self.store_ttl = given.pop("store_ttl", ttl(configured.store_ttl_minutes, interval))
         self.index = given.pop("index", configured.embed and {"embed": configured.embed, "dims": configured.embed_dims})
-        self.index_fields, self.wait_seconds = given.pop("index_fields", None), given.pop("wait_seconds", None)
+        self.index_fields = given.pop("index_fields", None)
+        self.wait_seconds = given.pop("wait_seconds", configured.wait_seconds)
         self.location = given.pop("location", configured.location)
         # The command names it only where it removes things, so that merely looking moves nothing.
         self.fallback_url = given.pop("fallback", None if opaque else configured.reveal("fallback_url"))

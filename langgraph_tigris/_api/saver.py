@@ -78,12 +78,14 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
     _area = THREADS
 
     def __init__(self, conn_string: ConnString | Connection, **options: Unpack[SaverOptions]) -> None:
-        given_fields = options.pop("index_fields", None)
-        if given_fields is None and not isinstance(conn_string, Connection):
-            given_fields = settings.load().index_fields
+        given_fields, wait_seconds = options.pop("index_fields", None), options.pop("wait_seconds", None)
+        if not isinstance(conn_string, Connection):
+            found = settings.load()
+            given_fields = found.index_fields if given_fields is None else given_fields
+            wait_seconds = found.wait_seconds if wait_seconds is None else wait_seconds
         fields = many("index_fields", given_fields or ())
         self.ttl_config = thread_ttl(options.pop("ttl", None))
-        old, wait_seconds = fallbacks.taken_from(options, conn_string), options.pop("wait_seconds", None)
+        old = fallbacks.taken_from(options, conn_string)
         connection = connect(conn_string, options)
         fields = many("index_fields", [*connection.ctx.index_fields, *fields])
         ctx = replace(connection.ctx, index_fields=tuple(fields))

@@ -6,7 +6,16 @@ from typing import Annotated, Any
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-from pydantic import AliasChoices, BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr, ValidationError
+from pydantic import (
+    AliasChoices,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from langgraph_tigris._api.environment import PREFIX, Environment
@@ -78,6 +87,7 @@ class Settings(BaseSettings):
     index_fields: Annotated[list[str] | None, NoDecode, BeforeValidator(_split)] = _setting(
         "Fields to find threads by, besides run_id and user_id.", "tenant_id"
     )
+    wait_seconds: NonNegativeFloat | None = _setting("How long a run waits for another on its thread.", "60")
     thread_ttl_minutes: PositiveFloat | None = _setting("Expire threads that are idle this long.", "43200")
     spare_interrupted: bool | None = _setting("Do not expire threads that wait at an interrupt.", "true")
     store_ttl_minutes: PositiveFloat | None = _setting("Expire store items that are unused this long.", "525600")

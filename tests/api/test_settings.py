@@ -6,7 +6,14 @@ import pytest
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from langgraph_tigris import ConfigurationError, TigrisCache, TigrisSaver, TigrisStore, open_persistence
+from langgraph_tigris import (
+    ConfigurationError,
+    ThreadBusyError,
+    TigrisCache,
+    TigrisSaver,
+    TigrisStore,
+    open_persistence,
+)
 from langgraph_tigris._api.settings import Settings
 from langgraph_tigris._io.requests import Put
 from langgraph_tigris._io.waves import one
@@ -68,6 +75,15 @@ def test_constructors_obey_the_allowlist_the_endpoint_the_region_and_the_fields(
     assert first_request(endpoint_url="http://127.0.0.1:8").url.startswith("http://127.0.0.1:8/")
     put(saver := TigrisSaver(memory.url), on("u", tenant="acme"))
     assert [row.thread_id for row in saver.search_threads({"tenant": "acme"})] == ["u"]
+
+
+def test_a_setting_says_how_long_a_run_waits(memory, monkeypatch):
+    monkeypatch.setenv("LANGGRAPH_TIGRIS_WAIT_SECONDS", "0")
+    with memory.saver().lock("t"), open_persistence(memory.url) as opened:
+        for saver in (TigrisSaver(memory.url), opened.checkpointer):
+            with pytest.raises(ThreadBusyError):
+                talk(saver, on("t"), 1)
+    assert [TigrisSaver(memory.url, wait_seconds=given)._ctx.wait_seconds for given in (None, 5)] == [0, 5]
 
 
 def test_a_ttl_never_reaches_a_constructor_and_an_embedder_is_refused(memory, monkeypatch):

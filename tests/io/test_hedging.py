@@ -134,7 +134,7 @@ def test_a_held_put_on_a_real_server(minio):
     release, held = threading.Event(), []
 
     def hold(request):
-        if "/t/" in request.path and request.command == "PUT" and not held:
+        if "/threads/t/" in request.path and request.command == "PUT" and not held:
             held.append(request.path)
             assert release.wait(60)
 
