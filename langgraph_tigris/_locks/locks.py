@@ -7,6 +7,7 @@ one sees the other, so whoever sees no other holds the lease. The holder renews 
 import random
 
 from langgraph_tigris._errors import ConfigurationError, InvalidArgumentError, ThreadBusyError, UnavailableError
+from langgraph_tigris._format import seqs
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.leases import Lease
 from langgraph_tigris._io.requests import PAGE, Later, Op, Put, Sleep
@@ -136,8 +137,17 @@ def locked_threads(ctx: Context) -> Op[set[str]]:
     return {thread_id for thread_id, found in (yield from tickets.by_thread(ctx)).items() if found.held(None)}
 
 
-def abandoned(prefix: str) -> Op[list[str]]:
-    """The tickets that no one holds."""
+def abandoned(prefix: str, linger_seconds: float = 0) -> Op[list[str]]:
+    """The tickets that no one holds, and no one relies on."""
     found = yield from list_tickets(prefix, PAGE)
     # With room for a slow listing.
-    return [ticket.key for ticket in found.all if not ticket.is_held(found.now - ticket.seconds)]
+    held = {ticket for ticket in found.all if ticket.is_held(found.now - ticket.seconds)}
+    marks = {tickets.mark_of(ticket.key) for ticket in held}
+
+    def is_relied_on(ticket: Ticket) -> bool:
+        # 1. A run's last manifest implies its release, and its process freezes. 2. The next run claims that manifest,
+        # and goes on. Its claim is now all that shows the release.
+        shows_a_release = ticket.kind == tickets.CLAIM and seqs.mark(ticket.seq) in marks
+        return shows_a_release or found.now - ticket.renewed <= linger_seconds + 2 * ROUNDING
+
+    return [ticket.key for ticket in found.all if ticket not in held and not (linger_seconds and is_relied_on(ticket))]

@@ -93,7 +93,7 @@ class Sweep:
 
     def _tickets(self) -> Op[None]:
         for area in (self.ctx.keys.locks, self.ctx.keys.moving):
-            yield from self._delete((yield from locks.abandoned(area)))
+            yield from self._delete((yield from locks.abandoned(area, self.ctx.leases.linger_seconds)))
 
     def _index_entry(self, meta: ObjectMeta) -> Op[None]:
         """An entry whose tag was lost in a crash: nothing else would ever delete it."""

@@ -113,4 +113,6 @@ class _Awaiter(AsyncCallbackHandler):
 def watch() -> None:
     for handler in (_Watcher(), _Awaiter()):
         # LangGraph gives a node only the handlers that it inherits from its graph.
-        register_configure_hook(ContextVar("langgraph_tigris_watcher", default=handler), inheritable=True)
+        # With its class given, a copy that a config already has is not joined by a second.
+        variable = ContextVar[Any]("langgraph_tigris_watcher", default=handler)
+        register_configure_hook(variable, inheritable=True, handle_class=type(handler))

@@ -15,6 +15,7 @@ from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Head, Op, Put, Settle, Sleep
 from langgraph_tigris._io.versions import purge_keys
 from langgraph_tigris._io.waves import delete, each, one, raw
+from langgraph_tigris._locks.tickets import CLAIM, list_tickets
 from langgraph_tigris._runs.run import Run, overtaken
 from langgraph_tigris._threads import draft, fencing
 
@@ -69,14 +70,25 @@ def _regain(ctx: Context, run: Run, storing: str | None = None) -> Op[None]:
         run.raise_if_stopped()
         if not run.holder.holds:
             yield from look(ctx, run, storing)
+            if storing and run.is_followed:
+                return
             yield from run.holder.let_go(ctx, is_abandoned=True)
             yield from run.holder.enter(ctx, _REGAIN_SECONDS)
             run.holder.will_write()
             yield from look(ctx, run, storing)
     except ThreadBusyError:
-        yield from _lose(run, [storing] if storing else [])
+        if storing and (yield from _is_claimed(ctx, run, storing)):
+            # The holder has started from our checkpoint, and its writes would be hidden with it.
+            run.is_followed = True
+        else:
+            yield from _lose(run, [storing] if storing else [])
     finally:
         run.is_entering = False
+
+
+def _is_claimed(ctx: Context, run: Run, checkpoint_id: str) -> Op[bool]:
+    found = yield from list_tickets(ctx.keys.tickets(run.root.thread_id))
+    return any(ticket.kind == CLAIM and ticket.seq == run.stored[checkpoint_id] for ticket in found.all)
 
 
 def _start_entering(ctx: Context, run: Run) -> bool:
@@ -132,6 +144,7 @@ def _unless_successors(ctx: Context, run: Run, foreign: list[CheckpointObjects],
     yield from reader.fetch([oldest.manifest] if storing else [])
     with suppress(TigrisError):
         if storing and reader.manifest(oldest).parent_id == storing:
+            run.is_followed = True
             return
     yield from _lose(run, [own for own in run.stored.copy() if own == storing or own > foreign[0].checkpoint_id])
 

@@ -32,7 +32,7 @@ def get_tuple(ctx: Context, config: Any) -> Op[CheckpointTuple | None]:
     """Any read but a run's first. It never waits. Call it in the caller's own context."""
     namespace, _, checkpoint_id = locate(ctx, config)
     run = running.find(ctx, namespace, config)
-    noted = running.note_read(ctx, namespace, checkpoint_id) if namespace.is_root and not run else None
+    noted = running.note_read(ctx, namespace, checkpoint_id, config) if namespace.is_root and not run else None
     # A run that names a checkpoint also reads the latest, and does not build on that.
     builder = None if namespace.is_root else run
 
@@ -42,7 +42,9 @@ def get_tuple(ctx: Context, config: Any) -> Op[CheckpointTuple | None]:
         checkpoint, loaded = yield from _read(finder, config, checkpoint_id)
         if builder and checkpoint:
             builder.has_read(checkpoint, at)
-        if noted:
+        if noted and checkpoint and (checkpoint_id or checkpoint.checkpoint_id not in noted.writes):
+            noted.writes[checkpoint.checkpoint_id] = {part.seq for part in checkpoint.pending}
+        if noted and checkpoint_id is None:
             noted.is_of_the_latest, noted.latest_id = True, checkpoint.checkpoint_id if checkpoint else None
         return loaded
 
@@ -82,6 +84,12 @@ def begin(ctx: Context, run: Run, config: Any) -> Op[CheckpointTuple | None]:
         is_of_the_latest = checkpoint_id is None or (top.latest and top.latest.checkpoint_id == checkpoint_id)
         if run.chain and run.chain.answers is not None and is_of_the_latest:
             waiting.check_the_question(run.root.thread_id, run.chain.answers, before, loaded)
+    if run.holder.tenure and run.holder.tenure.lease.lapsed:
+        # Another run may have answered what we have read, and no later check comes before our first node.
+        raise ConflictError(
+            f"Reading thread {run.root.thread_id!r} took longer than this run's lease, so another run may hold it "
+            "now. No node has run. Try again."
+        )
     run.has_listed(top.listing, top.latest, top.at)
     if checkpoint:
         run.has_read(checkpoint, top.at)

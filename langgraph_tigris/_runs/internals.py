@@ -25,6 +25,11 @@ def is_of_a_task(config: Any) -> bool:
     return "__pregel_task_id" in config["configurable"]
 
 
+def is_a_second_look(config: Any) -> bool:
+    """An `update_state` that names a checkpoint goes on to read the latest, with None in place of the id."""
+    return config["configurable"].get("checkpoint_id", "") is None
+
+
 def is_same_run(runtime: object, roots: object) -> bool:
     """Each task gets a Runtime of its own, and they all share the root's RunControl."""
     control = getattr(runtime, "control", None)

@@ -26,7 +26,7 @@ from langgraph_tigris._io.waves import both, each
 from langgraph_tigris._runs import checks, internals, running, waiting
 from langgraph_tigris._runs.credentials import without_credentials
 from langgraph_tigris._runs.indexing import Indexing, given_tags
-from langgraph_tigris._runs.run import Run, Sighting
+from langgraph_tigris._runs.run import Run, Sighting, overtaken
 
 
 class CheckpointPut:
@@ -110,6 +110,10 @@ class CheckpointPut:
         if self.namespace.is_root:
             self.writer.holder.has_stored(stored.seq)
             self.writer.has_work_left, self.writer.tags = self.has_work_left, self.tags
+            if self.writer.is_followed and self.has_work_left and self.writer.runtime is not None:
+                # The checkpoint counts, but its nodes are now the other run's to start.
+                self.writer.stopped = overtaken(self.namespace.thread_id)
+                raise self.writer.stopped
 
     def _find_parent(self) -> Op[Sighting | None]:
         parent_id, head = self.new.parent_id, self.writer.heads.get(self.namespace.folder)

@@ -46,6 +46,8 @@ def put_writes(
         seq = seqs.stamped(ctx.sequencer.next() if writer.runtime is None else unstamped, writer.fence)
         key = keys.part(namespace.folder, checkpoint_id, keys.WRITES, seq)
         body, size = ctx.codec.pack(namespace.thread, key, record)
+        if writer.reading and checkpoint_id in writer.reading.writes:
+            writer.reading.writes[checkpoint_id].add(seq)
 
         # A subgraph's interrupt or error reaches the root's task too. A migration enters its threads at the end.
         is_entered = namespace.is_root and not ctx.importing

@@ -43,6 +43,8 @@ class Reading:
     # False if it named a checkpoint, and so means to branch from there.
     is_of_the_latest: bool = False
     latest_id: str | None = None
+    # The seqs of the writes that it has read or stored, by the ids of the checkpoints that it has read.
+    writes: dict[str, set[Seq]] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -72,6 +74,8 @@ class Run:
     listed_at: float = 0.0
     checked_at: float = 0.0
     has_work_left: bool = False
+    # Another writer has built on the checkpoint that we were storing.
+    is_followed: bool = False
     stopped: ConflictError | None = None
 
     # The saver's calls that are under way, and a checkpoint whose writes have come before it.

@@ -100,14 +100,17 @@ def forget(ctx: Context, run: Run) -> None:
     _RUNNING.change(_RUNNING.runs, _Where.of(ctx, run.root), lambda runs: [each for each in runs if each is not run])
 
 
-def note_read(ctx: Context, root: NamespaceRef, checkpoint_id: str | None) -> Reading | None:
-    """For a read outside any run. Gives what a read of the latest checkpoint is to fill in."""
+def note_read(ctx: Context, root: NamespaceRef, checkpoint_id: str | None, config: Any) -> Reading:
+    """For a read outside any run. Gives what the read is to fill in."""
     where, last = _Where.of(ctx, root), _LAST_READ.get()
     # LangGraph's server reads a checkpoint's ancestors by id. Naming the checkpoint itself is time travel.
     if checkpoint_id is None or not (last and last[0] == where) or checkpoint_id == last[1].latest_id:
         _LAST_READ.set((where, reading := Reading()))
-        return reading if checkpoint_id is None else None
-    return None
+        if last and last[0] == where and not last[1].is_of_the_latest and internals.is_a_second_look(config):
+            # What `update_state` builds on is still what its first read showed.
+            reading.writes = last[1].writes
+        return reading
+    return last[1]
 
 
 def holders_here(ctx: Context, namespace: NamespaceRef) -> list[Holder]:

@@ -80,6 +80,12 @@ def check_the_checkpoint(run: Run, arrival: Arrival, checkpoint_id: str | None) 
 def check_the_reading(run: Run, arrival: Arrival, checkpoint_id: str | None) -> Op[None]:
     """For a write outside any run, on that checkpoint."""
     reading, latest = run.reading, arrival.top.latest
+    if reading and latest and latest.checkpoint_id == checkpoint_id and checkpoint_id in reading.writes:
+        # 1. We read. 2. A run answers one of two questions, and so adds writes but no checkpoint. 3. Our checkpoint
+        # would leave them behind, and the node would run again.
+        known = reading.writes[latest.checkpoint_id]
+        if any(part.seq not in known for part in latest.pending):
+            raise overtaken(run.root.thread_id)
     if not (reading and reading.is_of_the_latest and reading.latest_id == checkpoint_id):
         return (yield from check_the_checkpoint(run, arrival, checkpoint_id))
     if latest and latest.checkpoint_id > (checkpoint_id or ""):

@@ -66,7 +66,8 @@ class Transfer:
                 if body is None:
                     raise missing(meta.key)
                 rewritten = self._body(meta.key, body.data, readable.get(meta.key))
-                puts.append(Put(self._moved(meta.key), rewritten, immutable=True))
+                # Never sent twice. A late copy could outlast an abandoned draft, and would then count.
+                puts.append(Put(self._moved(meta.key), rewritten))
             yield from self.draft.store(puts)
 
     def _activity(self, is_new: bool) -> Op[list[str]]:

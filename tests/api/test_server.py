@@ -10,6 +10,7 @@ import pytest
 from langgraph_sdk import get_sync_client
 
 from benchmarks import servers
+from langgraph_tigris import ThreadBusyError
 from tests.support.backends import set_clock
 from tests.support.command import environment
 from tests.support.graphs import dump
@@ -67,6 +68,54 @@ def test_run_interrupt_restart_resume_copy_and_delete(minio, tmp_path):
         assert client.threads.get_state(copy_id)["values"] == {"text": "ab"}
     assert [thread.thread_id for thread in minio.saver().threads()] == [copy_id]
     assert not [key for key in minio.keys() if thread_id in key]
+    assert "Blocking call" not in (tmp_path / "server.log").read_text()
+
+
+LEASED_AGENT = """
+import asyncio, operator, os
+from typing import Annotated, TypedDict
+from langgraph.graph import START, StateGraph
+from langgraph.types import interrupt
+
+class State(TypedDict):
+    log: Annotated[list, operator.add]
+
+async def reply(state):
+    answer = interrupt("ok?") if state["log"][-1] == "ask" else "got " + state["log"][-1]
+    await asyncio.to_thread(os.mkdir, "in " + answer)
+    while await asyncio.to_thread(os.path.exists, "in " + answer):
+        await asyncio.sleep(0.01)
+    return {"log": [answer]}
+
+graph = StateGraph(State).add_node(reply).add_edge(START, "reply").compile()
+"""
+
+
+@pytest.mark.slow
+def test_each_run_holds_its_thread_and_lets_it_go(minio, tmp_path):
+    def run(answer, **arguments):
+        started = client.runs.create(thread_id, "agent", **arguments)
+        if answer:
+            deadline = time.monotonic() + 60
+            while not (tmp_path / f"in {answer}").exists():
+                assert time.monotonic() < deadline
+                time.sleep(0.01)
+            with pytest.raises(ThreadBusyError), minio.saver().lock(thread_id):
+                pass
+            (tmp_path / f"in {answer}").rmdir()
+        result = client.runs.join(thread_id, started["run_id"])
+        with minio.saver().lock(thread_id):
+            return result
+
+    (tmp_path / "agent.py").write_text(LEASED_AGENT)
+    (tmp_path / "langgraph.json").write_text(json.dumps(CONFIG))
+    with dev_server(tmp_path, minio) as client:
+        thread_id = client.threads.create()["thread_id"]
+        run("got a", input={"log": ["a"]})
+        run(None, input={"log": ["ask"]})
+        assert run("yes", command={"resume": "yes"}) == {"log": ["a", "got a", "ask", "yes"]}
+        client.threads.update_state(thread_id, {"log": ["edit"]})
+        assert client.threads.get_state(thread_id)["values"]["log"][-2:] == ["yes", "edit"]
     assert "Blocking call" not in (tmp_path / "server.log").read_text()
 
 

@@ -1,4 +1,4 @@
-"""Four workers share 50 threads under their locks, beside a pruner, while workers and the server are killed."""
+"""Four workers share 50 threads with no lock, beside a pruner, while workers and the server are killed."""
 
 import itertools
 import multiprocessing
@@ -6,12 +6,13 @@ import os
 import random
 import signal
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 
 import pytest
 
 from benchmarks import servers
 from langgraph_tigris import ConflictError, TigrisSaver, UnavailableError
+from langgraph_tigris._locks import tickets
 from tests.conftest import require
 from tests.support.graphs import Review, chat, line, on, said, talk
 from tests.support.simulation import LONG
@@ -19,13 +20,15 @@ from tests.support.simulation import LONG
 URL = "s3://killed"
 THREADS = [f"thread-{number}" for number in range(50)]
 KILLS = 100 if LONG else 8
+RUN_SECONDS = 3
 
 
 def work(endpoint, ledger):
-    graph = chat(saver := TigrisSaver(URL, endpoint_url=endpoint))
+    tickets.RUN_SECONDS = RUN_SECONDS
+    graph = chat(TigrisSaver(URL, endpoint_url=endpoint))
     for turn in itertools.count():
         thread_id, text = random.choice(THREADS), f"{os.getpid()}-{turn}"
-        with suppress(UnavailableError, ConflictError), saver.lock(thread_id, lease_seconds=3):
+        with suppress(UnavailableError, ConflictError):
             graph.invoke({"messages": [("user", text)]}, on(thread_id))
             with open(ledger / thread_id, "a") as file:
                 print(text, file=file)
@@ -33,14 +36,15 @@ def work(endpoint, ledger):
 
 
 def stand_still(endpoint, ledger, thread_id, lease_seconds):
-    """Stops itself in the middle of a run, with the lock held."""
+    """Stops itself in the middle of a run. With `lease_seconds`, the run is inside a lock."""
 
     def stop(state):
         (ledger / f"stopped-{thread_id}").touch()
         os.kill(os.getpid(), signal.SIGSTOP)
         return {"answer": "too late"}
 
-    with (saver := TigrisSaver(URL, endpoint_url=endpoint)).lock(thread_id, lease_seconds=lease_seconds):
+    tickets.RUN_SECONDS, saver = RUN_SECONDS, TigrisSaver(URL, endpoint_url=endpoint)
+    with saver.lock(thread_id, lease_seconds=lease_seconds) if lease_seconds else nullcontext():
         try:
             line(Review, ("stop", stop)).compile(saver).invoke({"text": "a"}, on(thread_id), durability="sync")
         except ConflictError as error:
@@ -65,8 +69,9 @@ def wait_for(path, process):
 
 
 @pytest.mark.slow
-def test_kill_9(tmp_path):
+def test_kill_9(tmp_path, monkeypatch):
     require("minio")
+    monkeypatch.setattr(tickets, "RUN_SECONDS", RUN_SECONDS)
     context, port = multiprocessing.get_context("forkserver"), servers.free_port()
     context.set_forkserver_preload([__name__, "langgraph_tigris._buckets.s3"])
     endpoint = f"http://127.0.0.1:{port}"
@@ -86,7 +91,9 @@ def test_kill_9(tmp_path):
         server = stack.enter_context(servers.minio_process(port, data))
         saver = TigrisSaver(URL, endpoint_url=endpoint)
         saver.setup()
-        paused = {"lapsed": start(stand_still, "lapsed", 2), "fenced": start(stand_still, "fenced", 3600)}
+        paused = {
+            name: start(stand_still, name, lock) for name, lock in [("lapsed", None), ("locked", 2), ("fenced", None)]
+        }
         for thread_id, process in paused.items():
             wait_for(tmp_path / f"stopped-{thread_id}", process)
         saver.delete_thread("fenced", fence=True)
@@ -107,20 +114,22 @@ def test_kill_9(tmp_path):
             assert process.is_alive()
             stop(process)
 
-        with saver.lock("lapsed", wait_seconds=60):
-            talk(saver, on("lapsed"), 1)
+        for thread_id in ("lapsed", "locked"):
+            talk(saver, on(thread_id), 1)
         for thread_id, process in paused.items():
             os.kill(process.pid, signal.SIGCONT)
             wait_for(tmp_path / f"raised-{thread_id}", process)
-        assert "could not be renewed" in (tmp_path / "raised-lapsed").read_text()
-        assert (len(said(saver, on("lapsed"))), "too late" in str(list(saver.list(on("lapsed"))))) == (2, False)
-        assert "with a fence" in (tmp_path / "raised-fenced").read_text()
+        for thread_id, reason in {"lapsed": "Another writer", "locked": "could not be renewed"}.items():
+            assert reason in (tmp_path / f"raised-{thread_id}").read_text()
+            assert (len(said(saver, on(thread_id))), "too late" in str(list(saver.list(on(thread_id))))) == (2, False)
+        assert "was deleted" in (tmp_path / "raised-fenced").read_text()
         assert list(saver.list(on("fenced"))) == []
 
         ledgers = {path.name: path.read_text().split() for path in tmp_path.glob("thread-*")}
         print(sum(map(len, ledgers.values())), "acknowledged turns")
         for thread_id, acknowledged in ledgers.items():
-            assert [text for text in said(saver, on(thread_id)) if text in acknowledged] == acknowledged
+            # The ledger is written after the thread is released, so its order may differ.
+            assert sorted(text for text in said(saver, on(thread_id)) if text in acknowledged) == sorted(acknowledged)
         assert {row.thread_id for row in saver.search_threads(limit=100)} >= {name for name in ledgers if ledgers[name]}
         # A kill can part a thread's very first checkpoint from its entries.
         assert [

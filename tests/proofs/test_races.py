@@ -1,7 +1,10 @@
 """Seeded schedules of `thread_race`."""
 
+import functools
+
 import pytest
 
+from langgraph_tigris._api import settings
 from langgraph_tigris._checkpoints import pieces
 from tests.proofs.thread_race import Race
 from tests.support.simulation import parts, schedules
@@ -10,12 +13,15 @@ from tests.support.simulation import parts, schedules
 @pytest.fixture(autouse=True)
 def _small_values_count_as_large(monkeypatch):
     monkeypatch.setattr(pieces, "_INLINE_BYTES", 600)
+    # Reading the settings for each saver would take most of the time.
+    monkeypatch.setattr(settings, "load", functools.cache(settings.load))
 
 
 @pytest.mark.parametrize("seeds", parts(70, 10_000), ids=str)
 def test_races_on_a_thread(seeds):
     seen = schedules(lambda seed: Race(seed).run(), seeds)
     assert seen.keys() >= {
+        "recognized runs",
         "states of subgraphs",
         "objects freed",
         "objects rekeyed",

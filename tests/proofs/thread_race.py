@@ -12,9 +12,12 @@ from types import SimpleNamespace
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
-from langgraph_tigris import ConflictError, UnavailableError
+from langgraph_tigris import ConflictError, ThreadBusyError, UnavailableError
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._io.requests import Put
+from langgraph_tigris._runs import get
+from langgraph_tigris._runs.put import CheckpointPut
+from tests.support import runs
 from tests.support.graphs import on, prose
 from tests.support.keys import under
 from tests.support.simulation import NEW, OLD, World, sleep
@@ -31,6 +34,7 @@ class Run:
 
     began: int
     has_read: float = NEVER
+    recognized: object = None
     # What LangGraph adds to the config while a graph runs.
     running: dict = field(default_factory=lambda: {"__pregel_runtime": SimpleNamespace(control=object())})
 
@@ -103,15 +107,36 @@ class Race:
     async def writer(self, turns, saver):
         for _ in range(turns):
             await self.wait()
-            with suppress(Excused):
-                run = Run(self.world.step)
-                latest = await self.read(saver, **run.running)
-                run.has_read = self.world.step
-                for _ in range(self.random.randint(1, 3)):
-                    latest = await self.put(saver, run, "", latest)
-                    if self.subgraphs and self.random.random() < 0.3:
-                        await self.run_a_subgraph(saver, latest)
-                    await self.wait()
+            run = Run(self.world.step)
+            # LangChain's callbacks show half of the runs. The others take the lease for each put.
+            if self.random.random() < 0.5:
+                run.recognized = runs.start(saver, on("t", checkpoint_ns="", **run.running))
+                self.seen["recognized runs"] += 1
+            try:
+                await self.steps(saver, run)
+            except Excused as error:
+                await self.end(saver, run, error)
+            except UnavailableError as error:
+                # A minute may pass while it takes a lease, and the delete of a ticket may fail.
+                if not ("longer than its lease" in str(error) or str(error) == "refused"):
+                    raise
+                await self.end(saver, run, error)
+            else:
+                await self.end(saver, run, None)
+
+    async def steps(self, saver, run):
+        latest = await self.read(saver, recognized=run.recognized, **run.running)
+        run.has_read = self.world.step
+        for _ in range(self.random.randint(1, 3)):
+            latest = await self.put(saver, run, "", latest)
+            if self.subgraphs and self.random.random() < 0.3:
+                await self.run_a_subgraph(saver, latest)
+            await self.wait()
+
+    async def end(self, saver, run, error):
+        if run.recognized:
+            with suppress(UnavailableError):
+                await saver._arun(runs.end(saver, run.recognized, error))
 
     async def run_a_subgraph(self, saver, root):
         ns = self.random.choice(["lasting", f"call:{root.id}"])
@@ -141,7 +166,7 @@ class Race:
         mine = Written(checkpoint["id"], ns, values, log, self.world.now, self.world.step, parent, caller, run)
         self.written[mine.id] = mine
         try:
-            await saver.aput(config, checkpoint, metadata, {"chat": number})
+            await saver._arun(CheckpointPut(saver._ctx, config, checkpoint, metadata, {"chat": number}).run())
             mine.acknowledged = self.world.step
             assert not self.is_fenced_off(mine, mine.started), "not stopped"
         except ConflictError:
@@ -195,9 +220,19 @@ class Race:
         sure = [e.id for e in self.of(ns) if e.acknowledged <= since and not self.may_be_gone(e, pruned=False)]
         return [each for each in self.of(ns) if each.id >= max(sure, default="")] + ([] if sure else [None])
 
-    async def read(self, saver, ns="", **running):
-        since = self.world.step
-        found = await saver.aget_tuple(on("t", checkpoint_ns=ns, **running))
+    async def read(self, saver, ns="", recognized=None, **running):
+        since, config = self.world.step, on("t", checkpoint_ns=ns, **running)
+        try:
+            found = await (
+                saver._arun(get.begin(saver._ctx, recognized, config)) if recognized else saver.aget_tuple(config)
+            )
+        except ConflictError as error:
+            # Hours may pass under a run's first read, and no keeper renews its lease here.
+            # A fence makes it try again, and by then its wait may be over.
+            is_out_of_time = isinstance(error, ThreadBusyError) and self.may_be_fenced_off(Run(since))
+            if recognized and (is_out_of_time or "longer than this run's lease" in str(error)):
+                raise Excused from None
+            raise
         assert running or not (found and self.is_fenced_off(self.written[found.checkpoint["id"]], since)), "came back"
         assert (found and self.written[found.checkpoint["id"]]) in self.newest(ns, since), "rolled back"
         return found and await self.check(saver, found)

@@ -39,7 +39,7 @@ class DraftView(LocalBucket):
         yield from self._draft.remove(to_delete)
         # The tags go first. After a crash, an erasure finds what we have uploaded through their index entries.
         yield from self._draft.store(Put(key) for key, data in held.items() if not data)
-        yield from self._draft.store(Put(key, data, immutable=True) for key, data in held.items() if data)
+        yield from self._draft.store(Put(key, data) for key, data in held.items() if data)
         self._uploaded.update(held)
 
     def _relay(self, wave: Wave) -> Op[Sequence[object]]:

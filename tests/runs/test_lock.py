@@ -6,11 +6,18 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from langgraph_tigris import ConflictError, InvalidArgumentError, ThreadBusyError, TigrisSaver, UnavailableError
+from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._locks import locks
+from langgraph_tigris._locks.holder import Holder
 from langgraph_tigris.aio import AsyncTigrisSaver
-from tests.support.backends import HOUR, counting, set_clock
+from tests.support.backends import HOUR, checked, counting, set_clock
 from tests.support.graphs import Review, line, on, put, said, talk
 from tests.support.simulation import World
+
+
+def tickets_in(backend):
+    """On a server, a lock also fills the place of the next run's claim."""
+    return [key for key in backend.keys() if not key.endswith(".next")]
 
 
 def test_one_holder_at_a_time_on_every_kind_of_bucket(backend):
@@ -19,9 +26,12 @@ def test_one_holder_at_a_time_on_every_kind_of_bucket(backend):
         with pytest.raises(ThreadBusyError, match="'a/b' is locked"), second.lock("a/b"):
             pass
         with second.lock("a"), second.lock("b" * 300):
-            assert len(backend.keys()) == 3
+            assert len(tickets_in(backend)) == 3
     with second.lock("a/b"):
         pass
+    assert tickets_in(backend) == []
+    backend.pass_time(HOUR)
+    first.sweep()
     assert backend.keys() == []
 
 
@@ -35,9 +45,10 @@ def test_waiting_runs_keep_every_message(judged):
     assert len(said(judged.saver(), on("t"))) == 12
 
 
-def test_a_free_lock_takes_two_trips(memory):
-    with counting(saver := memory.saver()) as tally, saver.lock("t"):
-        assert [[type(request).__name__ for request in wave] for wave in tally.waves] == [["Put"], ["List"]]
+def test_a_free_lock_takes_four_trips(memory):
+    with counting(saver := checked(memory.saver())) as tally, saver.lock("t"):
+        kinds = [[type(request).__name__ for request in wave] for wave in tally.waves]
+        assert kinds == [["List"], ["Put"], ["List"], ["List"]]
 
 
 def test_it_renews_itself_through_a_long_node(memory, monkeypatch):
@@ -83,7 +94,7 @@ def test_a_lock_from_another_context_still_guards_the_puts(memory):
 def test_a_dead_holder_frees_the_lock_and_a_sweep_its_ticket(memory):
     saver = memory.saver()
     for thread_id in "ab":
-        saver._run(locks.Contender(saver._ctx, thread_id, 30).acquire(0))
+        saver._run(Holder(NamespaceRef.of(saver._ctx, thread_id, ""), lock_seconds=30).enter(saver._ctx, 0))
     memory.pass_time(HOUR)
     with saver.lock("a"):
         saver.sweep()
@@ -120,7 +131,7 @@ def test_async_and_cancelled(judged):
                 pass
 
     asyncio.run(main())
-    assert judged.keys() == []
+    assert tickets_in(judged) == []
 
 
 @pytest.mark.parametrize("options", [{"wait_seconds": -1}, {"wait_seconds": None}, {"lease_seconds": float("nan")}])

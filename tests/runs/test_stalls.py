@@ -1,0 +1,108 @@
+"""What happens between two requests of one call: another run, a sweep, or more time than a lease."""
+
+import random
+import time
+from contextvars import Context
+
+import pytest
+from langgraph.graph import START, StateGraph
+from langgraph.types import Command, interrupt
+
+from langgraph_tigris import ConflictError
+from langgraph_tigris._io.requests import Get, Put
+from tests.runs.test_endings import frozen, is_free
+from tests.runs.test_one_at_a_time import T, echo, log_of, refunding
+from tests.support.backends import set_clock
+from tests.support.graphs import Log, line
+
+
+def stalling(backend, is_the_moment, meanwhile, seconds=40):
+    """A saver that stands still after the first wave that has such a request."""
+    skew = []
+    saver = set_clock(backend.saver(), lambda: time.time() + sum(skew))
+    send = saver._driver._wave
+
+    def wave(requests):
+        answers = send(requests)
+        if not skew and any(map(is_the_moment, requests)):
+            skew.append(seconds)
+            backend.pass_time(seconds)
+            Context().run(meanwhile)
+        return answers
+
+    saver._driver._wave = wave
+    return saver
+
+
+def reads_a_manifest(request):
+    return isinstance(request, Get) and "manifest" in request.key
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_update_state_does_not_drop_a_run_that_added_only_writes(judged, named):
+    def ask(name):
+        return lambda state: {"log": [interrupt(name)]}
+
+    def answer_one():
+        builder.compile(judged.saver()).invoke(Command(resume={asked[0].id: "yes"}), T)
+
+    builder = StateGraph(Log).add_node("a", ask("a")).add_node("b", ask("b")).add_edge(START, "a").add_edge(START, "b")
+    asked = builder.compile(judged.saver()).invoke({"log": []}, T)["__interrupt__"]
+    config = judged.saver().get_tuple(T).config if named else T
+    with pytest.raises(ConflictError, match="Another writer"):
+        builder.compile(stalling(judged, reads_a_manifest, answer_one, 0)).update_state(config, {"log": ["edit"]}, "b")
+    graph = builder.compile(judged.saver())
+    assert graph.get_state(T).values["log"] == ["yes"]
+    graph.update_state(config, {"log": ["edit"]}, "b")
+    assert "edit" in graph.get_state(T).values["log"]
+
+
+def test_no_node_starts_after_a_first_read_that_outlasted_the_lease(minio):
+    def approve(saver):
+        return refunding(saver, refunds, lambda: runs.append(1)).invoke(Command(resume="yes"), T)
+
+    def approve_elsewhere():
+        approve(minio.saver())
+        refunds.clear()
+
+    refunds, runs = [], []
+    # So large that it is read after the claim has been won.
+    refunding(minio.saver(), refunds).invoke({"text": random.Random(0).randbytes(400_000).hex()}, T)
+    saver = stalling(minio, lambda request: isinstance(request, Get) and "values/" in request.key, approve_elsewhere)
+    with pytest.raises(ConflictError, match="No node has run"):
+        approve(saver)
+    assert runs == [1]
+
+
+def test_a_run_whose_checkpoint_another_has_finished_starts_no_node(judged):
+    def stores_the_second_checkpoint(request):
+        manifests.extend([request] if isinstance(request, Put) and "manifest" in request.key else [])
+        return len(manifests) == 2
+
+    manifests, refunds = [], []
+    builder = line(Log, ("refund", lambda state: refunds.append(1) or {"log": ["refunded"]}))
+    saver = stalling(judged, stores_the_second_checkpoint, lambda: builder.compile(judged.saver()).invoke(None, T))
+    with pytest.raises(ConflictError, match="Another writer"):
+        builder.compile(saver).invoke({"log": [0]}, T, durability="sync")
+    assert (refunds, log_of(judged.saver())) == ([1], [0, "refunded"])
+
+
+def test_a_sweep_leaves_what_shows_that_a_frozen_run_has_ended(minio):
+    echo(frozen(minio.saver())).invoke({"log": [0]}, T)
+    echo(saver := minio.saver()).invoke({"log": [1]}, T)
+    saver._driver.settle()
+    minio.pass_time(10)
+    minio.saver().sweep()
+    assert is_free(minio)
+
+
+def test_a_sweep_lets_a_released_claim_linger(minio):
+    echo(saver := minio.saver()).invoke({"log": [0]}, T)
+    saver._driver.settle()
+    (claim,) = minio.keys("locks/")
+    minio.write(claim, b"released")
+    saver.sweep()
+    assert minio.keys("locks/") == [claim]
+    minio.pass_time(10)
+    saver.sweep()
+    assert minio.keys("locks/") == []
