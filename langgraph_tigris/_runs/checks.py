@@ -69,6 +69,7 @@ def _regain(ctx: Context, run: Run, storing: str | None = None) -> Op[None]:
     try:
         run.raise_if_stopped()
         if not run.holder.holds:
+            run.has_lost_its_lease = True
             yield from look(ctx, run, storing)
             if storing and run.is_followed:
                 return
@@ -118,10 +119,10 @@ def check(ctx: Context, run: Run, storing: str | None = None) -> Op[None]:
 def look(ctx: Context, run: Run, storing: str | None = None) -> Op[None]:
     """List the root, from the top down to what the run saw last."""
     at, newest_id, head = ctx.clock(), run.newest_id, run.head
-    # Outside a graph's run, only the fence matters here.
-    is_a_graphs = run.runtime is not None
+    # Outside a graph's run, only the fence matters here, for as long as the put's own lease keeps others out.
+    has_rivals = run.runtime is not None or (run.reading is not None and run.has_lost_its_lease)
     cursor, listed, is_there = Cursor.open(run.root, 16), list[CheckpointObjects](), False
-    while (checkpoint := (yield from cursor.pop())) and is_a_graphs:
+    while (checkpoint := (yield from cursor.pop())) and has_rivals:
         if checkpoint.manifests and checkpoint.checkpoint_id in (newest_id, head and head.checkpoint_id):
             is_there = True
         if newest_id is not None and checkpoint.checkpoint_id <= newest_id:
@@ -129,7 +130,7 @@ def look(ctx: Context, run: Run, storing: str | None = None) -> Op[None]:
         if checkpoint.listed:
             listed.append(checkpoint)
     yield from run.check_fence((yield from draft.after_its_commit(run.root, cursor.listing)))
-    if is_a_graphs and head and not is_there:
+    if has_rivals and head and not is_there:
         yield from run.stop(seqs.NONE)
     if foreign := [each for each in listed if each.checkpoint_id not in run.stored]:
         return (yield from _unless_successors(ctx, run, foreign, storing))

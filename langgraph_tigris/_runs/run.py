@@ -76,6 +76,7 @@ class Run:
     has_work_left: bool = False
     # Another writer has built on the checkpoint that we were storing.
     is_followed: bool = False
+    has_lost_its_lease: bool = False
     stopped: ConflictError | None = None
 
     # The saver's calls that are under way, and a checkpoint whose writes have come before it.

@@ -13,7 +13,7 @@ from langgraph_tigris._io.requests import Get, Put
 from tests.runs.test_endings import frozen, is_free
 from tests.runs.test_one_at_a_time import T, echo, log_of, refunding
 from tests.support.backends import set_clock
-from tests.support.graphs import Log, line
+from tests.support.graphs import Log, line, on
 
 
 def stalling(backend, is_the_moment, meanwhile, seconds=40):
@@ -55,6 +55,17 @@ def test_update_state_does_not_drop_a_run_that_added_only_writes(judged, named):
     assert graph.get_state(T).values["log"] == ["yes"]
     graph.update_state(config, {"log": ["edit"]}, "b")
     assert "edit" in graph.get_state(T).values["log"]
+
+
+def test_update_state_that_outlasts_its_lease_is_not_dropped_in_silence(judged):
+    def stores_an_index_entry(request):
+        return isinstance(request, Put) and "user_id" in request.key
+
+    echo(judged.saver()).invoke({"log": [0]}, T)
+    saver = stalling(judged, stores_an_index_entry, lambda: echo(judged.saver()).invoke({"log": [1]}, T))
+    with pytest.raises(ConflictError, match="Another writer"):
+        echo(saver).update_state(on("t", user_id="ann"), {"log": ["edit"]})
+    assert log_of(judged.saver()) == [0, "got 0", 1, "got 1"]
 
 
 def test_no_node_starts_after_a_first_read_that_outlasted_the_lease(minio):
