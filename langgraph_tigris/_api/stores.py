@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self, Unpack
@@ -15,6 +16,8 @@ from langgraph_tigris._api import fallbacks
 from langgraph_tigris._api.connected import Connected
 from langgraph_tigris._api.connection import Connection, ConnString, Options, connect, refuse_unmet
 from langgraph_tigris._api.methods import awaited, blocking
+from langgraph_tigris._api.sharing import Sharing, lane_of
+from langgraph_tigris._api.spans import span
 from langgraph_tigris._api.ttl import store_ttl
 from langgraph_tigris._first_use.encryption import CACHE, STORE
 from langgraph_tigris._forks.forks import Forks
@@ -45,6 +48,7 @@ class Store(Connected, BaseStore):
         old = fallbacks.taken_from(options, conn_string)
         self._connection = connect(conn_string, options)
         self._fallback = None if old is None else fallbacks.for_items(old)
+        self._sharing = Sharing()
 
     @classmethod
     def from_conn_string(cls, conn_string: ConnString, **options: Unpack[StoreOptions]) -> Self:
@@ -53,12 +57,23 @@ class Store(Connected, BaseStore):
 
     def batch(self, ops: Iterable[base.Op]) -> list[base.Result]:
         """Runs in parallel. Reads see the state before the batch, and the last put to a key wins."""
-        return self._run(self._batch(self._listed(ops)), "batch")
+        listed = self._listed(ops)
+        lane = lane_of(listed)
+        with span("batch", self._connection.address.name):
+            if lane is None:
+                return self._run(self._batch(listed))
+            # A copy of this store has the same `_sharing`, and may have another connection.
+            return self._sharing.call((id(self), lane), listed, self._batch, self._run)
 
     async def abatch(self, ops: Iterable[base.Op]) -> list[base.Result]:
         if self._index:
             self._index.note_loop()
-        return await self._arun(self._batch(self._listed(ops)), "batch")
+        listed = self._listed(ops)
+        lane = lane_of(listed)
+        with span("batch", self._connection.address.name):
+            if lane is None or asyncio._get_running_loop() is None:
+                return await self._arun(self._batch(listed))
+            return await self._sharing.acall((id(self), lane), listed, self._batch, self._arun)
 
     async def __aenter__(self) -> Self:
         if self._index:

@@ -74,6 +74,10 @@ def start_tally() -> Tally:
     return tally
 
 
+def open_tallies() -> tuple[Tally, ...]:
+    return tuple(tally for tally in _TALLIES.get() if tally.is_open)
+
+
 def _usages() -> Iterator[Usage]:
     for tally in _TALLIES.get():
         if tally.is_open:

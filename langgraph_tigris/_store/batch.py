@@ -1,7 +1,7 @@
 """A batch of store operations: everything is checked, then the reads run, then each namespace gets one log."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 from langgraph.store import base
 from langgraph.store.base import GetOp, ListNamespacesOp, PutOp, SearchOp
@@ -12,8 +12,8 @@ from langgraph_tigris._first_use.encryption import STORE
 from langgraph_tigris._format import limits, names, seqs
 from langgraph_tigris._format.packs import DELETE, NEVER, PUT, Entry, Record
 from langgraph_tigris._io.context import Context
-from langgraph_tigris._io.requests import Op
-from langgraph_tigris._io.waves import both, gather
+from langgraph_tigris._io.requests import Get, List, Op, Request, Wave
+from langgraph_tigris._io.waves import Joined, both, gather, relayed
 from langgraph_tigris._store import filters, log
 from langgraph_tigris._store.listing import WIDTH, ItemListing, Version, list_keys, steadily
 from langgraph_tigris._store.namespaces import list_namespaces
@@ -44,9 +44,26 @@ def batch(ctx: Context, index: Index | None, ops: list[base.Op]) -> Op[list[base
 
     reads = [_get(ctx, namespace, each, results) for namespace, each in gets.items()]
     reads += [read(at, op) for at, op in enumerate(ops) if isinstance(op, SearchOp | ListNamespacesOp)]
-    records, _ = yield from both(_prepare(ctx, index, list(puts.values())), gather(reads, WIDTH))
+    reading = relayed(gather(reads, WIDTH), _without_repeats)
+    records, _ = yield from both(_prepare(ctx, index, list(puts.values())), reading)
     yield from write(ctx, [(namespace, record) for (namespace, _), record in zip(puts, records, strict=True)])
     return results
+
+
+def _without_repeats(wave: Wave) -> Op[Sequence[object]]:
+    """Searches of one prefix ask for the same listing and the same objects at the same moment."""
+    identities = [_identity(request) for request in wave]
+    distinct = dict(zip(identities, wave, strict=True))
+    answers = dict(zip(distinct, (yield Joined(distinct.values())), strict=True))
+    return [answers[identity] for identity in identities]
+
+
+def _identity(request: Request[object]) -> Hashable:
+    if isinstance(request, Get):
+        return request.key, request.span
+    if isinstance(request, List) and request.token is None:
+        return request.prefix, request.after, request.limit, request.name
+    return id(request)
 
 
 def write(ctx: Context, records: Sequence[tuple[Namespace, Record]]) -> Op[None]:
