@@ -3,7 +3,7 @@
 The entries are sorted by the hash of their keys and cut into blocks, so a `get` needs the head and one block.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import IntEnum
 from itertools import accumulate
 from math import inf
@@ -120,11 +120,15 @@ def encode(
     namespace: tuple[str, ...],
     records: Sequence[Record],
     quantize: Callable[[bytes, int], bytes] | None = None,
+    load: Callable[[Record], Record] | None = None,
 ) -> tuple[PackName, bytes]:
-    """The finished name, and the body. With no records the body is empty, and so opens under any encryption key."""
+    """The finished name, and the body. With no records the body is empty, and so opens under any encryption key.
+
+    `load` gives a record its value just before it is compressed, so that only one block's values are open at a time.
+    """
     if not records:
         return name, b""
-    stem_key, blocks = folder + name.stem, list(_blocks(records))
+    stem_key = folder + name.stem
 
     def packed(part: Part, number: int, record: object) -> bytes:
         return codec.pack(prefix, label(stem_key, (part, number)), record)[0]
@@ -132,20 +136,24 @@ def encode(
     def sealed(part: Part, number: int, content: bytes) -> bytes:
         return content and codec.seal(prefix, label(stem_key, (part, number)), content)
 
-    entries = [packed(Part.ENTRIES, at, [each.entry for each in block]) for at, block in enumerate(blocks)]
-    values = [packed(Part.VALUES, at, [each.value for each in block]) for at, block in enumerate(blocks)]
-    vectors = [sealed(Part.VECTORS, at, b"".join(each.vectors for each in block)) for at, block in enumerate(blocks)]
+    records = sorted(records, key=lambda record: key_hash(record.entry.key))
+    blocks, entries, values, vectors = [], [], [], []
+    for at, block in enumerate(_blocks(map(load, records) if load else records)):
+        has_puts = any(each.entry.kind == PUT for each in block)
+        entries.append(packed(Part.ENTRIES, at, [each.entry for each in block]))
+        # So a listing shows that an object has no puts: it ends where its entries do.
+        values.append(packed(Part.VALUES, at, [each.value for each in block]) if has_puts else b"")
+        vectors.append(sealed(Part.VECTORS, at, b"".join(each.vectors for each in block)))
+        sizes = len(entries[at]), len(values[at]), len(vectors[at])
+        blocks.append(Block(key_hash(block[0].entry.key), len(block), *sizes))
     all_dims = {each.entry.dims for each in records if each.vectors}
     dims, quantized = all_dims.pop() if len(all_dims) == 1 else 0, b""
     if quantize and dims and sum(map(len, vectors)) >= _QUANTIZED_FROM_BYTES:
-        quantized = quantize(b"".join(each.vectors for block in blocks for each in block), dims)
+        quantized = quantize(b"".join(each.vectors for each in records), dims)
         quantized = sealed(Part.QUANTIZED, 0, quantized)
     head = Head(
         tuple(map(names.to_bytes, namespace)),
-        tuple(
-            Block(key_hash(block[0].entry.key), len(block), len(entries[at]), len(values[at]), len(vectors[at]))
-            for at, block in enumerate(blocks)
-        ),
+        tuple(blocks),
         len(quantized),
         dims,
         min((each.entry.expires_at for each in records if each.entry.kind == PUT), default=NEVER),
@@ -162,11 +170,12 @@ def size_of(record: Record) -> int:
     return len(record.entry.key) + (len(record.value[1]) if record.value else 0) + len(record.vectors) // 8
 
 
-def _blocks(records: Sequence[Record]) -> Iterator[list[Record]]:
+def _blocks(records: Iterable[Record]) -> Iterator[list[Record]]:
     """A large value gets a block of its own. Entries of one hash stay together, since a reader looks in one block."""
     block: list[Record] = []
     size, last = 0, None
-    for hashed, record in sorted(((key_hash(each.entry.key), each) for each in records), key=lambda pair: pair[0]):
+    for record in records:
+        hashed = key_hash(record.entry.key)
         if block and hashed != last and (len(block) >= _BLOCK_ENTRIES or size + size_of(record) > _BLOCK_BYTES):
             yield block
             block, size = [], 0

@@ -73,8 +73,17 @@ def write(ctx: Context, records: Sequence[tuple[Namespace, Record]]) -> Op[None]
         yield from before_deleting_items(ctx)
     by_namespace = defaultdict(list)
     for namespace, record in records:
-        by_namespace[namespace].append(log.stamped(ctx, record))
+        by_namespace[namespace].append(log.stamped(ctx, _dated(record, ctx.clock())))
     yield from gather((log.append(ctx, *pair) for pair in by_namespace.items()), WIDTH)
+
+
+def _dated(record: Record, now: float) -> Record:
+    """A put's time is close to its seq, even in a long batch. So a search can tell the newest items from a listing."""
+    entry = record.entry
+    if entry.kind != PUT:
+        return record
+    expires_at = now + entry.ttl if entry.ttl else NEVER
+    return record._replace(entry=entry._replace(created_at=now, updated_at=now, expires_at=expires_at))
 
 
 def check(op: base.Op) -> None:
@@ -117,14 +126,14 @@ def _get(ctx: Context, namespace: Namespace, ops: dict[int, GetOp], results: lis
 
 
 def _prepare(ctx: Context, index: Index | None, puts: list[PutOp]) -> Op[list[Record]]:
-    """The records, which get their seqs only once the slow work of embedding is over."""
+    """The records, which get their times and seqs only once the slow work of embedding is over."""
     values = [None if op.value is None else ctx.codec.dumps(dict(op.value), "The item's value") for op in puts]
     texts = [index.texts(op.value, op.index) if index and op.value is not None else [] for op in puts]
     vectors = (yield from index.embed_each(texts)) if index else [[]] * len(puts)
-    now, records = ctx.clock(), []
+    records = []
     for op, value, own in zip(puts, values, vectors, strict=True):
         key, ttl = names.to_bytes(str(op.key)), op.ttl and op.ttl * 60
-        entry = Entry(key, seqs.NONE, PUT, now, now, ttl, now + ttl if ttl else NEVER)
+        entry = Entry(key, seqs.NONE, PUT, ttl=ttl)
         records.append(with_vectors(Record(entry, value), own) if value else Record(Entry(key, seqs.NONE, DELETE)))
     return records
 

@@ -92,6 +92,11 @@ class ItemListing:
         newest = max(self.active, key=lambda pack: pack.name.seq).name
         return newest.is_plain and (not newest.generation or all(pack.name.is_plain for pack in self.listed))
 
+    @property
+    def is_surely_empty(self) -> bool:
+        """Whether the keys alone show that there is no item: each object ends where its entries do."""
+        return all(pack.size == pack.name.directory_end for pack in self.active)
+
     def keys_in(self, fetched: Sequence[Pack]) -> list[bytes]:
         """The item keys to ask `newest` about, once these packs have their directories."""
         return list(dict.fromkeys(entry.key for pack in fetched for entry in pack.directory.entries))

@@ -20,6 +20,8 @@ from langgraph_tigris._store.scrub import scrub
 
 # A refresh that would add less than this share of the TTL is not worth a PUT.
 _WORTHWHILE = 0.01
+# By the server's clock. A log any older gives its writer no turn to merge, whatever its seq says.
+_RECENT_SECONDS = 3
 
 
 def stamped(ctx: Context, record: Record) -> Record:
@@ -61,7 +63,7 @@ def _append(ctx: Context, namespace: tuple[str, ...], records: Sequence[Record])
         if not is_behind or (is_again and not is_late):
             break
         records, since, is_again = [stamped(ctx, record) for record in records], started, True
-    yield from merge.merge_if_due(_with(listing, log))
+    yield from _merge_in_turn(listing, log)
     if listing.is_small and any(record.entry.kind == DELETE for record in records):
         yield [Later(scrub(ctx, folder))]
 
@@ -77,7 +79,7 @@ def refresh(ctx: Context, listing: ItemListing, read: Sequence[Version]) -> Op[N
         log, put = _draft(ctx, listing.folder, namespace, records, ctx.sequencer.next())
         yield from one(put)
         # A namespace that is only read would otherwise fill up with refreshes.
-        yield from merge.merge_if_due(_with(listing, log))
+        yield from _merge_in_turn(listing, log)
 
 
 def _draft(
@@ -92,6 +94,13 @@ def _is_own(pack: Pack) -> bool:
     return bool(pack.ctx.cache.get(f"{pack.key} own"))
 
 
-def _with(listing: ItemListing, log: Pack) -> ItemListing:
-    """A LIST that went beside the log's PUT may or may not show it."""
-    return ItemListing(log.ctx, log.folder, [*(pack for pack in listing.listed if pack.key != log.key), log])
+def _merge_in_turn(listing: ItemListing, log: Pack) -> Op[None]:
+    """Pods that write at once would each merge the same logs. So in each second, the writer of its first log merges."""
+    # A LIST that went beside the log's PUT may or may not show it.
+    listing = ItemListing(log.ctx, log.folder, [*(pack for pack in listing.listed if pack.key != log.key), log])
+    second = int(seqs.seconds(log.name.seq))
+    recent = (pack for pack in listing.active if not pack.name.generation and pack.age < _RECENT_SECONDS)
+    first = min((pack for pack in recent if seqs.seconds(pack.name.seq) >= second), key=lambda it: it.key, default=log)
+    # A process with no cache cannot tell which logs are its own.
+    if _is_own(first) or not _is_own(log):
+        yield from merge.merge_if_due(listing)

@@ -10,7 +10,7 @@ copy of a PUT. A merge of everything can forget it, by giving its pack a floor.
 import importlib.util
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -46,9 +46,14 @@ class Merged(NamedTuple):
 
 
 def draft(
-    ctx: Context, folder: str, name: PackName, namespace: tuple[str, ...], records: Sequence[Record]
+    ctx: Context,
+    folder: str,
+    name: PackName,
+    namespace: tuple[str, ...],
+    records: Sequence[Record],
+    load: Callable[[Record], Record] | None = None,
 ) -> tuple[Pack, Put]:
-    name, body = packs.encode(ctx.codec, ctx.keys.prefix, folder, name, namespace, records, _quantize)
+    name, body = packs.encode(ctx.codec, ctx.keys.prefix, folder, name, namespace, records, _quantize, load)
     pack = Pack(ctx, folder, name, len(body))
     if len(body) <= _CACHED_BYTES:
         ctx.cache.set(pack.key, body, len(body))
@@ -76,14 +81,18 @@ def pack_name(ctx: Context, seq: Seq, floor: Seq = seqs.NONE, generation: int = 
 
 def merge_if_due(listing: ItemListing) -> Op[None]:
     """A writer's share of the upkeep. Its own write has landed, so nothing here may fail it."""
-    cache, clock, busy = listing.ctx.cache, listing.ctx.clock, f"{listing.folder} merging"
-    if not (inputs := _choose(listing)):
+    cache, clock, paused = listing.ctx.cache, listing.ctx.clock, f"{listing.folder} paused"
+    if len(listing.active) < FEWEST:
         return
     with cache.lock:
-        # Or each of a burst of puts would merge the same logs.
-        if (cache.get(busy) or 0) > clock():
+        if (cache.get(paused) or 0) > clock():
             return
-        cache.set(busy, clock() + _BUSY_SECONDS)
+        # Or each of a burst of puts would merge the same logs. Only they are claimed, since we may be cancelled.
+        inputs = _choose(listing)
+        for pack in inputs:
+            cache.set(f"{pack.key} claimed", clock() + _BUSY_SECONDS)
+    if not inputs:
+        return
     try:
         for key, error in (yield from merge(listing, inputs)).unread.items():
             cache.set(f"{key} unreadable", True)
@@ -93,18 +102,23 @@ def merge_if_due(listing: ItemListing) -> Op[None]:
         pass
     except TigrisError as error:
         # A key that may not delete would only add a pack at each try.
-        cache.set(busy, clock() + (GRACE_SECONDS if isinstance(error, ConfigurationError) else _BUSY_SECONDS))
+        cache.set(paused, clock() + (GRACE_SECONDS if isinstance(error, ConfigurationError) else _BUSY_SECONDS))
         logger.warning("The logs in %r were not merged, so reads there get slower: %s", listing.folder, error)
-        return
-    cache.drop(busy)
+    finally:
+        for pack in inputs:
+            cache.drop(f"{pack.key} claimed")
+
+
+def _is_free(pack: Pack, now: float) -> bool:
+    cache = pack.ctx.cache
+    return not cache.get(f"{pack.key} unreadable") and (cache.get(f"{pack.key} claimed") or 0) <= now
 
 
 def _choose(listing: ItemListing) -> list[Pack]:
     """As many of the smallest objects as make a pack that is much larger than any of them."""
-    if len(listing.active) < FEWEST:
-        return []
-    readable = (pack for pack in listing.active if not listing.ctx.cache.get(f"{pack.key} unreadable"))
-    by_size, total, count = sorted(readable, key=lambda pack: pack.size)[:_MOST], 0, 0
+    now = listing.ctx.clock()
+    free = (pack for pack in listing.active if _is_free(pack, now))
+    by_size, total, count = sorted(free, key=lambda pack: pack.size)[:_MOST], 0, 0
     for taken, pack in enumerate(by_size, 1):
         if (total := total + pack.size) > MOST_BYTES:
             break
@@ -117,12 +131,17 @@ def merge(listing: ItemListing, inputs: list[Pack], expire_at: float = 0, salvag
     """Puts that had expired at `expire_at` become deletes. A salvage keeps what opens of a damaged input."""
     ctx, unread = listing.ctx, dict[str, Exception]()
     yield from gather((pack.fetch_all() for pack in inputs), WIDTH)
+    # The records have no values. A value can be far larger than it is stored, so each is opened as it is written.
     read: dict[Pack, list[Record]] = {}
+    places: dict[tuple[bytes, Seq, float], tuple[Pack, int]] = {}
     for pack in inputs:
         try:
-            read[pack] = list(pack.records(salvage))
+            placed = [(at, record._replace(value=None)) for at, record in pack.placed_records(salvage)]
         except UNREADABLE as error:
             unread[pack.key] = error
+            continue
+        read[pack] = [record for _, record in placed]
+        places.update((_identity(entry), (pack, at)) for at, (entry, *_) in placed if entry.kind == PUT)
     if not read:
         return Merged(0, unread)
     floor = authority.name.floor if (authority := authority_of(read)) else seqs.NONE
@@ -148,11 +167,23 @@ def merge(listing: ItemListing, inputs: list[Pack], expire_at: float = 0, salvag
     seq = max(pack.name.seq for pack in read)
     name = pack_name(ctx, seq, floor, 1 + max(pack.name.generation for pack in read if pack.name.seq == seq))
     labels = next((pack.head.namespace for pack, records in read.items() if records), ())
-    pack, put = draft(ctx, listing.folder, name, tuple(map(names.to_text, labels)), kept)
+
+    def with_value(record: Record) -> Record:
+        if record.entry.kind != PUT:
+            return record
+        holder, position = places[_identity(record.entry)]
+        return record._replace(value=holder.value(position))
+
+    pack, put = draft(ctx, listing.folder, name, tuple(map(names.to_text, labels)), kept, with_value)
     yield from one(put)
     _, after = yield from both(remove([*read, *listing.covered]), mind_erasures(pack, listing.floor))
     yield from _mind_deletes(pack, kept, listing, after)
     return Merged(len(expired), unread)
+
+
+def _identity(put: Entry) -> tuple[bytes, Seq, float]:
+    """What all the copies of a put have in common."""
+    return put.key, put.seq, put.updated_at
 
 
 def _mind_deletes(pack: Pack, kept: Sequence[Record], before: ItemListing, after: ItemListing) -> Op[None]:

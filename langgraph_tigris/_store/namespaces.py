@@ -26,7 +26,7 @@ def list_namespaces(ctx: Context, op: ListNamespacesOp) -> Op[list[Namespace]]:
 
     def consider(listing: ItemListing) -> Op[None]:
         namespace = pack_keys.parse_folder(prefix, listing.folder)
-        if namespace is not None and not is_news(namespace):
+        if listing.is_surely_empty or (namespace is not None and not is_news(namespace)):
             return
         if namespace is None or not listing.is_surely_live:
             yield from listing.fetch_directories()

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any, NamedTuple, cast
 
@@ -28,6 +28,7 @@ _WHOLE_FOR_GET, _WHOLE_FOR_SEARCH = 32 << 10, 512 << 10
 _GAP_BYTES, _RANGE_BYTES = 32 << 10, 4 << 20
 # What Python spends on an Entry and on finding it by its key.
 _ENTRY_BYTES = 420
+_SMALL_BLOCK_BYTES = 64 << 10
 _SHAPES: dict[Part, Any] = {Part.HEAD: Head, Part.ENTRIES: list[Entry], Part.VALUES: list[Typed | None]}
 
 
@@ -72,6 +73,9 @@ class Pack:
         # The start of the body, or all of it.
         self._start: bytes = b""
         self._parts: dict[object, Any] = {}
+        # The values that `fetch_all` has left unopened, by block, and the small block that was opened last.
+        self._sealed: dict[int, bytes] = {}
+        self._last_opened: dict[int, list[Typed | None]] = {}
 
     def hold(self, body: bytes) -> "Pack":
         """For a pack that this process has just made."""
@@ -119,7 +123,7 @@ class Pack:
     def fetch(self, sections: Iterable[Section], cache: bool = True) -> Op[None]:
         lacking = sorted(section for section in set(sections) if not self._recall(section))
         for section, sealed in zip(lacking, (yield from self._read(lacking)), strict=True):
-            self._keep(section, lambda section=section, sealed=sealed: self._open(section, sealed), cache)
+            self._keep(section, partial(self._open, section, sealed), cache)
 
     def release(self, sections: Iterable[Section]) -> None:
         """Let go of fetched sections, so that reading a large pack from end to end takes little memory."""
@@ -142,8 +146,13 @@ class Pack:
         """For a merge or a copy, which would only push more useful things out of the cache."""
         yield from self.fetch_head(with_directory=self.size <= _WHOLE_FOR_SEARCH)
         if not isinstance(self._parts[Part.HEAD], Exception):
-            parts = (Part.ENTRIES, Part.VALUES, Part.VECTORS)
-            yield from self.fetch((section for part in parts for section in self.sections(part)), cache=False)
+            sections = [*self.sections(Part.ENTRIES), *self.sections(Part.VALUES), *self.sections(Part.VECTORS)]
+            lacking = [section for section in sections if not self._recall(section)]
+            for section, sealed in zip(lacking, (yield from self._read(lacking)), strict=True):
+                if section[0] == Part.VALUES:
+                    self._sealed[section[1]] = sealed
+                else:
+                    self._keep(section, partial(self._open, section, sealed), cache=False)
 
     def sections(self, part: Part, positions: Iterable[int] | None = None) -> list[Section]:
         """All the sections of that part, or those that hold these entries."""
@@ -223,7 +232,7 @@ class Pack:
             size += block_size
         return Directory(entries), size // 2 + _ENTRY_BYTES * len(entries)
 
-    def _open(self, section: Section, sealed: bytes) -> tuple[object, int]:
+    def _open(self, section: Section, sealed: bytes) -> tuple[Any, int]:
         part, number = section
         if part in (Part.VECTORS, Part.QUANTIZED):
             bound = packs.label(self.folder + self.name.stem, section)
@@ -231,6 +240,8 @@ class Pack:
             return self.ctx.codec.open(self.ctx.keys.prefix, self.key, sealed, bound)[0] if expected else b"", len(
                 sealed
             )
+        if part == Part.VALUES and not self.head.blocks[number].values_size:
+            return [], 0
         rows, size = self._unpack(section, sealed)
         if part == Part.VALUES:
             return rows, size + 200 * len(rows)
@@ -277,10 +288,20 @@ class Pack:
 
     def value(self, position: int) -> Typed:
         number = self._block_at(position)
-        value: Typed | None = self._part((Part.VALUES, number))[position - self.layout.first_positions[number]]
+        values = self._values(number)
+        value = values[position - self.layout.first_positions[number]] if values else None
         if value is None:
             raise damaged(self.key, "a put has no value")
         return value
+
+    def _values(self, number: int) -> list[Typed | None]:
+        if number not in self._sealed:
+            return cast(list[Typed | None], self._part((Part.VALUES, number)))
+        if number in self._last_opened:
+            return self._last_opened[number]
+        values, size = self._open((Part.VALUES, number), self._sealed[number])
+        self._last_opened = {number: values} if size <= _SMALL_BLOCK_BYTES else {}
+        return cast(list[Typed | None], values)
 
     def raw(self, section: Section) -> memoryview:
         return cast(memoryview, self._part(section))
@@ -296,15 +317,19 @@ class Pack:
             raise damaged(self.key, "it lacks the vectors that its entries name")
         return vectors
 
-    def records(self, salvage: bool = False) -> Iterator[Record]:
-        """After `fetch_all`. A salvage drops damaged entries, and turns a put with a damaged value into a delete."""
+    def records(self) -> Iterator[Record]:
+        """After `fetch_all`."""
+        return (record for _, record in self.placed_records())
+
+    def placed_records(self, salvage: bool = False) -> Iterator[tuple[int, Record]]:
+        """With their positions. A salvage drops damaged entries, and turns a put with a damaged value into a delete."""
         excused = (DamagedObjectError,) if salvage else ()
         with suppress(*excused):
             for number in range(len(self.head.blocks)):
                 with suppress(*excused):
                     yield from self._block_records(number, excused)
 
-    def _block_records(self, number: int, excused: tuple[type[Exception], ...]) -> Iterator[Record]:
+    def _block_records(self, number: int, excused: tuple[type[Exception], ...]) -> Iterator[tuple[int, Record]]:
         block, start = self._part((Part.ENTRIES, number)), 0
         for position, entry in enumerate(block.entries, block.first):
             try:
@@ -313,7 +338,7 @@ class Pack:
             except excused:
                 record = Record(Entry(entry.key, entry.seq, DELETE) if entry.kind == PUT else entry)
             start += entry.vector_bytes
-            yield record
+            yield position, record
 
     def _block_for(self, item_key: bytes) -> int:
         return bisect_right(self.layout.first_hashes, packs.key_hash(item_key)) - 1

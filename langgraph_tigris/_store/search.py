@@ -68,6 +68,7 @@ def fetch_values(versions: Iterable[Version], part: Part = Part.VALUES) -> Op[No
 def search(ctx: Context, index: Index | None, op: SearchOp) -> Op[list[SearchItem]]:
     embedding = gather([index.embed_query(op.query)] if index and op.query else [])
     listings, query = yield from both(list_under(ctx, tuple(op.namespace_prefix)), embedding)
+    listings = [listing for listing in listings if not listing.is_surely_empty]
     searcher = _Searcher(op, ctx.clock(), index if query else None, b"".join(query))
     if searcher.keywords and op.limit:
         listings = yield from gather((steadily(each, searcher.count_words) for each in listings), WIDTH)

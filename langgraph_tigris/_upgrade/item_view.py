@@ -38,6 +38,10 @@ class ListingWithOldItems(ItemListing):
     def is_surely_live(self) -> bool:
         return False
 
+    @property
+    def is_surely_empty(self) -> bool:
+        return False
+
     def keys_in(self, fetched: Sequence[Pack]) -> list[bytes]:
         return list(dict.fromkeys([*self.errors, *super().keys_in(fetched)]))
 

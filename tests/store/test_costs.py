@@ -2,6 +2,7 @@
 
 import os
 import random
+import tracemalloc
 import uuid
 from collections import Counter
 
@@ -9,11 +10,13 @@ import numpy
 import pytest
 from langgraph.store.base import GetOp, PutOp
 
-from langgraph_tigris import ConfigurationError
+from langgraph_tigris import ConfigurationError, TigrisStore
 from langgraph_tigris._io.requests import Get, Put
+from langgraph_tigris._io.waves import gather, relayed
 from langgraph_tigris._store import merge
 from tests.support.backends import Backend, checked, counting
 from tests.support.graphs import prose
+from tests.support.simulation import World
 
 N, SIZE, DIMS = ("n",), 1500, 384
 
@@ -161,3 +164,80 @@ def test_a_sweep_of_a_store_at_rest_only_lists(memory):
     with counting(cold := memory.store()) as tally:
         cold.sweep_ttl()
     assert (len(memory.keys()), tally.kinds) == (10, {"List": 2})
+
+
+def test_a_put_that_stops_during_a_merge_does_not_stop_merging(memory):
+    store = checked(memory.store())
+    for number in range(merge.FEWEST - 1):
+        store.put(N, str(number), {})
+    # As a cancelled call leaves it, for as long as something holds the traceback.
+    stopped = store._batch([PutOp(N, "last", {})])
+    wave = next(stopped)
+    while not any(isinstance(request, Put) and "1-pack" in request.key for request in wave):
+        wave = stopped.send(store._driver._wave(wave))
+    for number in range(100):
+        store.put(N, str(number), {})
+    assert len(memory.keys()) < 30
+
+
+@pytest.mark.parametrize("count", [2, 16])
+def test_many_writers_on_one_namespace_do_not_all_merge(count):
+    world, rounds = World(), 320 // count
+    stores = [checked(world.open(TigrisStore)) for _ in range(count)]
+
+    def writing(store):
+        for number in range(rounds):
+            yield from store._batch([PutOp(N, f"{stores.index(store)}.{number}", {})])
+
+    # They go in step, a round trip at a time.
+    requests = []
+
+    def trip(wave):
+        requests.extend(wave)
+        world.now += 0.02
+        return (yield wave)
+
+    stores[0]._run(relayed(gather(map(writing, stores)), trip))
+    assert len(requests) < 6 * 320
+    assert len(world.keys()) < 200
+    assert len(world.open(TigrisStore).search(N, limit=999)) == 320
+
+
+def test_a_merge_opens_one_large_value_at_a_time(memory):
+    store, size = checked(memory.store(cache_bytes=1 << 20)), 1 << 18
+    tracemalloc.start()
+    try:
+        for number in range(70):
+            store.put(N, str(number), {"text": f"{number:8}" * (size // 8)})
+        store.sweep_ttl()
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (peak < 16 * size, len(memory.keys())) == (True, 1)
+    assert store.get(N, "33").value == {"text": f"{33:8}" * (size // 8)}
+
+
+def test_emptied_namespaces_cost_only_their_listing(memory):
+    store = memory.store()
+    for value in ({}, None):
+        store.batch([PutOp((f"a{number}",), "k", value) for number in range(300)])
+    store.put(("b",), "k", {})
+    with counting(cold := checked(memory.store())) as tally:
+        assert cold.list_namespaces(limit=10) == [("b",)]
+    assert tally.kinds == {"List": 2}
+    with counting(cold) as tally:
+        assert len(cold.search(())) == 1
+    assert tally.kinds == {"List": 1, "Get": 1}
+
+
+def test_a_search_across_swept_namespaces_reads_one_object_of_each_or_only_the_newest(memory):
+    store = memory.store()
+    for key in "abc":
+        store.batch([PutOp(("users", str(number)), key, {"n": number}) for number in range(200)])
+    store.sweep_ttl()
+    with counting(cold := checked(memory.store())) as tally:
+        assert len(cold.search(("users",), filter={"n": 7})) == 3
+    assert tally.kinds == {"List": 1, "Get": 200}
+    with counting(cold := checked(memory.store())) as tally:
+        assert [item.value["n"] for item in cold.search(("users",))] == list(range(199, 189, -1))
+    assert tally.kinds["Get"] < 100

@@ -79,7 +79,9 @@ def entries_of(match, data, bodies):
     labels, blocks, quantized_size, shared_dims, _, _ = bodies.fields(*section(0, 0, int(match["head_end"], 16)))
     namespace = tuple(map(to_text, labels))
     rows = [row for number, block in enumerate(blocks) for row in bodies.fields(*section(1, number, block[2]))]
-    values = [value for number, block in enumerate(blocks) for value in bodies.fields(*section(2, number, block[3]))]
+    values = []
+    for number, block in enumerate(blocks):
+        values += bodies.fields(*section(2, number, block[3])) if block[3] else [None] * block[1]
     quantized = section(3, 0, quantized_size)
     sections = [section(4, number, block[4]) for number, block in enumerate(blocks) if block[4]]
     require(position == len(data), f"{match[0]} is not as long as its head says")
