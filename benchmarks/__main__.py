@@ -8,12 +8,25 @@ import os
 import sys
 from pathlib import Path
 
-from benchmarks import agents, chart, forks, load, migration, recall, servers, shapes, stores, threads, turns
+from benchmarks import (
+    agents,
+    chart,
+    forks,
+    load,
+    migration,
+    recall,
+    servers,
+    shapes,
+    store_load,
+    stores,
+    threads,
+    turns,
+)
 
 WORK = [turns.scorecard, turns.long_thread, turns.pods, turns.delta_channel, shapes.shapes]
 WORK += [agents.agents, turns.near_database, turns.tail, load.concurrency, load.concurrent_peers, load.memory]
 WORK += [stores.store, stores.large_store, stores.many_users, agents.deepagents_ls, recall.recall, migration.migration]
-WORK += [threads.thread_index, forks.forks]
+WORK += [store_load.store_burst, store_load.store_writers, threads.thread_index, forks.forks]
 RESULTS = Path(__file__).parent.parent / "docs" / "performance.json"
 
 
