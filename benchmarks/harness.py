@@ -18,6 +18,7 @@ RTT_MS = 20
 OURS, S3_PEERS, POSTGRES = "ours", ["tigris-0.1", "objectstorage"], "postgres"
 # Enough for the largest table to stay in memory.
 POSTGRES_OPTIONS = ["--shared_buffers=1GB", "--work_mem=64MB"]
+POOL = 32
 WORDS = [word for word in " ".join(topics.values()).split() if word.isalpha()]
 
 
@@ -78,8 +79,22 @@ def open_saver(name, port, serde=None, **options):
 
 
 @asynccontextmanager
+async def _pooled_postgres(port):
+    from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+    from psycopg.rows import dict_row
+    from psycopg_pool import AsyncConnectionPool
+
+    options = {"autocommit": True, "prepare_threshold": 0, "row_factory": dict_row}
+    async with AsyncConnectionPool(postgres_url(port), min_size=POOL, kwargs=options, open=False) as pool:
+        await pool.wait()
+        saver = AsyncPostgresSaver(pool)
+        await saver.setup()
+        yield saver
+
+
+@asynccontextmanager
 async def open_async_saver(name, port):
-    async with _opener(name, port, True) as saver:
+    async with _pooled_postgres(port) if name == POSTGRES else _opener(name, port, True) as saver:
         yield saver
 
 

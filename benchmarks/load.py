@@ -10,8 +10,7 @@ from pathlib import Path
 
 from langgraph.checkpoint.base import empty_checkpoint
 
-from benchmarks import release
-from benchmarks.harness import CHAT, OURS, RTT_MS, S3_PEERS, backend, on, open_async_saver, open_saver, prose, user
+from benchmarks.harness import CHAT, OURS, POSTGRES, RTT_MS, S3_PEERS, backend, on, open_async_saver, open_saver, prose, user
 
 SPAWN = multiprocessing.get_context("spawn")
 THREADS, TURNS = 200, 3
@@ -48,11 +47,11 @@ def _busy_seconds():
     return (user_time + nice + system + irq + softirq) / os.sysconf("SC_CLK_TCK")
 
 
-def _at_once(name, processes=1, source=None):
+def _at_once(name, processes=1):
     with backend(name) as (wire, _), SPAWN.Manager() as manager:
         wire.reset(RTT_MS)
         barrier = manager.Barrier(processes + 1)
-        with ProcessPoolExecutor(processes, SPAWN, release.import_from if source else None, (source,)) as pool:
+        with ProcessPoolExecutor(processes, SPAWN) as pool:
             futures = [pool.submit(_converse, name, wire.port, n, THREADS, barrier) for n in range(processes)]
             barrier.wait(300)
             busy = _busy_seconds()
@@ -69,9 +68,8 @@ def _at_once(name, processes=1, source=None):
 
 
 def concurrency():
-    """200 threads at once through our async saver, and through that of the first release."""
-    with release.source() as source:
-        return {OURS: _at_once(OURS) | _at_once(OURS, 2), "release": _at_once(OURS, source=source)}
+    """200 threads at once through our async saver, and through PostgreSQL's on a pool of 32 connections."""
+    return {OURS: _at_once(OURS) | _at_once(OURS, 2), POSTGRES: _at_once(POSTGRES)}
 
 
 def concurrent_peers():

@@ -1,30 +1,27 @@
-"""A migration from PostgreSQL, a second pass, and the way back. The first release makes the same ones."""
+"""A migration from PostgreSQL, a second pass, and the way back."""
 
 import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-from benchmarks import release
 from benchmarks.harness import BUCKET, CHAT, OURS, POSTGRES, backend, on, open_saver, postgres_url, user
+from langgraph_tigris import migrate
 
 THREADS, TURNS = 20, 25
 
 
 def _timed(source, target, port):
-    # Here, since the process may have been given the release's code.
-    from langgraph_tigris import migrate
-
     start = time.perf_counter()
     report = migrate(source, target, endpoint_url=f"http://127.0.0.1:{port}")
     return {"checkpoints": report.checkpoints, "a second": report.checkpoints / (time.perf_counter() - start)}
 
 
-def _there_and_back(first, source=None):
+def _there_and_back(first):
     card, spawn = {}, multiprocessing.get_context("spawn")
     with (
         backend(OURS) as bucket,
         backend(POSTGRES) as last,
-        ProcessPoolExecutor(1, spawn, release.import_from if source else None, (source,)) as pool,
+        ProcessPoolExecutor(1, spawn) as pool,
     ):
         inwards = (postgres_url(first[0].port), f"s3://{BUCKET}", first[1], bucket[1])
         steps = {
@@ -42,9 +39,9 @@ def _there_and_back(first, source=None):
 
 def migration():
     """With no added delay."""
-    with backend(POSTGRES) as first, release.source() as source:
+    with backend(POSTGRES) as first:
         with open_saver(POSTGRES, first[0].port) as saver:
             graph = CHAT.compile(saver)
             for turn in range(THREADS * TURNS):
                 graph.invoke(user(turn), on(str(turn % THREADS)))
-        return {OURS: _there_and_back(first), "release": _there_and_back(first, source)}
+        return {OURS: _there_and_back(first)}
