@@ -10,7 +10,19 @@ from pathlib import Path
 
 from langgraph.checkpoint.base import empty_checkpoint
 
-from benchmarks.harness import CHAT, OURS, POSTGRES, RTT_MS, S3_PEERS, backend, on, open_async_saver, open_saver, prose, user
+from benchmarks.harness import (
+    CHAT,
+    OURS,
+    POSTGRES,
+    RTT_MS,
+    S3_PEERS,
+    backend,
+    on,
+    open_async_saver,
+    open_saver,
+    prose,
+    user,
+)
 
 SPAWN = multiprocessing.get_context("spawn")
 THREADS, TURNS = 200, 3

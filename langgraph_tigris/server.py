@@ -6,7 +6,6 @@
 The store also takes the `index` and `ttl` that stand beside its path.
 """
 
-import asyncio
 import functools
 import json
 import logging
@@ -26,6 +25,7 @@ from langgraph_tigris._api.opening import Opening, opened
 from langgraph_tigris._api.persistence import Persistence
 from langgraph_tigris._databases import databases
 from langgraph_tigris._errors import UnsupportedError
+from langgraph_tigris._io.threads import in_new_thread
 
 __all__ = ["checkpointer", "store"]
 
@@ -84,9 +84,9 @@ def _shared() -> Persistence:
 @asynccontextmanager
 async def checkpointer() -> AsyncIterator[BaseCheckpointSaver[Any]]:
     # The server rejects blocking calls on its loop, such as reading .env.
-    yield (await asyncio.to_thread(_shared)).checkpointer
+    yield (await in_new_thread(_shared)).checkpointer
 
 
 @asynccontextmanager
 async def store() -> AsyncIterator[BaseStore]:
-    yield (await asyncio.to_thread(_shared)).store
+    yield (await in_new_thread(_shared)).store

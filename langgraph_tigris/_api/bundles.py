@@ -1,6 +1,5 @@
 """`open_persistence` and `open_graph`: from a URL, keywords and settings to an opened bundle."""
 
-import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import (
     AbstractAsyncContextManager,
@@ -17,6 +16,7 @@ from langgraph_tigris._api.inspecting import fallback_of
 from langgraph_tigris._api.opening import Opening, PersistenceOptions, aopened, opened
 from langgraph_tigris._api.persistence import AsyncPersistence, Persistence
 from langgraph_tigris._errors import InvalidArgumentError
+from langgraph_tigris._io.threads import in_new_thread
 
 if TYPE_CHECKING:
     from langgraph.graph.state import CompiledStateGraph, StateGraph
@@ -40,12 +40,12 @@ async def aopen_persistence(
     url: ConnString | None = None, **options: Unpack[PersistenceOptions]
 ) -> AsyncIterator[AsyncPersistence]:
     """A checkpointer, a store and a cache on one client. Without a URL, LANGGRAPH_TIGRIS_URL or a local folder."""
-    opening = await asyncio.to_thread(Opening, url, options)
+    opening = await in_new_thread(Opening, url, options)
     opening.check()
     async with AsyncExitStack() as stack:
         closing = ExitStack()
-        stack.push_async_callback(asyncio.to_thread, closing.close)
-        old = await asyncio.to_thread(closing.enter_context, fallback_of(opening))
+        stack.push_async_callback(in_new_thread, closing.close)
+        old = await in_new_thread(closing.enter_context, fallback_of(opening))
         yield await stack.enter_async_context(aopened(opening, old))
 
 

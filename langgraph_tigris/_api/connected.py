@@ -21,6 +21,7 @@ from langgraph_tigris._format.limits import check_minutes
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.driver import Driver
 from langgraph_tigris._io.requests import CreateBucket, Op
+from langgraph_tigris._io.threads import in_new_thread
 from langgraph_tigris._locks import holder
 from langgraph_tigris._reports import UpgradeReport
 
@@ -130,12 +131,12 @@ class Connected:
     @known_as("start_ttl_sweeper")
     async def _astart_ttl_sweeper(self, sweep_interval_minutes: float | None = None) -> "asyncio.Future[None]":
         """Call `sweep_ttl` in a thread, now and then at each interval. The future is done once it has stopped."""
-        return asyncio.wrap_future(await asyncio.to_thread(self._start_ttl_sweeper, sweep_interval_minutes))
+        return asyncio.wrap_future(await in_new_thread(self._start_ttl_sweeper, sweep_interval_minutes))
 
     @known_as("stop_ttl_sweeper")
     async def _astop_ttl_sweeper(self, timeout: float | None = None) -> bool:
         """Stop the sweeper, and say whether it stopped within `timeout` seconds."""
-        return await asyncio.to_thread(self._stop_ttl_sweeper, timeout)
+        return await in_new_thread(self._stop_ttl_sweeper, timeout)
 
     def __enter__(self) -> Self:
         self._connection.blocks.enter()
@@ -157,7 +158,7 @@ class Connected:
         sweeper = self._connection.blocks.sweeper
         try:
             if self._connection.blocks.leave():
-                await asyncio.to_thread(self._close, sweeper)
+                await in_new_thread(self._close, sweeper)
         finally:
             await self._driver.bucket.aclose()
 

@@ -40,6 +40,7 @@ from langgraph_tigris._forks.records import Fork, ForkRecords
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._index import lookup
 from langgraph_tigris._index.search import Before, ThreadSearch
+from langgraph_tigris._io import telemetry
 from langgraph_tigris._io.context import USER_ID, Context, Place, many
 from langgraph_tigris._io.requests import Op, Stream
 from langgraph_tigris._locks import locks
@@ -183,7 +184,8 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
         writer = running.writer_for(self._ctx, locate(self._ctx, config)[0], config)
-        with runs.saving(writer):
+        # In a fan-out, LangGraph calls this from a future's callback, which has none of the run's context.
+        with runs.saving(writer), telemetry.counting_on(writer.tallies):
             self._run(put_writes(self._ctx, config, writes, task_id, task_path, writer), "put_writes")
 
     async def aput_writes(

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +12,10 @@ from langgraph_tigris._buckets.s3_calls import Retry, S3Call
 from langgraph_tigris._buckets.s3_clients import Clients, running_loop
 from langgraph_tigris._buckets.s3_direct import Redirected, Routes
 from langgraph_tigris._buckets.s3_watch import Watch
-from langgraph_tigris._errors import ConfigurationError
+from langgraph_tigris._errors import ConfigurationError, UnavailableError
+from langgraph_tigris._io import hedging
 from langgraph_tigris._io.bucket import Bucket, Sender
-from langgraph_tigris._io.requests import Delete, Get, Head, List, Put, Request
+from langgraph_tigris._io.requests import Delete, Get, Head, List, Put, Request, is_urgent
 
 if TYPE_CHECKING:
     from langgraph_tigris._buckets.s3_aiohttp import LoopPool
@@ -47,7 +47,7 @@ class S3Bucket(Bucket):
             return self._on_its_loop(request)
         client = self.clients.sync()
         # Beyond the pool's size, each request would open a connection.
-        with nullcontext() if _is_urgent(request) else self.clients.slots:
+        with self.clients.urgent_slots if is_urgent(request) else self.clients.slots:
             for call in self._calls(request, client):
                 call.answer = self._complete(call)
         return call.answer
@@ -59,6 +59,7 @@ class S3Bucket(Bucket):
                     return self._attempt(call)
             except Retry as retry:
                 time.sleep(self._before_retrying(retry))
+                _stop_if_lost(retry)
 
     def _before_retrying(self, retry: Retry) -> float:
         """Gives the pause."""
@@ -95,7 +96,7 @@ class S3Bucket(Bucket):
             return await self.clients.in_thread(self.perform, request)
         pool.requests += 1
         try:
-            async with nullcontext() if _is_urgent(request) else pool.slots:
+            async with pool.urgent_slots if is_urgent(request) else pool.slots:
                 return await self._acomplete(request, client, partial(self._aattempt, pool))
         finally:
             pool.requests -= 1
@@ -110,6 +111,7 @@ class S3Bucket(Bucket):
                     break
                 except Retry as retry:
                     await asyncio.sleep(self._before_retrying(retry))
+                    _stop_if_lost(retry)
         return call.answer
 
     async def _aattempt(self, pool: "LoopPool", call: S3Call) -> Any:
@@ -178,8 +180,10 @@ class S3Bucket(Bucket):
         await self.clients.aclose()
 
 
-def _is_urgent(request: Request[Any]) -> bool:
-    return isinstance(request, Put) and request.urgent
+def _stop_if_lost(retry: Retry) -> None:
+    """No one waits for a hedge's loser. Its retries would only load a server that is in trouble."""
+    if hedging.has_lost():
+        raise UnavailableError(f"{retry}. Its other copy was answered.")
 
 
 def _through_boto3(clients: Clients, call: S3Call) -> Any:

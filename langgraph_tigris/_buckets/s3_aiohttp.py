@@ -1,10 +1,12 @@
 """Sends direct requests from one event loop, with aiohttp."""
 
 import asyncio
+import socket
 from collections import Counter
 from typing import Any
 
 import aiohttp
+from aiohttp.abc import AbstractResolver, ResolveResult
 from botocore.credentials import ReadOnlyCredentials
 from yarl import URL
 
@@ -13,6 +15,34 @@ from langgraph_tigris._buckets.s3_calls import Download, S3Call
 from langgraph_tigris._buckets.s3_direct import Route
 from langgraph_tigris._buckets.s3_idle import IDLE_SECONDS, LastUse
 from langgraph_tigris._io.requests import Get
+from langgraph_tigris._io.threads import in_new_thread
+
+
+class _Resolver(AbstractResolver):
+    """aiohttp's own looks names up on the loop's default executor. The connector caches what this finds."""
+
+    async def resolve(
+        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
+    ) -> list[ResolveResult]:
+        return await in_new_thread(_addresses, host, port, family)
+
+    async def close(self) -> None:
+        pass
+
+
+def _addresses(host: str, port: int, wanted: socket.AddressFamily) -> list[ResolveResult]:
+    return [
+        ResolveResult(
+            hostname=host,
+            # As text that keeps the zone of a link-local address.
+            host=socket.getnameinfo(address, socket.NI_NUMERICHOST | socket.NI_NUMERICSERV)[0],
+            port=port,
+            family=family,
+            proto=proto,
+            flags=socket.AI_NUMERICHOST | socket.AI_NUMERICSERV,
+        )
+        for family, _, proto, _, address in socket.getaddrinfo(host, port, wanted, socket.SOCK_STREAM)
+    ]
 
 
 class LoopPool:
@@ -22,6 +52,7 @@ class LoopPool:
         self.blocks = 0
         self.requests = 0
         self.slots = asyncio.Semaphore(size)
+        self.urgent_slots = asyncio.Semaphore(size)
         # Any thread may set it. The next request then leaves the idle connections behind.
         self.is_suspect = False
         self._timeout = aiohttp.ClientTimeout(sock_connect=connect_seconds, sock_read=read_seconds)
@@ -30,7 +61,7 @@ class LoopPool:
 
     def _new_session(self) -> aiohttp.ClientSession:
         session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS),
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS, resolver=_Resolver()),
             timeout=self._timeout,
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=["Content-Type"],

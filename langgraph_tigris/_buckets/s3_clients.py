@@ -1,7 +1,6 @@
 """The clients and connections that a bucket, its forks and their savers share."""
 
 import asyncio
-import contextvars
 import functools
 import importlib.util
 import inspect
@@ -28,6 +27,7 @@ from langgraph_tigris._buckets.s3_direct import METHODS, Routes
 from langgraph_tigris._buckets.s3_http import Pool
 from langgraph_tigris._buckets.s3_idle import LastUse
 from langgraph_tigris._errors import ConfigurationError
+from langgraph_tigris._io.threads import in_new_thread, in_pool
 from langgraph_tigris._process import PerProcess
 
 if TYPE_CHECKING:
@@ -137,6 +137,7 @@ class Clients(PerProcess):
     def reset(self) -> None:
         super().reset()
         self.slots = threading.BoundedSemaphore(self.settings.max_connections)
+        self.urgent_slots = threading.BoundedSemaphore(self.settings.max_connections)
         self.pool = Pool()
         self._boto3_use = LastUse()
         self._renew_threads()
@@ -153,7 +154,7 @@ class Clients(PerProcess):
 
     def _renew_threads(self) -> None:
         # An executor starts no thread until it has work, and its threads end when it is dropped.
-        self._threads = ThreadPoolExecutor(self.settings.max_connections, "langgraph-tigris-boto3")
+        self._threads = ThreadPoolExecutor(2 * self.settings.max_connections, "langgraph-tigris-boto3")
 
     def made(self) -> Any:
         """The boto3 client to use now, or None if it has yet to be made."""
@@ -216,11 +217,10 @@ class Clients(PerProcess):
 
     async def in_thread(self, function: Callable[..., T], *args: Any) -> T:
         """The loop's own executor has too few threads for a wave of requests."""
-        run = functools.partial(contextvars.copy_context().run, function, *args)
-        return await asyncio.get_running_loop().run_in_executor(self._threads, run)
+        return await in_pool(self._threads, function, *args)
 
     async def aopen(self) -> None:
-        if self.given is not None or (pool_class := await asyncio.to_thread(self._load_for_loops)) is None:
+        if self.given is not None or (pool_class := await in_new_thread(self._load_for_loops)) is None:
             return
         if (pool := self.aio()) is None:
             pool = pool_class(

@@ -3,7 +3,6 @@
 It takes queries: their `search` can leave out expired rows, and SQLite's `delete` leaves an item's vectors behind.
 """
 
-import asyncio
 from collections.abc import Sequence
 from typing import Any
 
@@ -69,7 +68,7 @@ class DatabaseStore:
             with databases.explained("of the store"):
                 return getattr(self._store.collection, method)(where)
 
-        return one(Call(run, lambda: asyncio.to_thread(run)))
+        return one(Call(run))
 
     def _tables(self) -> Op[list[str]]:
         """The tables to delete from. PostgreSQL deletes an item's vectors with it."""

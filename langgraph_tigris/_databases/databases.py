@@ -1,6 +1,5 @@
 """LangGraph's own savers and stores, for SQLite, PostgreSQL, Redis and MongoDB URLs."""
 
-import asyncio
 import importlib
 import re
 import sqlite3
@@ -15,6 +14,7 @@ from langgraph.store.base import TTLConfig
 
 from langgraph_tigris._databases.kinds import kind_of
 from langgraph_tigris._errors import ConfigurationError, UnsupportedError
+from langgraph_tigris._io.threads import in_new_thread
 
 _SCHEMES = {"sqlite": "sqlite", "postgres": "postgres", "postgresql": "postgres"}
 _SCHEMES |= {"redis": "redis", "rediss": "redis", "mongodb": "mongodb"}
@@ -113,9 +113,9 @@ def _postgres_url(url: object) -> str:
 async def _in_thread(manager: AbstractContextManager[Any]) -> AsyncIterator[Any]:
     stack = ExitStack()
     try:
-        yield await asyncio.to_thread(stack.enter_context, manager)
+        yield await in_new_thread(stack.enter_context, manager)
     finally:
-        await asyncio.to_thread(stack.close)
+        await in_new_thread(stack.close)
 
 
 def is_failure(error: Exception) -> bool:

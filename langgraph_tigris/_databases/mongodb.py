@@ -3,7 +3,6 @@
 Their constructors create indexes and rewrite old items, so here `setup` is what calls them.
 """
 
-import asyncio
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +16,7 @@ from pymongo.database import Database
 from pymongo.errors import InvalidName, InvalidURI
 
 from langgraph_tigris._databases import server_urls
+from langgraph_tigris._io.threads import in_new_thread
 
 # The names that LangGraph's own `from_conn_string` uses.
 DATABASE, CHECKPOINTS, WRITES, ITEMS = "checkpointing_db", "checkpoints", "checkpoint_writes", "persistent-store"
@@ -52,12 +52,12 @@ class MongoStore(MongoDBStore):
 
 class AsyncMongoSaver(MongoSaver):
     async def setup(self) -> None:
-        await asyncio.to_thread(super().setup)
+        await in_new_thread(super().setup)
 
 
 class AsyncMongoStore(MongoStore):
     async def setup(self) -> None:
-        await asyncio.to_thread(super().setup)
+        await in_new_thread(super().setup)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """LangGraph's Redis saver and store, opened once the server is known to have their modules. It needs the extra."""
 
-import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any
@@ -12,6 +11,7 @@ from redis import Redis, ResponseError
 
 from langgraph_tigris._databases import server_urls
 from langgraph_tigris._errors import ConfigurationError
+from langgraph_tigris._io.threads import in_new_thread
 
 # A command of each that only reads. Hosted servers often deny MODULE LIST.
 _MODULES = {"RediSearch": ("FT._LIST",), "RedisJSON": ("JSON.TYPE", "checkpoint:")}
@@ -27,7 +27,7 @@ def connected(url: object, what: str, **options: Any) -> Iterator[Any]:
 @asynccontextmanager
 async def aconnected(url: object, what: str, **options: Any) -> AsyncIterator[Any]:
     cls: Any = AsyncRedisSaver if what == "saver" else AsyncRedisStore
-    async with cls.from_conn_string(await asyncio.to_thread(_checked, url), **options) as holder:
+    async with cls.from_conn_string(await in_new_thread(_checked, url), **options) as holder:
         yield holder
 
 

@@ -13,7 +13,21 @@ from typing import Any, NamedTuple, TypeVar, cast
 from langgraph_tigris._errors import TigrisError
 from langgraph_tigris._io.bucket import Bucket
 from langgraph_tigris._io.hedging import Flight, Hedger, Race, Sent, kind_of
-from langgraph_tigris._io.requests import Call, Elsewhere, Emit, Later, Op, Put, Request, Settle, Sleep, Stream, Wave
+from langgraph_tigris._io.requests import (
+    Call,
+    Elsewhere,
+    Emit,
+    Later,
+    Op,
+    Put,
+    Request,
+    Settle,
+    Sleep,
+    Stream,
+    Wave,
+    is_urgent,
+)
+from langgraph_tigris._io.threads import in_pool
 from langgraph_tigris._io.waves import Joined, outcome_of
 from langgraph_tigris._process import PerProcess
 
@@ -39,6 +53,10 @@ class Workers(PerProcess):
         # An executor starts no thread until it has work, and its threads end when it is dropped.
         self.requests = ThreadPoolExecutor(self.size, "langgraph-tigris")
         self.steps = ThreadPoolExecutor(_STEP_THREADS, "langgraph-tigris-step")
+        self.urgent = ThreadPoolExecutor(self.size, "langgraph-tigris-urgent")
+
+    def pool_for(self, request: Request[object]) -> ThreadPoolExecutor:
+        return self.urgent if is_urgent(request) else self.requests
 
 
 class Driver:
@@ -78,26 +96,38 @@ class Driver:
 
     async def _aadvance(self, op: Op[Any] | Stream[Any]) -> Any:
         # No one knows a value's size until it is serialized, so every step keeps off the loop.
-        step = await _in_thread(self.workers.steps, _step, op, None)
+        step = await in_pool(self.workers.steps, _step, op, None)
         while not isinstance(step, Emit | _Done):
             if len(step) == 1:
                 answers = [await self._afirst_answer(step[0])]
             else:
                 answers = await asyncio.gather(*map(self._afirst_answer, step))
-            step = await _in_thread(self.workers.steps, _step, op, outcome_of(step, answers))
+            step = await in_pool(self.workers.steps, _step, op, outcome_of(step, answers))
         return step
 
     # Sync requests. An answer is a result or an error.
 
     def _wave(self, wave: Wave) -> list[object]:
-        flights = [self._flight(request) for request in wave]
+        """The caller does its own waiting. On the pool's threads, it would hold up the very work that it waits for."""
+        seconds = max((self._seconds(request) for request in wave if isinstance(request, Sleep)), default=0)
+        until = time.monotonic() + seconds
+        sent = [request for request in wave if not isinstance(request, Sleep | Settle)]
+        answers = iter(self._answers(sent, isinstance(wave, Joined)))
+        if any(isinstance(request, Settle) for request in wave):
+            self.settle()
+        if seconds:
+            time.sleep(max(until - time.monotonic(), 0))
+        return [None if isinstance(request, Sleep | Settle) else next(answers) for request in wave]
+
+    def _answers(self, requests: Wave, keeps_errors: bool) -> list[object]:
+        flights = [self._flight(request) for request in requests]
         # The first request saves a handover by running on this thread, unless we may want to stop waiting for it.
         here = flights[:1] if flights and self._hedger.patience(flights[0]) is None else []
         races = [Race(self._hedger, flight, self._send) for flight in flights[len(here) :]]
         answers = []
         try:
             for answer in chain(map(self._answer, here), map(self._first_answer, races)):
-                if isinstance(answer, Exception) and not isinstance(wave, Joined):
+                if isinstance(answer, Exception) and not keeps_errors:
                     # A request must not land after its operation has reported failure and the caller has moved on.
                     wait([copy for race in races for copy in race.copies if not copy.cancel()])
                     raise answer
@@ -110,7 +140,7 @@ class Driver:
         return answers
 
     def _send(self, flight: Flight) -> Future[object]:
-        return self._submit(self._answer, flight)
+        return _submit(self.workers.pool_for(flight.request), self._answer, flight)
 
     def _first_answer(self, race: Race[Future[object]]) -> object:
         for copies, seconds in race.waits():
@@ -128,8 +158,13 @@ class Driver:
             # An event loop keeps only a weak reference to a task.
             ended.add_done_callback(lambda _: loser)
             loser.add_done_callback(
-                lambda _: self._submit(
-                    self._undo, request, answer, None if loser.cancelled() else loser.result(), ended
+                lambda _: _submit(
+                    self.workers.requests,
+                    self._undo,
+                    request,
+                    answer,
+                    None if loser.cancelled() else loser.result(),
+                    ended,
                 )
             )
         return answer
@@ -155,18 +190,9 @@ class Driver:
     def _later(self, op: Op[object]) -> None:
         ended = self._hedger.straggle(None)
         if self.bucket.is_remote:
-            self._submit(self._tidy, op, ended)
+            _submit(self.workers.requests, self._tidy, op, ended)
         else:
             self._tidy(op, ended)
-
-    def _submit(self, function: Callable[..., T], *args: object) -> Future[T]:
-        try:
-            return self.workers.requests.submit(contextvars.copy_context().run, function, *args)
-        except RuntimeError:
-            # Executors refuse work once the interpreter is exiting, but a last checkpoint must still be saved.
-            future: Future[T] = Future()
-            future.set_result(function(*args))
-            return future
 
     def _flight(self, request: Request[object]) -> Flight:
         return Flight(request, kind_of(request) if self.bucket.is_remote else None)
@@ -211,6 +237,16 @@ class Driver:
             for copy in race.copies:
                 copy.cancel()
 
+    async def _asettle(self) -> None:
+        watchers = [asyncio.wrap_future(ended) for ended in self._hedger.stragglers(None)]
+        try:
+            if watchers:
+                await asyncio.wait(watchers, timeout=_SETTLE_SECONDS)
+        finally:
+            # The stragglers run on, and may outlast this loop.
+            for watcher in watchers:
+                watcher.cancel()
+
     def _asend(self, flight: Flight) -> asyncio.Future[object]:
         return asyncio.create_task(self._aanswer(flight))
 
@@ -220,13 +256,17 @@ class Driver:
             if isinstance(request, Sleep):
                 await asyncio.sleep(self._seconds(request))
                 return None
-            if isinstance(request, Call):
+            if isinstance(request, Call) and request.afunction:
                 return await request.afunction()
-            if isinstance(request, Settle | Later):
-                return await asyncio.to_thread(self._perform, request)
+            if isinstance(request, Settle):
+                await self._asettle()
+                return None
+            if isinstance(request, Later) and self.bucket.is_remote:
+                # It only hands the operation over.
+                return self._perform(request)
             send = self.bucket.async_sender()
-            if isinstance(request, Elsewhere) or send is None:
-                return await _in_thread(self.workers.requests, self._answer, flight)
+            if isinstance(request, Elsewhere | Call | Later) or send is None:
+                return await in_pool(self.workers.pool_for(request), self._answer, flight)
             with self._hedger.timing(flight):
                 return await send(request)
         except Exception as error:
@@ -244,12 +284,18 @@ class _Serial(Driver):
         return outcome
 
 
+def _submit(pool: ThreadPoolExecutor, function: Callable[..., T], *args: object) -> Future[T]:
+    try:
+        return pool.submit(contextvars.copy_context().run, function, *args)
+    except RuntimeError:
+        # Executors refuse work once the interpreter is exiting, but a last checkpoint must still be saved.
+        future: Future[T] = Future()
+        future.set_result(function(*args))
+        return future
+
+
 def _step(op: Op[Any] | Stream[Any], outcome: Any) -> Any:
     try:
         return op.throw(outcome) if isinstance(outcome, Exception) else op.send(outcome)
     except StopIteration as stop:
         return _Done(stop.value)
-
-
-def _in_thread(executor: ThreadPoolExecutor, function: Callable[..., T], *args: object) -> asyncio.Future[T]:
-    return asyncio.get_running_loop().run_in_executor(executor, contextvars.copy_context().run, function, *args)

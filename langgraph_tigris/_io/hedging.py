@@ -10,6 +10,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -55,6 +56,17 @@ class Flight:
     kind: str | None
     started: float | None = None
     others: int = 0
+    # The other copy has been answered.
+    has_lost: bool = False
+
+
+_FLIGHT: ContextVar[Flight | None] = ContextVar("langgraph_tigris_flight", default=None)
+
+
+def has_lost() -> bool:
+    """For a bucket that is about to retry the request that it is performing."""
+    flight = _FLIGHT.get()
+    return flight is not None and flight.has_lost
 
 
 class Hedger(PerProcess):
@@ -74,9 +86,12 @@ class Hedger(PerProcess):
         with self.lock:
             flight.others, flight.started = self._in_flight, time.monotonic()
             self._in_flight += 1
+        outer = _FLIGHT.get()
+        _FLIGHT.set(flight)
         try:
             yield
         finally:
+            _FLIGHT.set(outer)
             self._learn(flight.kind, time.monotonic() - flight.started)
 
     def _learn(self, kind: str, seconds: float) -> None:
@@ -144,10 +159,13 @@ class Race(Generic[Sent]):
 
     def _with_a_second_copy(self) -> Iterator[tuple[list[Sent], None]]:
         telemetry.note_hedge(self.request)
-        self.copies.append(self._send(Flight(self.request, self._flight.kind)))
+        second = Flight(self.request, self._flight.kind)
+        self.copies.append(self._send(second))
         yield self.copies, None
         if not self.copies[0].done():
             self.copies.reverse()
         if isinstance(self.copies[0].result(), Exception):
             self.copies.reverse()
             yield self.copies[:1], None
+        # One of the two has ended, so this reaches only the other.
+        self._flight.has_lost = second.has_lost = True

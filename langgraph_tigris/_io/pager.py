@@ -8,8 +8,8 @@ from langgraph_tigris._io.waves import delete, one
 class Pager:
     """A listing that is read a page at a time."""
 
-    def __init__(self, prefix: str, after: str = "", limit: int = PAGE) -> None:
-        self.request = List(prefix, after, max(1, min(limit, PAGE)))
+    def __init__(self, prefix: str, after: str = "", limit: int = PAGE, urgent: bool = False) -> None:
+        self.request = List(prefix, after, max(1, min(limit, PAGE)), urgent=urgent)
         self.done = False
         self.pages = 0
         self.now = 0.0
@@ -18,7 +18,7 @@ class Pager:
         last = self.request
         # The token says where to go on. `after` lets the bucket check that the next page does follow this one.
         after = page.objects[-1].key if page.objects else last.after
-        self.request = List(last.prefix, after, min(last.limit * 16, PAGE), page.token)
+        self.request = List(last.prefix, after, min(last.limit * 16, PAGE), page.token, urgent=last.urgent)
         self.done = page.token is None
         self.pages += 1
         # Ages are taken from the first page, so that a slow listing makes nothing look older.

@@ -82,7 +82,7 @@ class Put(Request[str | None]):
     data: bytes = field(default=b"", repr=False)
     if_absent: bool = False
     immutable: bool = False
-    # It takes, keeps or ends a lease. So it does not wait for a free connection, and is never sent twice.
+    # It takes, keeps or ends a lease. So it does not wait behind other requests, and is never sent twice.
     urgent: bool = False
     # The driver may send an immutable PUT twice. It runs this if both copies turn out to have created the object.
     if_repeated: "Callable[[], Op[None]] | None" = field(default=None, repr=False, compare=False)
@@ -107,6 +107,7 @@ class Delete(Request[None]):
 
     keys: Sequence[str]
     versions: Sequence[str | None] | None = None
+    urgent: bool = False
 
 
 @dataclass(slots=True)
@@ -118,6 +119,7 @@ class List(Request[Page]):
     limit: int = PAGE
     token: Any = None
     name: str | None = None
+    urgent: bool = False
 
 
 @dataclass(slots=True)
@@ -205,7 +207,8 @@ class Call(Request[T]):
     """Slow work of the caller's, such as embedding. The driver picks the function that suits it."""
 
     function: Callable[[], T]
-    afunction: Callable[[], Awaitable[T]]
+    # Without one, an async caller's `function` runs on a thread.
+    afunction: Callable[[], Awaitable[T]] | None = None
 
 
 @dataclass(slots=True)
@@ -217,6 +220,12 @@ class Emit(Generic[T]):
 
 # The requests that are about objects, and not about the process or the bucket as a whole.
 ABOUT_OBJECTS = (Get, Head, Put, Copy, Delete, List, ListVersions)
+
+
+def is_urgent(request: Request[object]) -> bool:
+    """Whether it takes, keeps or ends a lease. Such requests have connections and threads of their own."""
+    return isinstance(request, Put | List | Delete) and request.urgent
+
 
 Wave: TypeAlias = Sequence[Request[object]]
 Op: TypeAlias = Generator[Wave, Sequence[object], T]

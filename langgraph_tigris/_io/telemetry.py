@@ -65,7 +65,7 @@ class Tally:
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
-# Those of the `meter` blocks around the running code. LangGraph hands its context to the threads that save.
+# Those of the `meter` blocks around the running code.
 _TALLIES: ContextVar[tuple[Tally, ...]] = ContextVar("langgraph_tigris_tallies", default=())
 
 
@@ -76,6 +76,16 @@ def start_tally() -> Tally:
 
 def open_tallies() -> tuple[Tally, ...]:
     return tuple(tally for tally in _TALLIES.get() if tally.is_open)
+
+
+@contextmanager
+def counting_on(tallies: tuple[Tally, ...]) -> Iterator[None]:
+    """For work that belongs to those blocks, but is done outside their context."""
+    token = _TALLIES.set(tuple(dict.fromkeys((*_TALLIES.get(), *tallies))))
+    try:
+        yield
+    finally:
+        _TALLIES.reset(token)
 
 
 def _usages() -> Iterator[Usage]:

@@ -10,7 +10,7 @@ from langgraph_tigris._errors import ConfigurationError, InvalidArgumentError, T
 from langgraph_tigris._format import seqs
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.leases import Lease
-from langgraph_tigris._io.requests import PAGE, Later, Op, Put, Sleep
+from langgraph_tigris._io.requests import PAGE, Delete, Later, Op, Put, Sleep
 from langgraph_tigris._io.waves import delete
 from langgraph_tigris._locks import tickets
 from langgraph_tigris._locks.tickets import HELD, RELEASED, ROUNDING, Ticket, Tickets, list_tickets
@@ -118,7 +118,7 @@ def kind_for(lease_seconds: float) -> str:
 
 def give_back(ticket: str) -> Op[None]:
     try:
-        yield from delete([ticket])
+        yield [Delete([ticket], urgent=True)]
     except ConfigurationError:
         # This key may not delete.
         yield [Put(ticket, RELEASED, urgent=True)]

@@ -122,7 +122,8 @@ def _parse(objects: list[ObjectMeta]) -> list[Ticket]:
 
 
 def list_tickets(folder: str, limit: int = 100) -> Op[Tickets]:
-    pager = Pager(folder, limit=limit)
+    # Whole pages are for those who list every thread's tickets, and no lease waits for that.
+    pager = Pager(folder, limit=limit, urgent=limit < PAGE)
     return Tickets(_parse((yield from pager.rest())), pager.now)
 
 

@@ -18,6 +18,7 @@ from langgraph_tigris._format import keys, seqs
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._index import recent
+from langgraph_tigris._io import telemetry
 from langgraph_tigris._io.requests import Get, Op
 from langgraph_tigris._io.waves import one
 from langgraph_tigris._locks.holder import Holder
@@ -55,6 +56,8 @@ class Run:
     # None unless we saw the run begin, and so will see it end.
     chain: Chain | None = None
     reading: Reading | None = None
+    # The `meter` blocks in which it began.
+    tallies: tuple[telemetry.Tally, ...] = field(default_factory=telemetry.open_tallies)
 
     # None until the run has listed its thread.
     fences: Fences | None = None

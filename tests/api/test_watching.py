@@ -10,13 +10,14 @@ from collections import Counter
 from contextlib import nullcontext
 
 import pytest
-from langgraph.types import Command
+from langgraph.graph import START, StateGraph
+from langgraph.types import Command, Send
 
 from langgraph_tigris import TigrisSaver, UnavailableError
 from langgraph_tigris._buckets import s3_calls, s3_watch
 from langgraph_tigris.aio import AsyncTigrisSaver
 from tests.support.command import environment
-from tests.support.graphs import chat, nested, on, put, talk
+from tests.support.graphs import Log, chat, nested, on, put, talk
 from tests.support.relay import Relay
 
 TRACED = """
@@ -28,7 +29,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from langgraph_tigris import InvalidArgumentError, TigrisSaver
-from tests.support.graphs import chat, on
+from tests.support.graphs import Log, chat, on
 
 # Before the SDK, as when an application sets that up after its imports.
 saver = TigrisSaver(sys.argv[1])
@@ -96,7 +97,8 @@ def test_the_meter_counts_what_the_relay_does(minio, cls):
     faults = []
 
     def spoil(request):
-        return faults.pop() if faults and request.command == "PUT" else None
+        # A ticket is never hedged.
+        return faults.pop() if faults and request.command == "PUT" and "/threads/" in request.path else None
 
     async def main():
         async with minio.open(cls, endpoint_url=relay.url) as saver:
@@ -181,3 +183,14 @@ def test_an_outage_does_not_flood_the_log(caplog, monkeypatch):
         with pytest.raises(UnavailableError):
             saver.cache().get([(("node",), "key")])
     assert "8 such lines were left out" in caplog.messages[20]
+
+
+def test_the_meter_counts_all_of_a_sync_fan_out(memory, monkeypatch):
+    builder = StateGraph(Log).add_node("work", lambda task: time.sleep(0.002) or {"log": [task]})
+    builder.add_conditional_edges(START, lambda _: [Send("work", task) for task in range(50)])
+    saver, sent = memory.saver(), []
+    answer = saver._driver.bucket.answer
+    monkeypatch.setattr(saver._driver.bucket, "answer", lambda request: sent.append(request) or answer(request))
+    with saver.meter() as used:
+        builder.compile(saver).invoke({"log": []}, on("t"))
+    assert used.requests == len(sent) > 50

@@ -11,7 +11,7 @@ from langgraph_tigris import TigrisSaver, UnavailableError
 from langgraph_tigris._buckets.memory import MemoryBucket
 from langgraph_tigris._io import hedging
 from langgraph_tigris._io.driver import Driver, Workers
-from langgraph_tigris._io.requests import Copy, Delete, Get, Head, List, Put
+from langgraph_tigris._io.requests import Copy, Delete, Get, Head, List, Put, Settle
 from tests.support.graphs import chat, on, put, said, script, talk
 from tests.support.relay import Relay
 
@@ -149,3 +149,33 @@ def test_a_held_put_on_a_real_server(minio):
         "*"
     ] * 2
     assert (minio.objects("threads/t/"), said(minio.saver(), on("t"))) == (before, script(1))
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_the_loser_is_not_retried(minio, is_async):
+    release, copies = threading.Event(), []
+
+    def fail_the_first_late(request):
+        if request.path.endswith("/late"):
+            copies.append(request.path)
+            if len(copies) == 1:
+                assert release.wait(60)
+                return "503"
+        return None
+
+    def race():
+        for number in range(6):
+            yield [Put(f"warm-{number}", b"x", immutable=True)]
+        (etag,) = yield [Put("late", b"x", immutable=True)]
+        release.set()
+        yield [Settle()]
+        return etag
+
+    async def main(saver):
+        async with saver:
+            return await saver._driver.arun(race())
+
+    with Relay(minio.options["endpoint_url"], fail_the_first_late) as relay:
+        saver = minio.saver(endpoint_url=relay.url)
+        assert asyncio.run(main(saver)) if is_async else saver._driver.run(race())
+    assert len(copies) == 2

@@ -1,9 +1,7 @@
 """One importer at a time for each thread and each namespace."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import TypeVar
 
 from langgraph_tigris._errors import ThreadBusyError, TigrisError, UnavailableError
@@ -49,4 +47,4 @@ def exclusively(ctx: Context, marker: str, op: Op[T]) -> Op[T]:
 
 def blocking(function: Callable[[], T]) -> Op[T]:
     """A call to the old side, which is kept off an event loop."""
-    return one(Call(function, partial(asyncio.to_thread, function)))
+    return one(Call(function))

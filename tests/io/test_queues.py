@@ -1,0 +1,90 @@
+"""What must not wait behind other work. That work is held until the test lets it go."""
+
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+
+from langgraph_tigris._buckets.memory import MemoryBucket
+from langgraph_tigris._io.driver import Driver, Workers
+from langgraph_tigris._io.requests import Later, Put, Settle, Sleep
+from langgraph_tigris._io.waves import each, gather, one
+from langgraph_tigris._locks import locks
+from langgraph_tigris.aio import AsyncTigrisSaver
+from tests.support.graphs import Log, line, on, put
+
+
+class Refusing(ThreadPoolExecutor):
+    """Stands for a default executor that sync nodes have filled."""
+
+    def submit(self, function, *args):
+        raise AssertionError(f"{function} was sent to the default executor")
+
+
+@contextmanager
+def filled(pool, size):
+    release = threading.Event()
+    for _ in range(size):
+        pool.submit(release.wait, 60)
+    try:
+        yield
+    finally:
+        release.set()
+
+
+@pytest.mark.parametrize("kind", ["memory", "minio"])
+def test_async_calls_do_without_the_default_executor(request, kind):
+    backend = request.getfixturevalue(kind)
+    options = {}
+    if kind == "minio":
+        # A name has to be looked up.
+        options["endpoint_url"] = backend.options["endpoint_url"].replace("127.0.0.1", "localhost")
+
+    async def echo(state):
+        return {"log": state["log"]}
+
+    async def main():
+        asyncio.get_running_loop().set_default_executor(Refusing())
+        async with backend.open(AsyncTigrisSaver, **options) as saver, saver.meter():
+            graph = line(Log, ("echo", echo)).compile(saver, interrupt_before=["echo"])
+            await graph.ainvoke({"log": [1]}, on("t"))
+            async with saver.lock("t"):
+                resumed = await graph.ainvoke(None, on("t"))
+            await saver.adelete_thread("t")
+            return resumed, await saver.aget_tuple(on("t"))
+
+    assert asyncio.run(main()) == ({"log": [1, 1]}, None)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_lease_is_taken_renewed_and_given_back_while_all_else_is_busy(minio, is_async):
+    saver = minio.saver(max_connections=1)
+    put(saver, on("t"), {"x": 1})
+    driver = saver._driver
+    driver.settle()
+
+    def hold():
+        lease = yield from locks.Contender(saver._ctx, "t", 30, saver._ctx.keys.tickets("t")).acquire(0)
+        yield from gather([locks.renew(lease), locks.renew(lease)])
+        yield from locks.give_back(lease.ticket)
+
+    def run():
+        return asyncio.run(saver._arun(hold())) if is_async else saver._run(hold())
+
+    with ThreadPoolExecutor(1) as caller, filled(driver.workers.requests, 1), driver.bucket.clients.slots:
+        caller.submit(run).result(30)
+    assert minio.keys("locks/") == []
+
+
+def test_waiting_takes_no_thread_from_the_work_that_it_waits_for():
+    bucket = MemoryBucket()
+    bucket.is_remote = True
+    driver = Driver(bucket, Workers(2))
+    waits = [one(request) for request in [Settle(), Sleep(0.01)] * 8]
+    with ThreadPoolExecutor(1) as caller, filled(driver.workers.requests, 2):
+        assert caller.submit(driver.run, gather(waits)).result(30) == [None] * 16
+    driver.run(one(Later(each([Sleep(0.05), Put("late")]))))
+    asyncio.run(driver.arun(one(Settle())))
+    assert bucket.exists("late")
