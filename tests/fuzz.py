@@ -11,9 +11,10 @@ import ormsgpack
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from langgraph_tigris import TigrisError, TigrisSaver
-from langgraph_tigris._format import deltas, items, keys, names, pack_keys, packs
+from langgraph_tigris._format import deltas, keys, names, pack_keys, packs
 from langgraph_tigris._format.packs import Part
 from langgraph_tigris._store import distances
+from langgraph_tigris._upgrade.old_items import Stamp
 from tests.support.graphs import counter, nested, on, prose, talk
 from tests.support.items import put_old
 from tests.support.planting import CODEC, content_of, plant
@@ -90,7 +91,7 @@ def fuzz_keys(data):
     text, layout = data.decode(errors="ignore"), keys.Keys("")
     assert (thread_id := layout.thread_id(f"threads/{text}")) is None or text.startswith(names.thread(thread_id))
     assert (label := names.parse_label(text)) is None or names.label(label) == text
-    assert (stamp := items.Stamp.parse(text)) is None or text.startswith(f"{stamp.name}.{stamp.seq}.")
+    assert (stamp := Stamp.parse(text)) is None or text.startswith(f"{stamp.name}.{stamp.seq}.")
     assert (pack := pack_keys.split(text)) is None or pack[0] + str(pack[1]) == text
     world = scene().clone()
     world.bucket.write(text, b"", True)

@@ -52,7 +52,9 @@ def test_the_assistant(make_backend, kind, monkeypatch):
     assert "Leeds" not in reply
     before = backend.keys()
     assert say("/why").endswith(reply)
-    assert backend.remains() == before
+    # The tickets of the earlier runs may have gone meanwhile.
+    assert set(backend.remains()) <= set(before)
+    assert all("/locks/" in key for key in set(before) - set(backend.remains()))
 
     say(prose(1, 400))
     state = values(backend.saver(serde=encrypted()), on("chat-ann"))

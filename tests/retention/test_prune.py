@@ -78,7 +78,7 @@ def test_a_delta_channel_keeps_its_ancestors(judged, snapshot_frequency):
     saver = judged.saver()
     for _ in range(20):
         counter(saver, snapshot_frequency).invoke({"log": []}, on("t"))
-    before = len(judged.keys())
+    before = len(judged.keys("threads/"))
     saver.prune(["t"], grace_seconds=0)
     saver.prune(["t"], grace_seconds=0)
     cold = judged.saver()
@@ -86,7 +86,7 @@ def test_a_delta_channel_keeps_its_ancestors(judged, snapshot_frequency):
     # LangGraph's server walks by id.
     by_id = BaseCheckpointSaver.get_delta_channel_history(cold, config=on("t"), channels=["log"])
     assert by_id == cold.get_delta_channel_history(config=on("t"), channels=["log"])
-    assert snapshot_frequency == 1000 or len(judged.keys()) < before / 4
+    assert snapshot_frequency == 1000 or len(judged.keys("threads/")) < before / 4
     assert counter(cold, snapshot_frequency).invoke({"log": []}, on("t"))["log"] == list(range(21))
 
 
