@@ -20,7 +20,7 @@ from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Op, Put, Sleep
 from langgraph_tigris._io.versions import purge_keys
-from langgraph_tigris._io.waves import delete, each, gather
+from langgraph_tigris._io.waves import delete, each, gather, one
 from langgraph_tigris._threads import fencing
 
 T = TypeVar("T")
@@ -37,13 +37,17 @@ class Draft:
         self._fence = there.fences.fence
         self._marker = keys.draft(self.thread, self.seq)
         self._written: list[str] = []
+        self._checked, self._checked_at = there, ctx.clock()
 
     def writing(self, fill: Op[T]) -> Op[T]:
         """Open the draft, and run what stores its objects and checks them. If that fails, the draft is abandoned."""
         yield from before_writing(self.ctx, THREADS)
+        yield from self._or_abandon(one(Put(self._marker)))
+        return (yield from self._or_abandon(fill))
+
+    def _or_abandon(self, op: Op[T]) -> Op[T]:
         try:
-            yield [Put(self._marker)]
-            return (yield from fill)
+            return (yield from op)
         except Exception:
             # A sweep removes what this fails to.
             with suppress(TigrisError):
@@ -66,15 +70,23 @@ class Draft:
 
     def check(self) -> Op[ThreadListing]:
         """The last look before the commit. A write that this misses sees the marker, and waits for the outcome."""
+        self._checked_at = self.ctx.clock()
         yield [Put(self._marker, _COMMITTING)]
-        now = yield from list_thread(self.ctx, self.thread_id)
+        now = self._checked = yield from list_thread(self.ctx, self.thread_id)
         # After a long stall, a sweep may have taken some of the draft.
         is_whole = self.seq in now.fences.drafts and {meta.key for meta in now.objects}.issuperset(self._written)
         if not is_whole or now.fences.fence not in ("", self._fence):
             raise self.overtaken()
         return now
 
+    def _check_again_if_stale(self) -> Op[None]:
+        """1. We check. 2. We stand still. 3. A run stops waiting for us, and its turn is acknowledged."""
+        checked, is_stale = self._checked, self.ctx.clock() - self._checked_at > _COMMIT_SECONDS / 2
+        if is_stale and (yield from self.check()).contents != checked.contents:
+            raise self.overtaken()
+
     def commit(self, reason: fencing.Reason) -> Op[None]:
+        yield from self._or_abandon(self._check_again_if_stale())
         yield from fencing.put_up(self.thread, self.seq, reason)
         yield from fencing.clear_thread(self.ctx, self.thread_id)
 

@@ -10,7 +10,7 @@ from langgraph_tigris._checkpoints import pieces
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._io.requests import List, Put
 from langgraph_tigris._retention import expiry
-from langgraph_tigris._threads import fencing
+from langgraph_tigris._threads import draft, fencing
 from tests.proofs.thread_race import IDLE_SECONDS, ROOT
 from tests.support.backends import without_fences
 from tests.support.graphs import on, prose, put, said, script, talk, values
@@ -133,6 +133,24 @@ def test_a_copy_takes_nothing_from_a_restore_that_began_as_it_listed(monkeypatch
     between_two_pages(monkeypatch, world, restore_up_to_its_fence)
     saver.copy_thread("t", "copy")
     assert [found.checkpoint["id"] for found in saver.list(on("copy"))] == wanted
+
+
+def test_a_copy_that_stalls_in_its_last_check_gives_way_to_an_acknowledged_turn(monkeypatch):
+    world = World()
+    saver, list_thread = world.open(TigrisSaver), draft.list_thread
+    talk(saver, on("t"), 2)
+
+    def list_and_stall(ctx, thread_id):
+        monkeypatch.setattr(draft, "list_thread", list_thread)
+        listing = yield from list_thread(ctx, thread_id)
+        world.now += 11
+        talk(world.open(TigrisSaver), on("copy"), 1)
+        return listing
+
+    monkeypatch.setattr(draft, "list_thread", list_and_stall)
+    with pytest.raises(ConflictError, match="meanwhile"):
+        saver.copy_thread("t", "copy")
+    assert said(saver, on("copy")) == script(1)
 
 
 def test_a_copy_that_was_swept_while_it_stalled_shows_nothing(monkeypatch):
