@@ -3,6 +3,8 @@
 botocore still says where a bucket is, signs, and reads errors. s3_http.py and s3_aiohttp.py send.
 """
 
+import functools
+import hmac
 import ssl
 import threading
 from collections.abc import Iterable
@@ -64,15 +66,33 @@ class HttpRequest:
     params: None = None
 
 
-class _Headers(dict[str, str]):
-    def get_all(self, name: str) -> list[str]:
-        return [self[name]]
-
-
 class _Signer(S3SigV4Auth):  # type: ignore[misc]
-    def headers_to_sign(self, request: HttpRequest) -> _Headers:
-        # botocore would copy them into an email message, twice, which is half of the cost of signing.
-        return _Headers({name.lower(): value for name, value in request.headers.items()})
+    """For each request, botocore would copy the headers into an email message, parse the URL and derive a key."""
+
+    def headers_to_sign(self, request: HttpRequest) -> dict[str, str]:
+        return {name.lower(): value for name, value in request.headers.items()}
+
+    def signed_headers(self, headers_to_sign: dict[str, str]) -> str:
+        return ";".join(sorted(headers_to_sign))
+
+    def canonical_request(self, request: HttpRequest) -> str:
+        path, _, query = request.target.partition("?")
+        headers = self.headers_to_sign(request)
+        lines = [request.method, path, "&".join(sorted(query.split("&")))]
+        lines += [f"{name}:{' '.join(headers[name].split())}" for name in sorted(headers)]
+        return "\n".join([*lines, "", self.signed_headers(headers), headers["x-amz-content-sha256"]])
+
+    def signature(self, string_to_sign: str, request: HttpRequest) -> str:
+        key = _signing_key(self.credentials.secret_key, self.credential_scope(request))
+        return hmac.new(key, string_to_sign.encode(), "sha256").hexdigest()
+
+
+@functools.lru_cache(16)
+def _signing_key(secret: str, scope: str) -> bytes:
+    key = f"AWS4{secret}".encode()
+    for part in scope.split("/"):
+        key = hmac.new(key, part.encode(), "sha256").digest()
+    return key
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,9 @@ from datetime import UTC, datetime, timedelta
 
 import botocore.session
 import pytest
-from botocore.credentials import RefreshableCredentials
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials, RefreshableCredentials
 
 from langgraph_tigris import ConfigurationError
 from langgraph_tigris._buckets import s3_clients
@@ -249,3 +251,16 @@ def test_https_with_a_private_ca(https, send, monkeypatch):
     monkeypatch.delenv("AWS_CA_BUNDLE")
     with pytest.raises(ConfigurationError, match="not trusted"):
         send(https)
+
+
+@pytest.mark.parametrize("request_", [*FOUR, List("a&b=", "a&b=c"), List("a", token="x y/=")], ids=repr)
+def test_the_signature_is_the_one_that_botocore_makes(server, send, request_):
+    keys = {"aws_access_key_id": "id", "aws_secret_access_key": "secret", "aws_session_token": "a  token"}
+    send(server.url, [request_], region_name="eu-west-1", **keys)
+    method, path, headers = server.seen[-1]
+    names, signature = headers["Authorization"].split("SignedHeaders=")[1].split(", Signature=")
+    signed = {name: value for name, value in headers.items() if name.lower() in names.split(";")}
+    same = AWSRequest(method, server.url + path, signed)
+    same.context["timestamp"] = headers["X-Amz-Date"]
+    signer = S3SigV4Auth(Credentials(*keys.values()), "s3", "eu-west-1")
+    assert signer.signature(signer.string_to_sign(same, signer.canonical_request(same)), same) == signature
