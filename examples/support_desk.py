@@ -130,7 +130,7 @@ async def conversation(ticket: str) -> list[dict[str, Any]]:
 @app.post("/customers/{customer}/tickets/{ticket}")
 async def send(customer: str, ticket: str, message: Message) -> dict[str, Any]:
     config = {"configurable": {"thread_id": ticket, "user_id": customer}}
-    # A second message waits for its turn. Without the lock, both would build on the same checkpoint.
+    # Runs take turns by themselves. The lock is for the check, since the run before ours may end with a question.
     async with app.state.threads.lock(ticket, wait_seconds=60):
         state = await app.state.agent.aget_state(config)
         if state.interrupts:
@@ -143,15 +143,20 @@ async def send(customer: str, ticket: str, message: Message) -> dict[str, Any]:
 @app.post("/tickets/{ticket}/decision")
 async def decide(ticket: str, decision: Decision) -> dict[str, Any]:
     config = {"configurable": {"thread_id": ticket}}
-    # The check is inside the lock, so a second click finds the question answered.
-    async with app.state.threads.lock(ticket, wait_seconds=60):
-        waiting = {each.id: each.value for each in (await app.state.agent.aget_state(config)).interrupts}
-        if decision.interrupt_id not in waiting:
-            raise HTTPException(409, "That has been decided already.")
-        actions = waiting[decision.interrupt_id]["action_requests"]
-        answer = {"decisions": [{"type": "approve" if decision.approve else "reject"} for _ in actions]}
-        result = await app.state.agent.ainvoke(Command(resume={decision.interrupt_id: answer}), config)
-    return {"reply": result["messages"][-1].text}
+    decided = HTTPException(409, "That has been decided already.")
+    waiting = {each.id: each.value for each in (await app.state.agent.aget_state(config)).interrupts}
+    if decision.interrupt_id not in waiting:
+        raise decided
+    actions = waiting[decision.interrupt_id]["action_requests"]
+    answer = {"decisions": [{"type": "approve" if decision.approve else "reject"} for _ in actions]}
+    # A second click raises ConflictError if it had to wait for the first. If it comes just after, it runs nothing.
+    steps = await app.state.agent.ainvoke(
+        Command(resume={decision.interrupt_id: answer}), config, stream_mode="updates"
+    )
+    replies = [step["model"]["messages"][-1].text for step in steps if "model" in step]
+    if not replies:
+        raise decided
+    return {"reply": replies[-1]}
 
 
 @app.get("/customers/{customer}/memories")

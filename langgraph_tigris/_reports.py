@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from langgraph.types import Interrupt
 
 T = TypeVar("T")
-Status = Literal["idle", "interrupted", "error", "busy"]
+Status = Literal["idle", "interrupted", "error", "busy", "unfinished"]
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Changes:
 
     threads: Changed[str] = field(default_factory=Changed)
     items: Changed[tuple[tuple[str, ...], str]] = field(default_factory=Changed)
-    # What `promote` leaves alone because the source has changed it since the fork.
+    # What `promote` leaves alone because the source has changed it since the fork, or because it is busy.
     refused: dict[str, str] = field(default_factory=dict)
     # What does not open, or does not exist.
     skipped: dict[str, str] = field(default_factory=dict)
@@ -76,9 +76,9 @@ class SweepReport:
     skipped: dict[str, str] = field(default_factory=dict)
     # Old versions that `purge_versions` removed.
     versions: int = 0
-    # How many of `threads` were waiting at an interrupt.
+    # How many of `threads` were waiting at an interrupt or a static pause.
     interrupted: int = 0
-    # Idle threads that were kept for a hold, or for `spare_interrupted`.
+    # Idle threads that were kept for a hold, for being busy, or for `spare_interrupted`.
     spared: int = 0
 
 

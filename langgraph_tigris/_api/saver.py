@@ -340,7 +340,8 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
     ) -> Op[Changes]:
         """Take a fork's changes to these threads and namespaces, or all its changes, into this saver's data.
 
-        Those that have changed here too are left alone. After taking the others, it raises ConflictError to name them.
+        Those that have changed here too, or are busy, are left alone. After taking the others, it raises ConflictError
+        to name them.
         """
         selection = Selection.of(thread_ids, namespaces)
         report = yield from promote.promote(self._forking(), self._place, name, selection, dry_run=dry_run)
@@ -390,12 +391,15 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         limit: int = 20,
         before: Before = None,
         values: Sequence[str] | None = None,
+        thread_ids: Sequence[str] | None = None,
     ) -> Op[builtins.list[ThreadSummary]]:
         """A page of threads, newest first, with that status and these values of indexed fields.
 
         For the next page, pass the last summary, or its `cursor`, as `before`. `values` names channels to include.
+        `thread_ids` keeps the search to those threads.
         """
-        return ThreadSearch(self._ctx, metadata, status, limit, before, values).run()
+        ours = running.tickets_here(self._ctx)
+        return ThreadSearch(self._ctx, metadata, status, limit, before, values, thread_ids, ours).run()
 
     def _hold(self, thread_id: str) -> Op[None]:
         """Exempt a thread from expiry, until `release`. It can still be pruned, deleted and erased."""

@@ -16,7 +16,7 @@ Fork = Annotated[str | None, typer.Option(help="Read this fork, and not its sour
 def threads(
     user: Annotated[str | None, typer.Option(help="Only the threads that this user_id was ever in.")] = None,
     where: Annotated[list[str] | None, typer.Option(help="FIELD=VALUE, of an indexed field.")] = None,
-    status: Annotated[str | None, typer.Option(help="idle, interrupted, error or busy.")] = None,
+    status: Annotated[str | None, typer.Option(help="idle, interrupted, error, busy or unfinished.")] = None,
     channels: Annotated[list[str] | None, typer.Option("--value", help="A channel to show. Repeatable.")] = None,
     limit: Annotated[int | None, typer.Option(min=0, help="Stop after this many.")] = None,
     fork: Fork = None,

@@ -9,6 +9,7 @@ from uuid import UUID
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
 
+from langgraph_tigris._checkpoints import internals
 from langgraph_tigris._cli import output
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._format import beta
@@ -83,7 +84,7 @@ def interrupts(saved: CheckpointTuple) -> list[Any]:
     writes = saved.pending_writes or []
     finished = {task_id for task_id, channel, _ in writes if channel not in (INTERRUPT, RESUME, "__error__")}
     raised = [value for task_id, channel, value in writes if channel == INTERRUPT and task_id not in finished]
-    return [payload(each) for value in raised for each in (value if isinstance(value, list | tuple) else [value])]
+    return [payload(each) for each in internals.interrupts_in(raised)]
 
 
 def payload(interrupt: Any) -> Any:

@@ -1,6 +1,6 @@
 """Walking the threads and the namespaces of several places side by side."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -67,14 +67,18 @@ def finish(report: Changes, skips: Skips) -> Changes:
 
 
 def each_thread(
-    places: Sequence[Place], thread_ids: list[str] | None, skips: Skips, visit: Callable[..., Op[None]]
+    places: Sequence[Place],
+    thread_ids: list[str] | None,
+    skips: Skips,
+    visit: Callable[..., Op[None]],
+    also: Collection[str] = (),
 ) -> Op[None]:
-    """`visit` gets the thread's listing in each place. With no ids given, only threads that differ are visited."""
+    """`visit` gets the thread's listing in each place. With no ids given, it visits those that differ, and `also`."""
 
     def one(thread_id: str) -> Op[None]:
         yield from visit(*(yield from gather(place.do(list_thread(place.ctx, thread_id)) for place in places)))
 
-    chosen = thread_ids if thread_ids is not None else (yield from _differing(*places[:2]))
+    chosen = thread_ids if thread_ids is not None else sorted({*also, *(yield from _differing(*places[:2]))})
     for batch in batches(chosen, 1000):
         yield from gather((skips.attempt(thread_id, one(thread_id)) for thread_id in batch), _WIDTH)
 

@@ -4,12 +4,12 @@ An overlay is compared with its source as of the cut. Other forks keep no such v
 as it is now, and the times of the objects tell which of the two made each difference.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing
-from langgraph_tigris._errors import ConflictError
+from langgraph_tigris._errors import ConflictError, ThreadBusyError
 from langgraph_tigris._forks import comparing, late
 from langgraph_tigris._forks.comparing import Namespace, Selection, note, note_items
 from langgraph_tigris._forks.forks import Forks
@@ -21,13 +21,16 @@ from langgraph_tigris._io.context import Context, Place
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.skips import Skips
+from langgraph_tigris._locks import tickets
 from langgraph_tigris._reports import Changes
+from langgraph_tigris._runs import running
 from langgraph_tigris._store import compare
 from langgraph_tigris._store.listing import ItemListing
 from langgraph_tigris._threads import fencing
 from langgraph_tigris._threads.replace import replace
 
 _CHANGED = "The source has changed it since the fork was made."
+_BUSY = "A run or a lock holds it in the source."
 
 
 class Birth(NamedTuple):
@@ -68,14 +71,18 @@ def promote(
             unseen = yield from late.unseen_by(*source)
     else:
         origin = yield from _birth_of(forks.records, name)
-    return (yield from _Promotion(ctx, place_of(fork), origin, selection, looks_only, dry_run, unseen).run())
+    promotion = _Promotion(
+        ctx, place_of(fork), origin, selection, looks_only, dry_run, unseen, running.tickets_here(ctx)
+    )
+    return (yield from promotion.run())
 
 
 def unless_refused(report: Changes) -> Changes:
     if report.refused:
         raise ConflictError(
             f"{len(report.refused):,} of the threads and namespaces were not promoted, since the source has changed "
-            f"them after the fork was made: {sorted(report.refused)[:20]}. The others were. dry_run=True lists all."
+            f"them after the fork was made, or they are busy: {sorted(report.refused)[:20]}. The others were. "
+            "dry_run=True lists all."
         )
     return report
 
@@ -93,6 +100,8 @@ class _Promotion:
     dry_run: bool
     # The slow writes that the cut includes, and that the overlay may not have seen.
     unseen: set[str]
+    # Those of the `lock()` blocks that our caller is inside. They make no thread busy.
+    own_tickets: Collection[str]
     report: Changes = field(default_factory=Changes)
 
     def run(self) -> Op[Changes]:
@@ -135,9 +144,21 @@ class _Promotion:
         elif they_changed and ours != theirs and we_changed:
             self.report.refused[thread_id] = _CHANGED
         elif they_changed and ours != theirs:
-            if not self.dry_run:
-                yield from replace(self.fork, forked, self.ctx, there, reason="promoted")
-            note(self.report.threads, thread_id, ours, theirs)
+            try:
+                yield from self._check_that_it_is_free(there)
+                if not self.dry_run:
+                    # A run may also begin while we copy.
+                    yield from replace(
+                        self.fork, forked, self.ctx, there, "promoted", self._check_that_it_is_free(there)
+                    )
+            except ThreadBusyError:
+                self.report.refused[thread_id] = _BUSY
+            else:
+                note(self.report.threads, thread_id, ours, theirs)
+
+    def _check_that_it_is_free(self, there: ThreadListing) -> Op[None]:
+        if (yield from tickets.of_thread(self.ctx, there.thread_id)).is_busy(tickets.top_of(there), self.own_tickets):
+            raise ThreadBusyError(_BUSY)
 
     def _namespace(
         self, forked: ItemListing, there: ItemListing, base: ItemListing | None = None

@@ -12,6 +12,7 @@ from langgraph_tigris._forks.records import Fork, refuse_beside_a_fallback
 from langgraph_tigris._io.context import Context, Place
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.skips import Skips
+from langgraph_tigris._locks import tickets
 from langgraph_tigris._reports import Changes, Snapshot
 from langgraph_tigris._store import compare
 from langgraph_tigris._store.listing import ItemListing
@@ -50,18 +51,26 @@ class _Restore:
     selection: Selection
     dry_run: bool
     report: Changes = field(default_factory=Changes)
+    maybe_busy: dict[str, tickets.Tickets] = field(default_factory=dict)
 
     def run(self) -> Op[Changes]:
         places, skips = (Place(self.ctx), self.snapshot), Skips(self.report.skipped)
-        yield from comparing.each_thread(places, self.selection.thread_ids, skips, self._thread)
+        # Listed before the threads, so that a run is either seen here, or shows in what it has stored.
+        by_thread = {} if self.dry_run else (yield from tickets.by_thread(self.ctx))
+        self.maybe_busy = {thread_id: found for thread_id, found in by_thread.items() if found.is_busy(None)}
+        yield from comparing.each_thread(places, self.selection.thread_ids, skips, self._thread, self.maybe_busy)
         yield from comparing.each_namespace(places, self.selection.namespaces, skips, self._namespace)
         return comparing.finish(self.report, skips)
 
     def _thread(self, there: ThreadListing, wanted: ThreadListing) -> Op[None]:
+        found = self.maybe_busy.get(there.thread_id)
         if there.contents != wanted.contents:
             if not self.dry_run:
                 yield from replace(self.snapshot, wanted, self.ctx, there, reason="restored")
             note(self.report.threads, there.thread_id, there.contents, wanted.contents)
+        elif found and found.is_busy(tickets.top_of(there)):
+            # Its run has stored nothing yet. Only a fence keeps it from doing so after we have returned.
+            yield from replace(self.snapshot, wanted, self.ctx, there, reason="restored")
         elif self.selection.thread_ids and not wanted.contents:
             self.report.skipped[there.thread_id] = "Neither the snapshot nor the bucket has that thread."
         elif there.fences.fence and not self.dry_run:

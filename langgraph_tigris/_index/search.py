@@ -6,7 +6,7 @@ that no thread falls between two of them, and each page is then sorted by the tr
 
 import base64
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import NamedTuple, get_args
@@ -21,18 +21,21 @@ from langgraph_tigris._errors import UNREADABLE, InvalidArgumentError
 from langgraph_tigris._format import activity, keys, names, seqs
 from langgraph_tigris._format.activity import Entry
 from langgraph_tigris._format.keys import Tag
-from langgraph_tigris._index import lookup, recent, status, summary
+from langgraph_tigris._index import lookup, recent, status, summary, verdict
 from langgraph_tigris._index.candidates import Candidates, Entries, Scan
 from langgraph_tigris._io.context import RUN_ID, Context, many
 from langgraph_tigris._io.requests import PAGE, Emit, Head, Op, Stream
 from langgraph_tigris._io.skips import log_skipped
 from langgraph_tigris._io.waves import WAVE, batches, both, gather, one
-from langgraph_tigris._locks import locks
+from langgraph_tigris._locks import tickets
+from langgraph_tigris._locks.tickets import Tickets, Top
 from langgraph_tigris._reports import Status, ThreadInfo, ThreadSummary
 
 Before = ThreadSummary | str | datetime | None
 MOST = 1000
 _STOPPED = (activity.INTERRUPTED, activity.ERROR)
+# No list has these. The tickets say where to look.
+_BY_TICKET = ("busy", "unfinished")
 
 
 class Position(NamedTuple):
@@ -73,8 +76,11 @@ class ThreadSearch:
         limit: int,
         before: Before,
         channels: Sequence[str] | None,
+        thread_ids: Sequence[str] | None = None,
+        ours: Collection[str] = (),
         ever: bool = False,
     ) -> None:
+        """For `ours`, see `Tickets.is_busy`."""
         if not isinstance(metadata or {}, Mapping):
             raise InvalidArgumentError(f"metadata must be a dict, not {type(metadata).__name__}.")
         if wanted_status not in (None, *get_args(Status)):
@@ -89,7 +95,12 @@ class ThreadSearch:
         values = [activity.value_hash(*tag[:2]) for tag in self.tags]
         self.folders = [activity.folder(ctx.keys, self.list, value) for value in values or [activity.ALL]]
         self.candidates = Candidates()
-        self.locked: set[str] = set()
+        self.tickets: dict[str, Tickets] = {}
+        self.ours = ours
+        # The only threads that can match, if that is known.
+        self.only = None if thread_ids is None else set(many("thread_ids", thread_ids))
+        # Some candidates are named by us, and have no entry that gives their place.
+        self.names_threads = False
         # Threads that probably have another status, so that we start on others beside them.
         self.unlikely: set[str] = set()
         self.looked_at: set[str] = set()
@@ -120,18 +131,28 @@ class ThreadSearch:
             Entries(ctx, [activity.folder(ctx.keys, each, self.folders[0].split("/")[-2])], "", PAGE)
             for each in (_STOPPED if self.status == "idle" else ())
         ]
-        (is_indexed, self.locked), _ = yield from both(
-            both(ctx.view.has_entries(ctx), locks.locked_threads(ctx)),
-            gather(each.start() for each in (entries, *stopped)),
+        is_named = self.only is not None
+        (is_indexed, self.tickets), _ = yield from both(
+            both(ctx.view.has_entries(ctx), tickets.by_thread(ctx)),
+            gather(each.start() for each in (() if is_named else (entries, *stopped))),
         )
         self.unlikely = {entry.thread_id for each in stopped for entry in each.ahead}
-        if not is_indexed or self.ever or any(tag.field == RUN_ID for tag in self.tags):
+        maybe_busy = {thread_id for thread_id, found in self.tickets.items() if found.is_busy(None, self.ours)}
+        if self.status in _BY_TICKET:
+            maybe_cut_off = {thread_id for thread_id, found in self.tickets.items() if found.may_be_cut_off}
+            suspects = maybe_busy if self.status == "busy" else maybe_cut_off
+            self.only = suspects if self.only is None else suspects & self.only
+        elif self.status:
+            self.unlikely |= maybe_busy
+        needs_a_scan = not is_indexed or self.ever or any(tag.field == RUN_ID for tag in self.tags)
+        if needs_a_scan and (self.tags or self.only is None):
             self.candidates = scan = Scan()
             yield from scan.run(ctx, self.tags, self.start.after)
-        elif self.status == "busy" and not entries.pager.done:
-            # A locked thread that the first page lacks may be far down the list, so it is quicker to read it.
+        elif self.only is not None and (needs_a_scan or not entries.pager.done):
+            # A thread that the first page lacks may be far down the list, so it is quicker to read it.
             last = entries.ahead[-1].name if entries.ahead else self.start.after
-            self.candidates.ahead.extend([*entries.ahead, *(Entry(last, each) for each in sorted(self.locked))])
+            self.candidates.ahead.extend([*entries.ahead, *(Entry(last, each) for each in sorted(self.only))])
+            self.names_threads = True
         else:
             self.candidates = entries
 
@@ -142,7 +163,7 @@ class ThreadSearch:
         while self.candidates.ahead:
             entry = self.candidates.ahead.popleft()
             self.reached, thread_id = max(self.reached, entry.name), entry.thread_id
-            may_match = self.status is None or (thread_id in self.locked) == (self.status == "busy")
+            may_match = self.only is None or thread_id in self.only
             if may_match and thread_id not in self.looked_at and _short(thread_id) not in self.start.shown:
                 self.looked_at.add(thread_id)
                 return entry
@@ -160,27 +181,32 @@ class ThreadSearch:
             row = yield from reading(finder, None, self._row)
         except UNREADABLE as error:
             log_skipped({entry.thread_id: str(error)})
-            row = None if self.status else summary.unreadable(entry.thread_id, activity.entry_time(entry.name))
+            time = activity.entry_time(self._own_entry(entry, finder))
+            row = None if self.status else summary.unreadable(entry.thread_id, time)
         if row is None or (self.until and row.updated_at >= self.until):
             return False
-        place = entry.name
+        place = self._own_entry(entry, finder)
         if not isinstance(self.candidates, Scan):
             seqs = [each.seq for each in finder.listing.activity if each.status == self.list]
             place = activity.entry_name(max(seqs), entry.thread_id) if seqs else place
         if place <= self.start.after:
             # It was on an earlier page, unless a crash has left its newest activity without that entry.
-            if self.status == "busy" or (yield from one(Head(self.folders[0] + place))):
+            if self.names_threads or (yield from one(Head(self.folders[0] + place))):
                 return False
             place = entry.name
         self.rows[place] = row
         return True
 
+    def _own_entry(self, entry: Entry, finder: Finder) -> str:
+        latest = finder.listing.latest if self.names_threads else None
+        return activity.entry_name(latest.manifest.seq, entry.thread_id) if latest else entry.name
+
     def _row(self, checkpoint: CheckpointObjects) -> Op[ThreadSummary | None]:
-        if self._surely_has_another_status(checkpoint):
+        found = self.tickets.get(checkpoint.namespace.thread_id, Tickets([], 0))
+        if self._surely_has_another_status(checkpoint, found):
             return None
         reader, thread_id = ObjectReader(self.ctx, checkpoint.namespace.thread), checkpoint.namespace.thread_id
-        row = yield from summary.summarize(reader, checkpoint)
-        row = replace(row, status="busy") if thread_id in self.locked else row
+        row = yield from summary.summarize(reader, checkpoint, found, self.ours)
         earlier = recent.earlier_values(checkpoint.listing.activity)
         if isinstance(self.candidates, Scan):
             last_activity, earlier = self.candidates.threads[thread_id]
@@ -196,10 +222,16 @@ class ThreadSearch:
         values |= {activity.value_hash(*tag[:2]) for tag in tags if tag.field == RUN_ID}
         return self.ever or values.issuperset(activity.value_hash(*tag[:2]) for tag in self.tags)
 
-    def _surely_has_another_status(self, checkpoint: CheckpointObjects) -> bool:
-        """From the listing alone. An interrupt's or an error's activity most often has the seq of its write."""
+    def _surely_has_another_status(self, checkpoint: CheckpointObjects, found: Tickets) -> bool:
+        """From the listings alone. An interrupt's or an error's activity most often has the seq of its write."""
+        top = Top(checkpoint.listing, checkpoint, 0)
+        if self.status and found.is_busy(top, self.ours) != (self.status == "busy"):
+            return True
+        if self.status == "unfinished":
+            return not found.cut_off(top) or verdict.is_entered_as_paused(checkpoint)
         if not checkpoint.pending:
-            return self.status in _STOPPED
+            is_stale = isinstance(self.candidates, Entries) and not verdict.is_entered_as_paused(checkpoint)
+            return self.status == "error" or (self.status == "interrupted" and is_stale)
         stopped = {each.seq for each in checkpoint.listing.activity if each.status in _STOPPED}
         return self.status == "idle" and checkpoint.pending[-1].seq in stopped
 

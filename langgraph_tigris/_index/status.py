@@ -14,39 +14,14 @@ from langgraph_tigris._checkpoints.thread_listing import ThreadListing
 from langgraph_tigris._errors import UNREADABLE
 from langgraph_tigris._format import activity, limits, seqs
 from langgraph_tigris._format.keys import Tag
-from langgraph_tigris._format.records import Write
 from langgraph_tigris._format.seqs import Seq
-from langgraph_tigris._index import recent
+from langgraph_tigris._index import recent, verdict
 from langgraph_tigris._index.recent import STATUSES
+from langgraph_tigris._index.verdict import Stop
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Head, Op, Put
 from langgraph_tigris._io.waves import each
-
-
-class Stop(NamedTuple):
-    """The interrupt or the error at which a task stands."""
-
-    write: Write
-    seq: Seq
-
-    @property
-    def status(self) -> str:
-        return STATUSES[self.write.channel]
-
-
-def stops(reader: ObjectReader, pending: Sequence[CheckpointPart]) -> list[Stop]:
-    """Of the tasks that have not finished, in LangGraph's order. The writes are fetched already."""
-    last: dict[tuple[str, str], Stop] = {}
-    finished = set()
-    for part in pending:
-        call = reader.writes(part)
-        for write in call.writes:
-            if write.channel in STATUSES:
-                last[call.task_path, call.task_id] = Stop(write, part.seq)
-        # A task that fails can leave ordinary writes beside its error.
-        if any(write.idx >= 0 for write in call.writes) and not any(w.channel in STATUSES for w in call.writes):
-            finished.add(call.task_id)
-    return [stop for (_, task_id), stop in sorted(last.items()) if task_id not in finished]
+from langgraph_tigris._locks import tickets
 
 
 def written_at(reader: ObjectReader, checkpoint: CheckpointObjects, stopped: Sequence[Stop]) -> float:
@@ -75,22 +50,43 @@ class State(NamedTuple):
     time: float
     values: set[str]
     statuses: set[str]
+    is_a_static_pause: bool = False
 
 
 def state_of(
     ctx: Context, listing: ThreadListing, checkpoint: CheckpointObjects, pending: Sequence[CheckpointPart]
 ) -> Op[State]:
-    """A checkpoint that does not open is entered wherever it might belong, since a search checks each entry."""
+    """As if the thread had no tickets, which is true of a copy.
+
+    A checkpoint that does not open is entered wherever it might belong, since a search checks each entry.
+    """
     reader, earlier = ObjectReader(ctx, listing.thread), earlier_values(listing)
     yield from reader.fetch([checkpoint.manifest, *pending])
     try:
-        stopped, tags = stops(reader, pending), map(Tag.parse, reader.manifest(checkpoint).tags)
+        stopped, tags = verdict.stops(reader, pending), map(Tag.parse, reader.manifest(checkpoint).tags)
         time = written_at(reader, checkpoint, stopped)
+        status = yield from verdict.status_of(reader, checkpoint, stopped, is_cut_off=False)
     except UNREADABLE:
         return guessed_state(listing, pending)
     entered = [seqs.seconds(each.seq) for each in listing.activity]
     time = max(time, *entered) if entered else entry_time(listing.last_activity, time)
-    return State(time, recent.values_of(tags, *earlier), {stop.status for stop in stopped})
+    statuses = {stop.status for stop in stopped}
+    if status == "interrupted":
+        statuses.add(activity.INTERRUPTED)
+    return State(time, recent.values_of(tags, *earlier), statuses, status == "interrupted" and not stopped)
+
+
+def _state_in_place(ctx: Context, listing: ThreadListing, checkpoint: CheckpointObjects) -> Op[State]:
+    """A run that is under way, or was cut off, has work left too. Entered as a pause, it would never be unfinished."""
+    state = yield from state_of(ctx, listing, checkpoint, checkpoint.pending)
+    if state.is_a_static_pause and not verdict.is_entered_as_paused(checkpoint):
+        found, top = (
+            (yield from tickets.of_thread(ctx, listing.thread_id)),
+            tickets.Top(checkpoint.listing, checkpoint, 0),
+        )
+        if found.is_busy(top) or found.cut_off(top):
+            return state._replace(statuses=set(), is_a_static_pause=False)
+    return state
 
 
 def guessed_state(listing: ThreadListing, pending: Sequence[CheckpointPart]) -> State:
@@ -120,7 +116,7 @@ def enter(
     """Put the entries that the thread needs, or will need once `checkpoint` is its latest. False if it has none."""
     if (checkpoint := checkpoint or listing.latest) is None:
         return False
-    state = yield from state_of(ctx, listing, checkpoint, checkpoint.pending)
+    state = yield from _state_in_place(ctx, listing, checkpoint)
     entering = entering_for(ctx, listing, checkpoint, state)
     yield from each(map(Put, entering.keys_to_put()))
     if checkpoint is listing.latest:
@@ -133,7 +129,7 @@ def lacking(ctx: Context, listing: ThreadListing) -> Op[list[str]]:
     """An entry for each list that should have the thread, and has no entry of it at all."""
     if (latest := listing.latest) is None:
         return []
-    needed = entering_for(ctx, listing, latest, (yield from state_of(ctx, listing, latest, latest.pending))).needed
+    needed = entering_for(ctx, listing, latest, (yield from _state_in_place(ctx, listing, latest))).needed
     wanted = [key for one in needed for key in one.entries(ctx.keys, listing.thread_id)]
     known = [key for one in listing.activity for key in one.entries(ctx.keys, listing.thread_id)]
     there = {activity.folder_of(ctx.keys, key) for key in compress(known, (yield from each(map(Head, known))))}

@@ -12,7 +12,6 @@ from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.leases import Lease
 from langgraph_tigris._io.requests import PAGE, Delete, Later, Op, Put, Sleep
 from langgraph_tigris._io.waves import delete
-from langgraph_tigris._locks import tickets
 from langgraph_tigris._locks.tickets import HELD, RELEASED, ROUNDING, Ticket, Tickets, list_tickets
 
 _LONGEST_LEASE = 86400
@@ -133,21 +132,7 @@ def renew(lease: Lease) -> Op[None]:
         lease.since = started
 
 
-def locked_threads(ctx: Context) -> Op[set[str]]:
-    return {thread_id for thread_id, found in (yield from tickets.by_thread(ctx)).items() if found.held(None)}
-
-
-def abandoned(prefix: str, linger_seconds: float = 0) -> Op[list[str]]:
-    """The tickets that no one holds, and no one relies on."""
+def abandoned(prefix: str) -> Op[list[str]]:
+    """The tickets that no one holds, of leases that are not a thread's."""
     found = yield from list_tickets(prefix, PAGE)
-    # With room for a slow listing.
-    held = {ticket for ticket in found.all if ticket.is_held(found.now - ticket.seconds)}
-    marks = {tickets.mark_of(ticket.key) for ticket in held}
-
-    def is_relied_on(ticket: Ticket) -> bool:
-        # 1. A run's last manifest implies its release, and its process freezes. 2. The next run claims that manifest,
-        # and goes on. Its claim is now all that shows the release.
-        shows_a_release = ticket.kind == tickets.CLAIM and seqs.mark(ticket.seq) in marks
-        return shows_a_release or found.now - ticket.renewed <= linger_seconds + 2 * ROUNDING
-
-    return [ticket.key for ticket in found.all if ticket not in held and not (linger_seconds and is_relied_on(ticket))]
+    return [ticket.key for ticket in found.all if ticket.is_long_lapsed(found.now)]

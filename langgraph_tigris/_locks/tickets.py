@@ -5,12 +5,14 @@ Its key ends in `{seq}.{kind}`, and its size tells whether it has been released.
 
 import re
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.cursor import Finder
 from langgraph_tigris._checkpoints.listing import CheckpointObjects, NamespaceListing
+from langgraph_tigris._checkpoints.thread_listing import ThreadListing
 from langgraph_tigris._format import names, seqs
 from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._io.context import Context
@@ -51,6 +53,12 @@ def read_top(ctx: Context, root: NamespaceRef) -> Op[Top]:
     return Top(finder.listing, latest, at)
 
 
+def top_of(listing: ThreadListing) -> Top:
+    """For judging tickets. A lease cannot rest on it, since it does not say when it was asked for."""
+    empty = NamespaceListing(NamespaceRef(listing.thread_id, listing.thread, listing.root), listing.fences)
+    return Top(listing.namespaces.get(listing.root, empty), listing.latest, 0)
+
+
 def mark_of(ticket: str) -> str:
     """A run's last manifest has these digits in its seq. That releases its ticket, with no request of its own."""
     return names.digest(ticket.rpartition("/")[2])[: seqs.MARK_DIGITS]
@@ -77,9 +85,17 @@ class Ticket(NamedTuple):
     def is_released(self) -> bool:
         return self.size == len(RELEASED)
 
+    @property
+    def is_given_up(self) -> bool:
+        return self.size in (len(RELEASED), len(ABANDONED))
+
     def is_held(self, now: float) -> bool:
         """Both times are the server's, so no two pods' clocks are ever compared."""
-        return self.size not in (len(RELEASED), len(ABANDONED)) and now - self.renewed <= self.seconds + ROUNDING
+        return not self.is_given_up and now - self.renewed <= self.seconds + ROUNDING
+
+    def is_long_lapsed(self, now: float) -> bool:
+        """With room for a slow listing."""
+        return not self.is_held(now - self.seconds)
 
 
 @dataclass
@@ -105,6 +121,14 @@ class Tickets:
     def held(self, top: Top | None, now: float | None = None) -> list[Ticket]:
         return [each for each in self.all if each.is_held(now or self.now) and not self.is_ended(each, top)]
 
+    def is_busy(self, top: Top | None, ours: Collection[str] = ()) -> bool:
+        """`ours` has the tickets of the `lock()` blocks that our caller is inside. Without `top`, it means "maybe"."""
+        return any(each.key not in ours for each in self.held(top))
+
+    @property
+    def may_be_cut_off(self) -> bool:
+        return any(not (each.is_released or each.is_held(self.now)) for each in self.all)
+
     def cut_off(self, top: Top) -> list[Ticket]:
         """Those whose holders saved a checkpoint, and were then killed or cancelled."""
         return [
@@ -125,6 +149,10 @@ def list_tickets(folder: str, limit: int = 100) -> Op[Tickets]:
     # Whole pages are for those who list every thread's tickets, and no lease waits for that.
     pager = Pager(folder, limit=limit, urgent=limit < PAGE)
     return Tickets(_parse((yield from pager.rest())), pager.now)
+
+
+def of_thread(ctx: Context, thread_id: str) -> Op[Tickets]:
+    return list_tickets(ctx.keys.tickets(thread_id))
 
 
 def by_thread(ctx: Context) -> Op[dict[str, Tickets]]:

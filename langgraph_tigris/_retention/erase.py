@@ -19,13 +19,14 @@ from langgraph_tigris._format import activity, items, names, overlay_keys, pack_
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._format.overlay_keys import FORKED, GONE, KEPT, OVERLAID
 from langgraph_tigris._index import lookup
+from langgraph_tigris._index.spent import spent_tickets
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager, delete_under, exists, folders
 from langgraph_tigris._io.requests import HeadBucket, ObjectMeta, Op, Put
 from langgraph_tigris._io.skips import Skips
 from langgraph_tigris._io.versions import delete_for_good, list_versions, purge, purge_keys
 from langgraph_tigris._io.waves import delete, each, gather, one, raw
-from langgraph_tigris._locks import locks
+from langgraph_tigris._locks import tickets
 from langgraph_tigris._reports import EraseReport
 from langgraph_tigris._retention import kept
 from langgraph_tigris._retention.scan import Scan
@@ -188,7 +189,19 @@ class Erasure:
         yield from gather((purge_keys(key, [key]) for key in others), 64)
         purged = yield from purge([meta for meta in versions if meta.key in deleted])
         self.report.versions += purged
+        yield from self._tickets(thread_id)
         yield from purge((yield from self._versions(own)))
+
+    def _tickets(self, thread_id: str) -> Op[None]:
+        """Their keys spell out the thread's id."""
+        ctx, folder = self.ctx, self.ctx.keys.tickets(thread_id)
+        # Deleting one again later would leave a new delete marker.
+        with ctx.leases.lock:
+            for key in [key for key in ctx.leases.lingering if key.startswith(folder)]:
+                del ctx.leases.lingering[key]
+        found = yield from tickets.of_thread(ctx, thread_id)
+        yield from delete((yield from spent_tickets(ctx, thread_id, found, at_once=True)))
+        yield from purge((yield from self._versions(folder)))
 
     def _delete_thread(self, thread_id: str, tag: Tag) -> Op[None]:
         ctx, thread = self.ctx, self.ctx.keys.thread(thread_id)
@@ -205,8 +218,7 @@ class Erasure:
         self.report.objects += deleted
         # What a stopped run still writes is cleared in the later rounds.
         yield from self._purge(thread, lambda: fencing.clear_thread(ctx, thread_id), entries_of)
-        yield from delete((yield from locks.abandoned(ctx.keys.tickets(thread_id))))
-        yield from purge((yield from self._versions(ctx.keys.tickets(thread_id))))
+        yield from self._tickets(thread_id)
         yield from self.under(entries, count=False)
 
     def items(self, namespaces: Sequence[tuple[str, ...]], note_unsearched: bool) -> Op[None]:

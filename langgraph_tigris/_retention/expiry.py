@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing, list_thread
 from langgraph_tigris._errors import UNREADABLE
-from langgraph_tigris._format import activity, keys
+from langgraph_tigris._format import keys
 from langgraph_tigris._format.limits import GRACE_SECONDS
-from langgraph_tigris._index import status
+from langgraph_tigris._index import verdict
 from langgraph_tigris._io.requests import Op, Put
-from langgraph_tigris._io.waves import delete, each
+from langgraph_tigris._io.waves import both, delete, each
+from langgraph_tigris._locks import tickets
+from langgraph_tigris._locks.tickets import Tickets
 from langgraph_tigris._retention.prune import Removal
 
 
@@ -27,11 +29,17 @@ class Expiry:
         if not removal.dry_run:
             # The old side may have later turns than the copy here.
             yield from removal.ctx.moving(listing.thread_id)
-        # The bucket's listing may be minutes old by now.
-        if not listing.holds and not self._is_idle(listing := (yield from list_thread(removal.ctx, listing.thread_id))):
+        if listing.holds:
+            removal.report.spared += 1
             return False
-        is_interrupted = not listing.holds and (yield from self._is_interrupted(listing))
-        if listing.holds or (is_interrupted and self.spare_interrupted):
+        # The bucket's listing may be minutes old by now.
+        ctx, thread_id = removal.ctx, listing.thread_id
+        listing, found = yield from both(list_thread(ctx, thread_id), tickets.of_thread(ctx, thread_id))
+        if not self._is_idle(listing):
+            return False
+        is_in_use = bool(listing.holds) or found.is_busy(tickets.top_of(listing))
+        is_interrupted = not is_in_use and (yield from self._is_interrupted(listing, found))
+        if is_in_use or (is_interrupted and self.spare_interrupted):
             removal.report.spared += 1
             return False
         if removal.grace <= 0:
@@ -47,19 +55,20 @@ class Expiry:
             idle is not None and bool(listing.listed()) and (idle == 0 or listing.now - listing.last_activity >= idle)
         )
 
-    def _is_interrupted(self, listing: ThreadListing) -> Op[bool]:
+    def _is_interrupted(self, listing: ThreadListing, found: Tickets) -> Op[bool]:
         if (latest := listing.latest) is None:
             return False
-        yield from (reader := ObjectReader(self.removal.ctx, listing.thread)).fetch(latest.pending)
+        is_entered = verdict.is_entered_as_paused(latest)
+        if not (self.spare_interrupted or latest.pending):
+            return is_entered
+        reader, is_cut_off = ObjectReader(self.removal.ctx, listing.thread), found.cut_off(tickets.top_of(listing))
         try:
-            stops = status.stops(reader, latest.pending)
+            return (yield from verdict.read_status(reader, latest, bool(is_cut_off))) == "interrupted"
         except UNREADABLE:
-            if self.spare_interrupted:
+            if self.spare_interrupted and latest.pending:
                 raise
-            # A sweep needs no encryption key to expire a thread, and the count can do without one too.
-            paused = (activity.INTERRUPTED, activity.checkpoint_hash(latest.checkpoint_id))
-            return any((entered.status, entered.checkpoint) == paused for entered in listing.activity)
-        return any(stop.status == activity.INTERRUPTED for stop in stops)
+            # A sweep needs no encryption key to expire a thread.
+            return is_entered
 
     def _hide(self, listing: ThreadListing) -> Op[bool]:
         """Hide the thread now, and leave its objects to a later sweep: a run may be resuming it this instant."""

@@ -10,10 +10,11 @@ from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._forks import copies, overlays
 from langgraph_tigris._format import activity, keys
 from langgraph_tigris._index import status
+from langgraph_tigris._index.spent import spent_tickets
 from langgraph_tigris._io.pager import Pager, exists
 from langgraph_tigris._io.requests import PAGE, Head, ObjectMeta, Op, Put
 from langgraph_tigris._io.waves import delete, each, gather, one
-from langgraph_tigris._locks import locks
+from langgraph_tigris._locks import locks, tickets
 from langgraph_tigris._reports import SweepReport
 from langgraph_tigris._retention.expiry import Expiry
 from langgraph_tigris._retention.prune import Removal
@@ -92,8 +93,13 @@ class Sweep:
         return len(times) != 1 or bool(status.past(listing, self.removal.grace))
 
     def _tickets(self) -> Op[None]:
-        for area in (self.ctx.keys.locks, self.ctx.keys.moving):
-            yield from self._delete((yield from locks.abandoned(area, self.ctx.leases.linger_seconds)))
+        ctx, removal = self.ctx, self.removal
+        judging = (
+            removal.skips.attempt(thread_id, spent_tickets(ctx, thread_id, found, at_once=removal.grace <= 0))
+            for thread_id, found in (yield from tickets.by_thread(ctx)).items()
+        )
+        yield from self._delete([key for spent in (yield from gather(judging)) for key in spent or ()])
+        yield from self._delete((yield from locks.abandoned(ctx.keys.moving)))
 
     def _index_entry(self, meta: ObjectMeta) -> Op[None]:
         """An entry whose tag was lost in a crash: nothing else would ever delete it."""

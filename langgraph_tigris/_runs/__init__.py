@@ -1,1 +1,1 @@
-"""What we know of a graph's runs, and of LangGraph's internals."""
+"""What we know of a graph's runs."""

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler
 from langchain_core.tracers.context import register_configure_hook
 
-from langgraph_tigris._runs import internals
+from langgraph_tigris._checkpoints import internals
 
 Ending = Callable[[BaseException | None], Awaitable[None] | None]
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from langgraph.checkpoint.base import id as ids
 
+from langgraph_tigris._checkpoints.internals import runtime_of
 from langgraph_tigris._errors import ConflictError
-from langgraph_tigris._runs.internals import runtime_of
 
 # Every later id of this process is raised too, so one host with a wild clock must not be followed.
 ABSORBED_SECONDS = 300

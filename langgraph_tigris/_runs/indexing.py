@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from langgraph_tigris._checkpoints import internals
 from langgraph_tigris._checkpoints.building import NewCheckpoint
 from langgraph_tigris._format import activity, keys
 from langgraph_tigris._format.keys import Tag
@@ -12,7 +13,6 @@ from langgraph_tigris._index import owners, recent
 from langgraph_tigris._index.owners import Act
 from langgraph_tigris._io.context import RUN_ID, Context
 from langgraph_tigris._io.requests import Op
-from langgraph_tigris._runs import internals
 from langgraph_tigris._runs.run import Run
 
 

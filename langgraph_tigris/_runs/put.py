@@ -13,6 +13,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata, get_checkpoint_metadata
 
+from langgraph_tigris._checkpoints import internals
 from langgraph_tigris._checkpoints.building import Built, NewCheckpoint, Parent, build, sort_values
 from langgraph_tigris._checkpoints.config import config_of, locate
 from langgraph_tigris._checkpoints.cursor import Finder
@@ -23,7 +24,7 @@ from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op, Put
 from langgraph_tigris._io.waves import both, each
-from langgraph_tigris._runs import checks, internals, running, waiting
+from langgraph_tigris._runs import checks, running, waiting
 from langgraph_tigris._runs.credentials import without_credentials
 from langgraph_tigris._runs.indexing import Indexing, given_tags
 from langgraph_tigris._runs.run import Run, Sighting, overtaken

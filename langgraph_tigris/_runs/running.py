@@ -6,11 +6,12 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from langgraph_tigris._checkpoints import internals
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._locks.holder import Holder
 from langgraph_tigris._process import PerProcess
-from langgraph_tigris._runs import chains, internals
+from langgraph_tigris._runs import chains
 from langgraph_tigris._runs.run import Reading, Run
 
 
@@ -121,6 +122,14 @@ def holders_here(ctx: Context, namespace: NamespaceRef) -> list[Holder]:
     # FastAPI enters a dependency in a context that it then drops. Such a block counts for the whole process.
     blocks = [holder for holder, block in locks if block() is None or block() in _BLOCKS.get()]
     return [*(run.holder for run in runs if run.chain in around), *blocks]
+
+
+def tickets_here(ctx: Context) -> frozenset[str]:
+    """Those of the `lock()` blocks inside which our caller is, unless a run is under way in them."""
+    with _RUNNING.lock:
+        locks = [pair for where, pairs in _RUNNING.locks.items() if where.saver is ctx.leases for pair in pairs]
+    tenures = [holder.tenure for holder, block in locks if block() is None or block() in _BLOCKS.get()]
+    return frozenset(each.lease.ticket for each in tenures if each and all(one.lock_seconds for one in each.holders))
 
 
 def enter_block(ctx: Context, holder: Holder) -> None:

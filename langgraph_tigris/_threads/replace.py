@@ -10,7 +10,12 @@ from langgraph_tigris._threads.transfer import Transfer, whole
 
 
 def replace(
-    source: Place, wanted: ThreadListing, ctx: Context, there: ThreadListing, reason: Literal["restored", "promoted"]
+    source: Place,
+    wanted: ThreadListing,
+    ctx: Context,
+    there: ThreadListing,
+    reason: Literal["restored", "promoted"],
+    last_check: Op[None] | None = None,
 ) -> Op[None]:
     """A restore overrules whatever has been written since `there` was listed. A promotion gives way to it."""
     draft = Draft(ctx, there)
@@ -21,6 +26,7 @@ def replace(
         now = yield from draft.check()
         if reason == "promoted" and now.contents != there.contents:
             raise draft.overtaken()
+        yield from last_check or ()
 
     yield from draft.writing(fill())
     yield from draft.commit(reason)

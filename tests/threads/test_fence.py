@@ -124,8 +124,6 @@ def test_a_restore_beside_a_resume_leaves_the_snapshots_state(judged, durability
     graph.invoke({"text": "a"}, ANN)
     saver.snapshot("paused")
     paused = graph.get_state(on("t"))
-    # Or a restore would find nothing to do, if the resume has stored nothing yet.
-    saver.put_writes(paused.config, [("text", "since the snapshot")], "another task")
     with pytest.raises(ConflictError, match="was restored while"):
         graph.invoke(Command(resume="too late"), ANN, durability=durability)
     assert graph.get_state(on("t")) == graph.copy({"checkpointer": judged.saver()}).get_state(on("t")) == paused

@@ -1,18 +1,20 @@
 """All that we know of LangGraph's internals. If a release changes them, runs get slower, and stay safe."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from langgraph.checkpoint.base import Checkpoint
 from langgraph.checkpoint.serde.types import TASKS
 
 from langgraph_tigris._checkpoints.config import members
+from langgraph_tigris._format.opaque import Extension, unpack
 
 # The channel that a run's input goes to.
 _START = "__start__"
 _BRANCH, _JOIN = "branch:to:", "join:"
 _INTERRUPT_ID = re.compile("[0-9a-f]{32}")
+_CANCELLATIONS = ("CancelledError(", "GeneratorExit(", "KeyboardInterrupt(", "SystemExit(")
 
 
 def runtime_of(config: Any) -> object:
@@ -51,6 +53,11 @@ def may_have_work(channel: str) -> bool:
     return channel in (_START, TASKS) or channel.startswith((_BRANCH, _JOIN))
 
 
+def always_has_work(channel: str) -> bool:
+    """Whether a node is due if this channel holds anything at all."""
+    return channel == _START or channel.startswith(_BRANCH)
+
+
 def has_work_left(channel_values: Mapping[str, Any]) -> bool:
     """Whether a node is due at a checkpoint with these values."""
     return any(_is_due(channel, value) for channel, value in channel_values.items() if may_have_work(channel))
@@ -60,8 +67,26 @@ def _is_due(channel: str, value: Any) -> bool:
     if channel.startswith(_JOIN):
         # Its name is join:a+b:c, and its value holds those that have finished. That of a deferred node adds a flag.
         finished = value[0] if isinstance(value, list | tuple) and value and not isinstance(value[0], str) else value
+        if isinstance(finished, Extension):
+            # The command's serializer leaves a set as its module, its name and its members.
+            finished = unpack(finished.data)[2]
         return len(finished) > channel.count("+")
     return channel != TASKS or bool(value)
+
+
+def is_a_cancellation(error: object) -> bool:
+    """For a task's stored error. LangGraph's serializer keeps only its repr."""
+    return (error if isinstance(error, str) else repr(error)).startswith(_CANCELLATIONS)
+
+
+def interrupts_in(written: Iterable[Any]) -> list[Any]:
+    """From the values of interrupt writes. One inside a `@task` is written for the task, and again for its caller."""
+    found: dict[str, Any] = {}
+    for value in written:
+        for each in value if isinstance(value, list | tuple) else [value]:
+            interrupt_id = str(getattr(each, "id", ""))
+            found.setdefault(interrupt_id if _INTERRUPT_ID.fullmatch(interrupt_id) else repr(each), each)
+    return list(found.values())
 
 
 def is_last_of_its_run(checkpoint: Checkpoint) -> bool:

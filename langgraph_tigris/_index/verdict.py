@@ -1,0 +1,90 @@
+"""The status of a thread that no one holds: from its latest checkpoint, and whether a ticket shows a cut-off run."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from langgraph.checkpoint.serde.types import ERROR
+
+from langgraph_tigris._checkpoints import internals
+from langgraph_tigris._checkpoints.listing import CheckpointObjects, CheckpointPart
+from langgraph_tigris._checkpoints.reader import ObjectReader, needs
+from langgraph_tigris._format import activity
+from langgraph_tigris._format.opaque import Foreign
+from langgraph_tigris._format.records import Write
+from langgraph_tigris._index.recent import STATUSES
+from langgraph_tigris._io.requests import Op
+from langgraph_tigris._reports import Status
+
+
+class Stop(NamedTuple):
+    """The interrupt or the error at which a task stands."""
+
+    write: Write
+    seq: str
+    # LangGraph stores an error for a task that it cancels.
+    is_a_cancellation: bool
+
+    @property
+    def status(self) -> str:
+        return STATUSES[self.write.channel]
+
+
+def stops(reader: ObjectReader, pending: Sequence[CheckpointPart]) -> list[Stop]:
+    """Of the tasks that have not finished, in LangGraph's order. The writes are fetched already."""
+    last: dict[tuple[str, str], Stop] = {}
+    finished, loads = set(), reader.ctx.codec.loads
+    for part in pending:
+        call = reader.writes(part)
+        task = call.task_path, call.task_id
+        for write in call.writes:
+            is_a_cancellation = write.channel == ERROR and internals.is_a_cancellation(loads(write.type, write.data))
+            # A task that was cancelled while it resumed still has its question.
+            if write.channel in STATUSES and not (is_a_cancellation and task in last):
+                last[task] = Stop(write, part.seq, is_a_cancellation)
+        # A task that fails can leave ordinary writes beside its error.
+        if any(write.idx >= 0 for write in call.writes) and not any(w.channel in STATUSES for w in call.writes):
+            finished.add(call.task_id)
+    return [stop for (_, task_id), stop in sorted(last.items()) if task_id not in finished]
+
+
+def is_entered_as_paused(checkpoint: CheckpointObjects) -> bool:
+    paused = activity.INTERRUPTED, activity.checkpoint_hash(checkpoint.checkpoint_id)
+    return any((each.status, each.checkpoint) == paused for each in checkpoint.listing.activity)
+
+
+def read_status(reader: ObjectReader, checkpoint: CheckpointObjects, is_cut_off: bool) -> Op[Status]:
+    yield from reader.fetch([checkpoint.manifest, *checkpoint.pending])
+    return (yield from status_of(reader, checkpoint, stops(reader, checkpoint.pending), is_cut_off))
+
+
+def status_of(
+    reader: ObjectReader, checkpoint: CheckpointObjects, stopped: Sequence[Stop], is_cut_off: bool
+) -> Op[Status]:
+    """`unfinished` needs evidence, since whoever finishes the run would otherwise approve a static pause."""
+    # A question outranks an error, which the flow that asks may have caught.
+    if any(stop.status == activity.INTERRUPTED for stop in stopped):
+        return "interrupted"
+    if not all(stop.is_a_cancellation for stop in stopped):
+        return "error"
+    is_paused = is_entered_as_paused(checkpoint)
+    if not (yield from _has_work_left(reader, checkpoint, if_unknown=is_paused or is_cut_off)):
+        return "error" if stopped else "idle"
+    if is_paused:
+        return "interrupted"
+    if is_cut_off:
+        return "unfinished"
+    # A run that cancels its own task, as at a timeout, has failed.
+    return "error" if stopped else "interrupted"
+
+
+def _has_work_left(reader: ObjectReader, checkpoint: CheckpointObjects, if_unknown: bool) -> Op[bool]:
+    """`if_unknown` is the answer where it depends on a value that the command's serializer cannot look into."""
+    namespace, stored = checkpoint.namespace, reader.manifest(checkpoint).values
+    if any(map(internals.always_has_work, stored)):
+        return True
+    wanted = {channel: value for channel, value in stored.items() if internals.may_have_work(channel)}
+    yield from reader.fetch(needs(namespace, wanted.values()))
+    loads = reader.ctx.codec.loads
+    values = {channel: loads(value.type, reader.decode(namespace, channel, value)) for channel, value in wanted.items()}
+    known = {channel: value for channel, value in values.items() if not isinstance(value, Foreign)}
+    return internals.has_work_left(known) or (if_unknown and len(known) < len(values))
