@@ -67,6 +67,9 @@ class Entering:
         newest = max((each.seq for each in same), default=seqs.NONE)
         needed = [each for each in same if each.seq == newest]
         is_due = not newest or seqs.seconds(seq) - seqs.seconds(newest) >= ENTRY_SECONDS
+        if status == activity.INTERRUPTED:
+            # A pause counts only if it is newer than the checkpoint's errors.
+            is_due |= any((each.status, each.checkpoint) == (activity.ERROR, checkpoint) for each in self.known)
         if is_due or {value for each in needed for value in each.values} != values:
             seq = seq if seq > newest else seqs.just_after(newest, seq)
             needed = activities(seq, status, checkpoint, values)

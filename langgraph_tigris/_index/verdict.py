@@ -8,9 +8,10 @@ from langgraph.checkpoint.serde.types import ERROR
 from langgraph_tigris._checkpoints import internals
 from langgraph_tigris._checkpoints.listing import CheckpointObjects, CheckpointPart
 from langgraph_tigris._checkpoints.reader import ObjectReader, needs
-from langgraph_tigris._format import activity
+from langgraph_tigris._format import activity, seqs
 from langgraph_tigris._format.opaque import Foreign
 from langgraph_tigris._format.records import Write
+from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._index.recent import STATUSES
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._reports import Status
@@ -47,9 +48,14 @@ def stops(reader: ObjectReader, pending: Sequence[CheckpointPart]) -> list[Stop]
     return [stop for (_, task_id), stop in sorted(last.items()) if task_id not in finished]
 
 
-def is_entered_as_paused(checkpoint: CheckpointObjects) -> bool:
+def _paused_at(checkpoint: CheckpointObjects) -> Seq:
     paused = activity.INTERRUPTED, activity.checkpoint_hash(checkpoint.checkpoint_id)
-    return any((each.status, each.checkpoint) == paused for each in checkpoint.listing.activity)
+    entered = (each.seq for each in checkpoint.listing.activity if (each.status, each.checkpoint) == paused)
+    return max(entered, default=seqs.NONE)
+
+
+def is_entered_as_paused(checkpoint: CheckpointObjects) -> bool:
+    return bool(_paused_at(checkpoint))
 
 
 def read_status(reader: ObjectReader, checkpoint: CheckpointObjects, is_cut_off: bool) -> Op[Status]:
@@ -64,7 +70,8 @@ def status_of(
     # A question outranks an error, which the flow that asks may have caught.
     if any(stop.status == activity.INTERRUPTED for stop in stopped):
         return "interrupted"
-    if not all(stop.is_a_cancellation for stop in stopped):
+    # An error stays stored when a subgraph that failed is run again, and goes on to a static pause.
+    if any(not stop.is_a_cancellation and stop.seq > _paused_at(checkpoint) for stop in stopped):
         return "error"
     is_paused = is_entered_as_paused(checkpoint)
     if not (yield from _has_work_left(reader, checkpoint, if_unknown=is_paused or is_cut_off)):

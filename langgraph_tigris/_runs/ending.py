@@ -27,7 +27,8 @@ def end(ctx: Context, run: Run, error: BaseException | None) -> Op[None]:
     is_at_rest = not run.has_work_left or activity.INTERRUPTED in statuses
     # LangGraph also stores an error for a task that it cancels.
     has_failed = activity.ERROR in statuses and isinstance(error, Exception)
-    is_paused = error is None and not is_at_rest and run.holder.holds
+    needs_an_entry = not is_at_rest or (run.has_work_left and activity.ERROR in statuses)
+    is_paused = error is None and needs_an_entry and run.holder.holds
     is_abandoned = error is not None and not (is_at_rest or has_failed)
     yield from both(_enter_a_pause(ctx, run) if is_paused else each([]), run.holder.leave(ctx, is_abandoned))
 

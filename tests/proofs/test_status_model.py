@@ -24,7 +24,7 @@ class Failure(Exception):
 
 
 def action(generator):
-    """One that fails does so once. Nothing both asks and fails, since LangGraph would then show both."""
+    """One that fails does so once."""
     kind, calls = generator.choice(["works"] * 5 + ["asks", "fails"]), []
 
     def act(state=None):
@@ -84,20 +84,15 @@ def drive(graph, given, generator):
 
 def allowed(state, ending, has_moved_on, earlier):
     """LangGraph does not know why a run with work left has stopped, so the test says how it ended it."""
-    due = [each for each in state.tasks if each.name in state.next or each.interrupts or each.error]
-    has_error = any(each.error and "Cancelled" not in str(each.error) for each in due)
-    if any(each.interrupts and not each.error for each in due):
-        return {"interrupted"}
-    if ending == "failed":
-        return {"error", "interrupted"} if state.interrupts else {"error"}
     if not state.tasks:
         return {"idle"}
-    if ending == "returned":
-        # LangGraph keeps showing the error of a subgraph that has since gone on to a static pause.
+    if ending == "returned" or any(each.interrupts and not each.error and each.result is None for each in state.tasks):
         return {"interrupted"}
-    if has_error:
-        return {"error"}
-    # A stream's last chunk can be a static pause, which the run may or may not have reached.
+    if any(each.error and "Cancelled" not in str(each.error) for each in state.tasks):
+        # A task that has both asked and failed shows both, and not which came last.
+        return {"error", "interrupted"} if state.interrupts else {"error"}
+    if ending == "failed":
+        return set()
     return {"unfinished"} if has_moved_on else {earlier}
 
 

@@ -166,6 +166,19 @@ def test_a_pause_that_was_never_entered_is_spared_and_repaired(memory):
     assert status(saver) == "interrupted"
 
 
+def test_a_subgraph_that_failed_and_then_paused(memory):
+    fails = iter([0, 1])
+    nodes = ("a", lambda state: None), ("b", lambda state: {"log": [1 / next(fails)]}), ("c", lambda state: None)
+    graph = line(Log, ("outer", line(Log, *nodes).compile(interrupt_before=["b", "c"]))).compile(saver := ready(memory))
+    seen = []
+    for given in ({"log": []}, None, None, None):
+        with suppress(ZeroDivisionError):
+            graph.invoke(given, T)
+        saver.copy_thread("t", copy := f"copy {len(seen)}")
+        seen.append({status(saver), status(saver, copy)})
+    assert seen == [{"interrupted"}, {"error"}, {"interrupted"}, {"idle"}]
+
+
 def test_an_approval_that_is_cut_off_is_asked_again(memory):
     def die(state):
         raise SystemExit
