@@ -3,10 +3,11 @@
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._errors import UNREADABLE
+from langgraph_tigris._format import seqs
 from langgraph_tigris._index import verdict
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op
-from langgraph_tigris._locks.tickets import CLAIM, ROUNDING, Ticket, Tickets, Top, read_top
+from langgraph_tigris._locks.tickets import CLAIM, ROUNDING, Ticket, Tickets, Top, mark_of, read_top
 
 
 def spent_tickets(ctx: Context, thread_id: str, found: Tickets, at_once: bool = False) -> Op[list[str]]:
@@ -24,7 +25,11 @@ def spent_tickets(ctx: Context, thread_id: str, found: Tickets, at_once: bool = 
         if found.cut_off(top) and (yield from _may_be_unfinished(ctx, top)):
             needed += found.cut_off(top)
     unneeded = (ticket for ticket in found.all if ticket not in needed)
-    return [ticket.key for ticket in unneeded if at_once or _has_lingered(ctx, found, ticket, top)]
+    spent = [ticket for ticket in unneeded if at_once or _has_lingered(ctx, found, ticket, top)]
+    # 1. A run's last manifest implies its release, and its process freezes. 2. The next run claims that manifest, and
+    # goes on. Its claim is now all that shows the release, so it stays for as long as the first run's ticket.
+    marks = {mark_of(ticket.key) for ticket in found.all if not (ticket.is_given_up or ticket in spent)}
+    return [ticket.key for ticket in spent if not (ticket.kind == CLAIM and seqs.mark(ticket.seq) in marks)]
 
 
 def _may_be_unfinished(ctx: Context, top: Top) -> Op[bool]:

@@ -21,7 +21,7 @@ class Stop(NamedTuple):
     """The interrupt or the error at which a task stands."""
 
     write: Write
-    seq: str
+    seq: Seq
     # LangGraph stores an error for a task that it cancels.
     is_a_cancellation: bool
 

@@ -7,7 +7,6 @@ one sees the other, so whoever sees no other holds the lease. The holder renews 
 import random
 
 from langgraph_tigris._errors import ConfigurationError, InvalidArgumentError, ThreadBusyError, UnavailableError
-from langgraph_tigris._format import seqs
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.leases import Lease
 from langgraph_tigris._io.requests import PAGE, Delete, Later, Op, Put, Sleep

@@ -6,7 +6,7 @@ from typing import Any
 
 from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory
 
-from langgraph_tigris._checkpoints import delta_channel
+from langgraph_tigris._checkpoints import delta_channel, internals
 from langgraph_tigris._checkpoints.config import NamespaceRef, locate
 from langgraph_tigris._checkpoints.cursor import Cursor, Finder
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
@@ -93,6 +93,8 @@ def begin(ctx: Context, run: Run, config: Any) -> Op[CheckpointTuple | None]:
     run.has_listed(top.listing, top.latest, top.at)
     if checkpoint:
         run.has_read(checkpoint, top.at)
+    # The run may reach a subgraph's static pause without storing a checkpoint of the root.
+    run.has_work_left = loaded is not None and internals.has_work_left(loaded.checkpoint["channel_values"])
     return loaded
 
 

@@ -179,6 +179,14 @@ def test_a_subgraph_that_failed_and_then_paused(memory):
     assert seen == [{"interrupted"}, {"error"}, {"interrupted"}, {"idle"}]
 
 
+def test_a_cut_off_run_that_goes_on_to_a_subgraphs_pause(memory):
+    kill(memory)
+    memory.pass_time(40)
+    inner = line(Log, ("x", lambda state: None), ("y", lambda state: None)).compile(interrupt_before=["y"])
+    two_steps(saver := ready(memory), inner).invoke(None, T)
+    assert status(saver) == "interrupted"
+
+
 def test_an_approval_that_is_cut_off_is_asked_again(memory):
     def die(state):
         raise SystemExit
