@@ -34,6 +34,10 @@ class Runner:
         with self._span(name):
             return await self.driver.arun(self._layered(op))
 
+    async def arun_in_turn(self, op: Op[T], name: str) -> T:
+        with self._span(name):
+            return await self.driver.arun_in_turn(self._layered(op))
+
     def stream(self, op: Stream[T], name: str = "") -> Iterator[T]:
         with self._span(name, is_current=False):
             yield from self.driver.stream(self._layered(op))

@@ -132,7 +132,7 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         if (run := running.begin(ctx, locate(ctx, config)[0], config)) is None:
             return await runner.arun(get.get_tuple(ctx, config), "get_tuple")
         runs.follow(runner, ctx, run, is_async=True)
-        beginning = runner.arun(get.begin(ctx, run, config), "get_tuple")
+        beginning = runner.arun_in_turn(get.begin(ctx, run, config), "get_tuple")
         with runs.saving(run):
             return await (runs.to_its_end(beginning) if run.chain else beginning)
 
@@ -176,7 +176,7 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         put = CheckpointPut(self._ctx, config, checkpoint, metadata, new_versions)
-        storing = self._arun(put.run(), "put")
+        storing = self._runner.arun_in_turn(put.run(), "put")
         with runs.saving(put.writer):
             return await (runs.to_its_end(storing) if put.takes_the_lease else storing)
 
@@ -193,7 +193,8 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
     ) -> None:
         writer = running.writer_for(self._ctx, locate(self._ctx, config)[0], config)
         with runs.saving(writer):
-            await self._arun(put_writes(self._ctx, config, writes, task_id, task_path, writer), "put_writes")
+            storing = put_writes(self._ctx, config, writes, task_id, task_path, writer)
+            await self._runner.arun_in_turn(storing, "put_writes")
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]

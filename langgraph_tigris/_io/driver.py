@@ -11,6 +11,7 @@ from itertools import chain
 from typing import Any, NamedTuple, TypeVar, cast
 
 from langgraph_tigris._errors import TigrisError
+from langgraph_tigris._io.admission import Admission, Seat
 from langgraph_tigris._io.bucket import Bucket
 from langgraph_tigris._io.hedging import Flight, Hedger, Race, Sent, kind_of
 from langgraph_tigris._io.requests import (
@@ -54,6 +55,7 @@ class Workers(PerProcess):
         self.requests = ThreadPoolExecutor(self.size, "langgraph-tigris")
         self.steps = ThreadPoolExecutor(_STEP_THREADS, "langgraph-tigris-step")
         self.urgent = ThreadPoolExecutor(self.size, "langgraph-tigris-urgent")
+        self.admission = Admission(self.size)
 
     def pool_for(self, request: Request[object]) -> ThreadPoolExecutor:
         return self.urgent if is_urgent(request) else self.requests
@@ -73,6 +75,14 @@ class Driver:
 
     async def arun(self, op: Op[T]) -> T:
         return cast(T, (await self._aadvance(op)).value)
+
+    async def arun_in_turn(self, op: Op[T]) -> T:
+        """For the short operations of which a busy server has thousands at once."""
+        seat = await self.workers.admission.enter()
+        try:
+            return cast(T, (await self._aadvance(op, seat)).value)
+        finally:
+            seat.leave()
 
     async def astream(self, op: Stream[T]) -> AsyncIterator[T]:
         while isinstance(reached := await self._aadvance(op), Emit):
@@ -94,10 +104,12 @@ class Driver:
             step = _step(op, outcome)
         return step
 
-    async def _aadvance(self, op: Op[Any] | Stream[Any]) -> Any:
+    async def _aadvance(self, op: Op[Any] | Stream[Any], seat: Seat | None = None) -> Any:
         # No one knows a value's size until it is serialized, so every step keeps off the loop.
         step = await in_pool(self.workers.steps, _step, op, None)
         while not isinstance(step, Emit | _Done):
+            if seat:
+                seat.before(step)
             if len(step) == 1:
                 answers = [await self._afirst_answer(step[0])]
             else:

@@ -9,7 +9,7 @@ import pytest
 
 from langgraph_tigris._buckets.memory import MemoryBucket
 from langgraph_tigris._io.driver import Driver, Workers
-from langgraph_tigris._io.requests import Later, Put, Settle, Sleep
+from langgraph_tigris._io.requests import Head, Later, Put, Settle, Sleep
 from langgraph_tigris._io.waves import each, gather, one
 from langgraph_tigris._locks import locks
 from langgraph_tigris.aio import AsyncTigrisSaver
@@ -88,3 +88,43 @@ def test_waiting_takes_no_thread_from_the_work_that_it_waits_for():
     driver.run(one(Later(each([Sleep(0.05), Put("late")]))))
     asyncio.run(driver.arun(one(Settle())))
     assert bucket.exists("late")
+
+
+def test_a_crowd_waits_before_it_starts():
+    driver, under_way, most = Driver(MemoryBucket(), Workers(3)), set(), []
+
+    def save(number):
+        under_way.add(number)
+        most.append(len(under_way))
+        yield [Put(str(number))]
+        under_way.remove(number)
+        if number % 2:
+            raise ValueError(number)
+
+    async def main():
+        tasks = [asyncio.create_task(driver.arun_in_turn(save(number))) for number in range(40)]
+        await asyncio.sleep(0)
+        tasks[10].cancel()
+        await asyncio.wait_for(asyncio.gather(*tasks, return_exceptions=True), 30)
+
+    # On a second loop too.
+    asyncio.run(main())
+    asyncio.run(main())
+    assert (len(most), max(most) <= 3) == (78, True)
+
+
+@pytest.mark.parametrize("pause", [Sleep(0.001), Head("other")], ids=["sleeping", "long"])
+def test_one_that_waits_for_another_does_not_keep_it_out(pause):
+    bucket = MemoryBucket()
+    driver = Driver(bucket, Workers(1))
+
+    def wait():
+        while not bucket.exists("done"):
+            yield [pause]
+
+    async def main():
+        both = asyncio.gather(driver.arun_in_turn(wait()), driver.arun_in_turn(one(Put("done"))))
+        await asyncio.wait_for(both, 30)
+
+    asyncio.run(main())
+    assert bucket.exists("done")

@@ -102,6 +102,9 @@ class Stepping(driver.Driver):
                 self._perform(other)
         raise self.raises("stopped")
 
+    # The schedule alone decides who goes next.
+    arun_in_turn = driver.Driver.arun
+
     async def _aadvance(self, op):
         outcome = None
         while not isinstance(step := driver._step(op, outcome), Emit | driver._Done):
