@@ -228,14 +228,14 @@ def test_an_endpoint_that_ends_in_the_bucket(make_backend, server, path):
     with pytest.raises(ConfigurationError, match="without the bucket's name"):
         backend.store(endpoint_url=endpoint).get(("n",), "k")
     in_bucket = [each["Key"] for each in backend.s3.list_objects_v2(Bucket=backend.name)["Contents"]]
-    assert in_bucket == ["app/encryption/store", *keys, "app/upgraded/store", "app/upgraded/threads"]
+    assert in_bucket == ["app/encryption/store", *keys]
 
 
 def test_denied_access(minio):
     with Relay(minio.options["endpoint_url"], lambda request: "403") as relay:
         assert_all(failures(minio, endpoint_url=relay.url), ConfigurationError, "access was denied")
-    # A first put is four requests, and none is tried twice.
-    assert len(relay.seen) <= 9
+    # Each call lists the thread and the tombstones, and two also list their checkpoint. None is tried twice.
+    assert len(relay.seen) == 10
 
 
 @pytest.mark.slow
@@ -309,7 +309,9 @@ def test_the_callers_client_is_unchanged_for_its_other_uses(minio):
         assert not any("Expect" in headers for _, _, headers in relay.seen)
         client.put_object(Bucket=minio.name, Key="own", Body=b"data")
         assert relay.seen[-1][2]["Expect"] == "100-continue"
-        assert len(client.list_objects_v2(Bucket=minio.name)["Contents"]) == 7
+        stored = [each["Key"] for each in client.list_objects_v2(Bucket=minio.name)["Contents"]]
+        folders = [key.removeprefix("app/").partition("/")[0] for key in stored]
+        assert folders == ["encryption", "recent", "threads", "threads", "upgraded", "own"]
 
 
 def test_clients_share_one_parsed_model_of_s3():
@@ -347,9 +349,10 @@ def test_the_async_saver_uses_aiohttp_when_it_is_installed(minio, monkeypatch, i
 
     with Relay(minio.options["endpoint_url"]) as relay:
         asyncio.run(main(relay.url))
-    ((_, _, headers),) = relay.seen
-    assert ("aiohttp" in headers["User-Agent"]) == installed
-    assert "Expect" not in headers
+    assert [method for method, _, _ in relay.seen] == ["GET", "GET", "PUT"]
+    assert {("aiohttp" in headers["User-Agent"], "Expect" in headers) for _, _, headers in relay.seen} == {
+        (installed, False)
+    }
 
 
 @pytest.mark.parametrize(("given", "allowed"), [("false", False), ("0", False), ("True", True), (1, True)])

@@ -97,7 +97,7 @@ def test_the_meter_counts_what_the_relay_does(minio, cls):
     faults = []
 
     def spoil(request):
-        # A ticket is never hedged.
+        # A run's ticket is never sent a second time for being late.
         return faults.pop() if faults and request.command == "PUT" and "/threads/" in request.path else None
 
     async def main():

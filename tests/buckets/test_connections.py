@@ -29,7 +29,7 @@ def test_idle_connections_closed_during_a_node(minio, cls):
 
     with Relay(minio.options["endpoint_url"]) as relay:
         assert asyncio.run(main(relay)) == values(minio.saver(), on("t"))
-    assert len(minio.bodies("threads/")) == 5
+    assert [key.split("/")[1] for key in minio.bodies()] == ["locks"] + ["threads"] * 5
 
 
 @pytest.mark.parametrize("cls", [TigrisSaver, AsyncTigrisSaver])

@@ -17,6 +17,7 @@ from langgraph_tigris import UnavailableError
 from langgraph_tigris._io.requests import Get, List, Put
 from langgraph_tigris._io.waves import each, one
 from langgraph_tigris.aio import AsyncTigrisSaver
+from tests.support.backends import is_only_a_fence
 from tests.support.graphs import chat, on, prose, said, script, talk
 from tests.support.relay import FAULTS, Relay
 from tests.support.simulation import LONG
@@ -64,12 +65,16 @@ def test_each_fault_on_each_kind_of_request(minio, client, fault):
             await saver.adelete_thread("t")
             await saver.store().aput(("n",), "k", {"v": 1})
             assert [item.value for item in await saver.store().asearch(("n",))] == [{"v": 1}]
+            # A thread is copied by GET and PUT, and a fork's store items by COPY.
+            await saver.fork("copied", mode="copy")
 
     asyncio.run(main())
     assert len(tries) == 6
     assert said(minio.saver(), on("u")) == script(3)
     assert [thread.thread_id for thread in minio.saver().threads(user_id="ann")] == ["u"]
-    assert minio.keys("threads/t/") == []
+    assert is_only_a_fence(minio.keys("threads/t/"))
+    fork = minio.saver().open_fork("copied")
+    assert (said(fork, on("u")), fork.store().get(("n",), "k").value) == (script(3), {"v": 1})
 
 
 @pytest.mark.parametrize("fault", ["503", "reset", "cut body", "error in 200"])

@@ -11,7 +11,7 @@ from langgraph_tigris._buckets import s3_calls
 from langgraph_tigris._io.requests import Copy, Delete, Get, Put
 from langgraph_tigris._io.waves import one
 from langgraph_tigris.aio import AsyncTigrisSaver
-from tests.support.backends import every_version, versioned
+from tests.support.backends import every_version, is_only_a_fence, versioned
 from tests.support.graphs import on, put, said, script, talk
 from tests.support.relay import Relay, error_body
 
@@ -29,7 +29,7 @@ def test_each_upload_and_batch_delete_has_one_checksum(minio, own_client):
         if method in ("PUT", "POST")
     }
     assert checksums == {("PUT", "x-amz-checksum-crc32" if own_client else "content-md5"), ("POST", "content-md5")}
-    assert minio.keys("threads/") == []
+    assert is_only_a_fence(minio.keys("threads/"))
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,10 @@ def test_a_bucket_with_object_lock(make_backend):
         talk(saver, on("t", user_id="ann"), 2)
         saver.copy_thread("t", "u")
         saver.delete_thread("t")
-        assert (said(backend.saver(), on("u")), backend.keys("threads/t/")) == (script(2), [])
+        assert said(backend.saver(), on("u")) == script(2)
+        assert is_only_a_fence(backend.keys("threads/t/"))
+        assert said(saver.fork("copied", mode="copy"), on("u")) == script(2)
+        assert any("x-amz-copy-source" in headers for _, _, headers in relay.seen)
     locked = backend.s3.list_object_versions(Bucket=backend.name)["Versions"][0]
     with pytest.raises(ConfigurationError, match="Object Lock protects"):
         backend.run(one(Delete([locked["Key"]], [locked["VersionId"]])))

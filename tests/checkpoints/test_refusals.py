@@ -43,6 +43,7 @@ def test_no_private_name_of_a_beta_channel_is_needed_to_import():
     program = """
 import langgraph.graph
 import langgraph.checkpoint.serde.encrypted
+import langgraph.checkpoint.memory
 import langgraph.cache.memory
 from langgraph.checkpoint.serde import jsonplus, types
 for module in (jsonplus, types):

@@ -42,7 +42,7 @@ def test_erase_exits_with_6_when_data_may_remain(sh):
 def test_verify_and_repair(sh):
     talk(sh.backend.saver(), on("t"), 2)
     assert sh("verify").out == "Read 1 thread, 6 checkpoints, 0 items: all whole.\n"
-    sh.backend.write(latest := sh.backend.bodies()[0], b"nonsense")
+    sh.backend.write(latest := sh.backend.bodies("threads/")[0], b"nonsense")
     assert f"damaged: {latest}" in sh("verify", "t", code=5).out
     assert latest in sh("show", "t", code=5).err
     assert not sh.json("verify", "--repair", "--dry-run", code=5)["problems"][0]["repaired"]

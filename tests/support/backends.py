@@ -99,6 +99,11 @@ class Backend:
         self.run(waves.delete(keys))
 
 
+def is_only_a_fence(keys):
+    """What a deleted thread keeps."""
+    return len(keys) == 1 and not without_fences(keys)
+
+
 def without_fences(keys):
     """A fence tells nothing but the thread's id and a seq."""
     return [key for key in keys if not re.search(r"(^|/)root/!fence\.[0-9a-f]{22}$", key)]
