@@ -21,6 +21,10 @@ class UnavailableError(TigrisError):
     """The bucket did not answer, even after retries. The call is safe to repeat."""
 
 
+class NoSpaceError(UnavailableError):
+    """The disk under a folder is full."""
+
+
 class ConflictError(TigrisError):
     """The call does not fit what is in the bucket now."""
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from langgraph_tigris._buckets.local import LocalBucket
-from langgraph_tigris._errors import ConfigurationError, UnavailableError
+from langgraph_tigris._errors import ConfigurationError, NoSpaceError, UnavailableError
 from langgraph_tigris._format.keys import TEMPORARY
 from langgraph_tigris._io.bucket import oversized
 from langgraph_tigris._io.requests import Body, Copy, CreateBucket, ObjectMeta, Put, Request
@@ -41,7 +41,7 @@ class FolderBucket(LocalBucket):
         except OSError as error:
             where = f"{type(request).__name__} in folder {str(self.root)!r} failed: {error.strerror}."
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise UnavailableError(f"{where} Free some space and try again.") from error
+                raise NoSpaceError(f"{where} Free some space and try again.") from error
             if error.errno in (errno.EMFILE, errno.ENFILE, errno.EIO):
                 raise UnavailableError(f"{where} Check the disk and the limit on open files.") from error
             raise ConfigurationError(f"{where} Name a folder that this user may read and write.") from error

@@ -1,10 +1,11 @@
 """Deleting a thread: put up a fence, and then clear what it has ended."""
 
 from langgraph_tigris._checkpoints.thread_listing import list_thread
-from langgraph_tigris._format import seqs
+from langgraph_tigris._errors import NoSpaceError
+from langgraph_tigris._format import keys, seqs
 from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._io.context import Context
-from langgraph_tigris._io.requests import Op, Settle
+from langgraph_tigris._io.requests import Op, Put, Settle
 from langgraph_tigris._io.waves import both, delete
 from langgraph_tigris._locks.tickets import list_tickets
 from langgraph_tigris._threads import fencing
@@ -15,6 +16,18 @@ def delete_thread(ctx: Context, thread_id: str, reason: fencing.Reason = "delete
     yield [Settle()]
     if ctx.fallback:
         yield from ctx.fallback.close(ctx, thread_id)
+    try:
+        return (yield from _fence_and_clear(ctx, thread_id, reason))
+    except NoSpaceError:
+        # A delete is how a full disk gets room again. An empty fence takes no block, but a run's late writes still
+        # count behind it, so a whole one follows.
+        listing = yield from list_thread(ctx, thread_id)
+        yield [Put(keys.fence(listing.thread, fencing.fresh_seq(ctx, listing)))]
+        gone = yield from fencing.clear_thread(ctx, thread_id)
+        return gone + (yield from _fence_and_clear(ctx, thread_id, reason))
+
+
+def _fence_and_clear(ctx: Context, thread_id: str, reason: fencing.Reason) -> Op[int]:
     listing = yield from list_thread(ctx, thread_id)
     yield from fencing.put_up(listing.thread, ours := fencing.fresh_seq(ctx, listing), reason)
     ctx.cache.drop_under(listing.thread)

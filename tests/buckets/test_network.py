@@ -9,6 +9,7 @@ import subprocess
 import sys
 from collections import Counter
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
 
 import pytest
 from botocore.config import Config
@@ -16,6 +17,7 @@ from botocore.config import Config
 from langgraph_tigris import UnavailableError
 from langgraph_tigris._io.requests import Get, List, Put
 from langgraph_tigris._io.waves import each, one
+from langgraph_tigris._locks import tickets
 from langgraph_tigris.aio import AsyncTigrisSaver
 from tests.support.backends import is_only_a_fence
 from tests.support.graphs import chat, on, prose, said, script, talk
@@ -232,6 +234,10 @@ def fill_the_disk(folder):
     assert said(TigrisSaver(folder), on("t"))[: 2 * turns] == script(turns)
     assert saver.verify().problems == []
     saver.delete_thread("spare")
+    (fence,) = (Path(folder) / "threads/spare/root").iterdir()
+    assert fence.read_bytes() == b"deleted"
+    # The run that failed may have had no room to release its ticket, and the next one would wait for half a minute.
+    tickets.RUN_SECONDS = 3
     talk(saver, on("t"), 1)
     assert saver.verify().problems == []
 

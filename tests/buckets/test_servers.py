@@ -136,6 +136,7 @@ def test_a_bucket_with_object_lock(make_backend):
         saver.delete_thread("t")
         assert said(backend.saver(), on("u")) == script(2)
         assert is_only_a_fence(backend.keys("threads/t/"))
+        saver.store().put(("n",), "k", {})
         assert said(saver.fork("copied", mode="copy"), on("u")) == script(2)
         assert any("x-amz-copy-source" in headers for _, _, headers in relay.seen)
     locked = backend.s3.list_object_versions(Bucket=backend.name)["Versions"][0]
