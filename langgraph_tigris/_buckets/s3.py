@@ -3,13 +3,14 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from contextvars import Context
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from langgraph_tigris._buckets import s3_calls
 from langgraph_tigris._buckets.address import may_name_a_bucket
 from langgraph_tigris._buckets.s3_calls import Retry, S3Call
-from langgraph_tigris._buckets.s3_clients import Clients, running_loop
+from langgraph_tigris._buckets.s3_clients import Clients, running_loop, tied_to_the_mock
 from langgraph_tigris._buckets.s3_direct import Redirected, Routes
 from langgraph_tigris._buckets.s3_watch import Watch
 from langgraph_tigris._errors import ConfigurationError, UnavailableError
@@ -41,6 +42,9 @@ class S3Bucket(Bucket):
 
     def sibling(self, name: str) -> "S3Bucket":
         return S3Bucket(name, self.clients)
+
+    def for_the_background(self, context: Context) -> Context:
+        return tied_to_the_mock(context)
 
     def perform(self, request: Request[Any]) -> Any:
         if self.clients.given_is_async:

@@ -1,6 +1,7 @@
 """The clients and connections that a bucket, its forks and their savers share."""
 
 import asyncio
+import contextvars
 import functools
 import importlib.util
 import inspect
@@ -26,7 +27,7 @@ from langgraph_tigris._buckets.address import checked, is_tigris
 from langgraph_tigris._buckets.s3_direct import METHODS, Routes
 from langgraph_tigris._buckets.s3_http import Pool
 from langgraph_tigris._buckets.s3_idle import LastUse
-from langgraph_tigris._errors import ConfigurationError
+from langgraph_tigris._errors import ConfigurationError, UnavailableError
 from langgraph_tigris._io.threads import in_new_thread, in_pool
 from langgraph_tigris._process import PerProcess
 
@@ -39,6 +40,7 @@ _WITH_KMS = ("aws:kms", "aws:kms:dsse")
 # A forked child shares its parent's epoll. Closing one of the parent's async pools there, even by dropping the
 # last reference to it, would stop the parent from hearing its own sockets.
 _INHERITED: list[object] = []
+_BEGAN_MOCKED = contextvars.ContextVar("began_mocked", default=False)
 
 
 @dataclass(frozen=True)
@@ -158,6 +160,9 @@ class Clients(PerProcess):
 
     def made(self) -> Any:
         """The boto3 client to use now, or None if it has yet to be made."""
+        if _BEGAN_MOCKED.get():
+            _check_still_mocked()
+            return self._mocked if self.given is None else self._sync
         return self._mocked if self.given is None and _moto_is_mocking() else self._sync
 
     def sync(self) -> Any:
@@ -169,6 +174,8 @@ class Clients(PerProcess):
             mocked, core = _moto_is_mocking(), self.settings.session()
             client = _new_client(core, self.settings)
             if mocked:
+                # For a retry, or a request that had waited for its slot.
+                client.meta.events.register_last("before-send", _check_still_mocked)
                 self._mocked = client
             else:
                 ca_bundle = core.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE")
@@ -260,6 +267,18 @@ def _moto_is_mocking() -> bool:
     """
     stubber = getattr(sys.modules.get("moto.core.models"), "botocore_stubber", None)
     return stubber is not None and stubber.enabled
+
+
+def tied_to_the_mock(context: contextvars.Context) -> contextvars.Context:
+    """A test's `mock_aws` block may end before the work that it left to the background has been sent."""
+    if _moto_is_mocking():
+        context.run(_BEGAN_MOCKED.set, True)
+    return context
+
+
+def _check_still_mocked(**_: object) -> None:
+    if not _moto_is_mocking():
+        raise UnavailableError("The request began under moto's mock_aws, which has ended, so it was not sent.")
 
 
 _loader = functools.cache(create_loader)

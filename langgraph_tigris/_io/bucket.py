@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
+from contextvars import Context
 from typing import Any
 
 from langgraph_tigris._errors import DamagedObjectError, damaged
@@ -28,6 +29,10 @@ class Bucket(ABC):
     def async_sender(self) -> Sender | None:
         """A way to perform requests on the running loop, if there is one. Otherwise threads are used."""
         return None
+
+    def for_the_background(self, context: Context) -> Context:
+        """The context in which to run work that may outlast its caller."""
+        return context
 
     def sibling(self, name: str) -> "Bucket":
         """Another bucket on the same server and client."""

@@ -197,12 +197,16 @@ class Driver:
             ended.set_result(None)
 
     def _start(self, op: Op[object]) -> None:
-        threading.Thread(target=self.run, args=(op,), name="langgraph-tigris-background", daemon=True).start()
+        context = self.bucket.for_the_background(contextvars.Context())
+        threading.Thread(
+            target=context.run, args=(self.run, op), name="langgraph-tigris-background", daemon=True
+        ).start()
 
     def _later(self, op: Op[object]) -> None:
         ended = self._hedger.straggle(None)
         if self.bucket.is_remote:
-            _submit(self.workers.requests, self._tidy, op, ended)
+            context = self.bucket.for_the_background(contextvars.copy_context())
+            _submit(self.workers.requests, context.run, self._tidy, op, ended)
         else:
             self._tidy(op, ended)
 

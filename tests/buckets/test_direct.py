@@ -223,9 +223,52 @@ def test_nothing_slips_past_mock_aws(server):
     done = subprocess.run([sys.executable, "-c", MOCKING, server.url], env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout) == ["early", "early-sync", "late", "late-sync"]
-    paths = [path for _, path, _ in server.seen if "upgraded" not in path]
-    assert ("before" in paths[0], "after" in paths[-1]) == (True, True)
-    assert [path for path in paths if "before" not in path and "after" not in path] == []
+    *first, last = [path for _, path, _ in server.seen]
+    # A process's first search also looks for the items of version 0.1.
+    assert sorted(("before" in path, "prefix=store%2F&" in path) for path in first) == [(False, True), (True, False)]
+    assert "after" in last
+
+
+OUTLASTING = """
+import asyncio, sys, threading
+import boto3
+from moto import mock_aws
+from langgraph_tigris._io.requests import Call, Later, Put
+from langgraph_tigris._io.waves import one
+from langgraph_tigris.aio import AsyncTigrisSaver
+from tests.support.backends import wait_for_the_background
+
+ended = threading.Event()
+
+def late():
+    yield [Call(ended.wait, lambda: asyncio.to_thread(ended.wait))]
+    try:
+        yield [Put("late")]
+    except Exception as error:
+        sys.stdout.write(f"{error}\\n")
+
+async def main():
+    with mock_aws():
+        own = AsyncTigrisSaver("s3://bucket", endpoint_url=sys.argv[1])
+        given = AsyncTigrisSaver("s3://bucket", client=boto3.client("s3", endpoint_url=sys.argv[1]))
+        await own.__aenter__()
+        await own._arun(one(Later(late())))
+        for saver in (own, given):
+            for is_long in (False, True):
+                saver._run(one(Later(late(), is_long=is_long)))
+    ended.set()
+    wait_for_the_background()
+    given._driver.settle()
+    await own.__aexit__()
+
+asyncio.run(main())
+"""
+
+
+@pytest.mark.slow
+def test_background_work_ends_with_mock_aws(server):
+    done = subprocess.run([sys.executable, "-c", OUTLASTING, server.url], capture_output=True, text=True)
+    assert (done.stdout.count("mock_aws, which has ended"), server.seen) == (5, []), done.stderr
 
 
 def test_closing_lets_a_request_in_flight_finish(server):
