@@ -11,7 +11,7 @@ from langgraph_sdk import get_sync_client
 
 from benchmarks import servers
 from langgraph_tigris import ThreadBusyError
-from tests.support.backends import set_clock
+from tests.support.backends import is_only_a_fence, set_clock
 from tests.support.command import environment
 from tests.support.graphs import dump
 
@@ -67,7 +67,7 @@ def test_run_interrupt_restart_resume_copy_and_delete(minio, tmp_path):
         client.threads.delete(thread_id)
         assert client.threads.get_state(copy_id)["values"] == {"text": "ab"}
     assert [thread.thread_id for thread in minio.saver().threads()] == [copy_id]
-    assert not [key for key in minio.keys() if thread_id in key]
+    assert is_only_a_fence([key for key in minio.keys() if thread_id in key])
     assert "Blocking call" not in (tmp_path / "server.log").read_text()
 
 
