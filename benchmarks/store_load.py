@@ -5,11 +5,20 @@ import multiprocessing
 
 from langgraph.store.postgres import AsyncPostgresStore
 
-from benchmarks.harness import BUCKET, OURS, POSTGRES, backend, median, metered, postgres_url
-from benchmarks.items import item, open_store
+from benchmarks.harness import BUCKET, OURS, POSTGRES, backend, median, metered, postgres_url, prose
+from langgraph_tigris import TigrisStore
 from langgraph_tigris.aio import AsyncTigrisStore
 
-CALLS, PUTS_A_WRITER = 500, 40
+CALLS, PUTS_A_WRITER = 500, 20
+
+
+def item(number):
+    return {"text": prose(number, 30)}
+
+
+def _open(port):
+    """Not through `benchmarks.items`, since LanceDB does not survive a fork."""
+    return TigrisStore.from_conn_string(BUCKET, endpoint_url=f"http://127.0.0.1:{port}")
 
 
 def _open_async(name, port):
@@ -50,7 +59,7 @@ def store_burst(samples=5):
 
 
 def _write(port, namespace, writer, barrier):
-    with open_store(OURS, port, index=None) as store:
+    with _open(port) as store:
         store.put(("warm", str(writer)), "0", item(0))
         barrier.wait()
         barrier.wait()
@@ -70,7 +79,7 @@ def _writers(wire, count):
     run = metered(wire, lambda: (barrier.wait(), barrier.wait()))
     for writer in writers:
         writer.join()
-    with open_store(OURS, wire.port, index=None) as store:
+    with _open(wire.port) as store:
         cold = metered(wire, store.get, namespace, "0.0")
         assert len(store.search(namespace, limit=puts + 1)) == puts
     return {
