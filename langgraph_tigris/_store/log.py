@@ -20,8 +20,8 @@ from langgraph_tigris._store.scrub import scrub
 
 # A refresh that would add less than this share of the TTL is not worth a PUT.
 _WORTHWHILE = 0.01
-# By the server's clock. A log any older gives its writer no turn to merge, whatever its seq says.
-_RECENT_SECONDS = 3
+# A turn to merge must outlast a merge, which takes as long as several writes. Each length divides the next.
+_TURN_SECONDS, _WRITES_A_TURN = (1, 4, 16), 8
 
 
 def stamped(ctx: Context, record: Record) -> Record:
@@ -63,7 +63,7 @@ def _append(ctx: Context, namespace: tuple[str, ...], records: Sequence[Record])
         if not is_behind or (is_again and not is_late):
             break
         records, since, is_again = [stamped(ctx, record) for record in records], started, True
-    yield from _merge_in_turn(listing, log)
+    yield from _merge_in_turn(listing, log, ctx.clock() - started)
     if listing.is_small and any(record.entry.kind == DELETE for record in records):
         yield [Later(scrub(ctx, folder))]
 
@@ -79,7 +79,7 @@ def refresh(ctx: Context, listing: ItemListing, read: Sequence[Version]) -> Op[N
         log, put = _draft(ctx, listing.folder, namespace, records, ctx.sequencer.next())
         yield from one(put)
         # A namespace that is only read would otherwise fill up with refreshes.
-        yield from _merge_in_turn(listing, log)
+        yield from _merge_in_turn(listing, log, ctx.clock() - now)
 
 
 def _draft(
@@ -94,13 +94,15 @@ def _is_own(pack: Pack) -> bool:
     return bool(pack.ctx.cache.get(f"{pack.key} own"))
 
 
-def _merge_in_turn(listing: ItemListing, log: Pack) -> Op[None]:
-    """Pods that write at once would each merge the same logs. So in each second, the writer of its first log merges."""
+def _merge_in_turn(listing: ItemListing, log: Pack, write_seconds: float) -> Op[None]:
+    """Pods that write at once would each merge the same logs. So in each turn, the writer of its first log merges."""
     # A LIST that went beside the log's PUT may or may not show it.
     listing = ItemListing(log.ctx, log.folder, [*(pack for pack in listing.listed if pack.key != log.key), log])
-    second = int(seqs.seconds(log.name.seq))
-    recent = (pack for pack in listing.active if not pack.name.generation and pack.age < _RECENT_SECONDS)
-    first = min((pack for pack in recent if seqs.seconds(pack.name.seq) >= second), key=lambda it: it.key, default=log)
+    turn = next((each for each in _TURN_SECONDS if each >= _WRITES_A_TURN * write_seconds), _TURN_SECONDS[-1])
+    start = seqs.seconds(log.name.seq) // turn * turn
+    # Seqs stand still after a clock that was ahead. Ages, which the server gives in whole seconds, do not.
+    recent = (pack for pack in listing.active if not pack.name.generation and pack.age < turn + 2)
+    first = min((pack for pack in recent if seqs.seconds(pack.name.seq) >= start), key=lambda it: it.key, default=log)
     # A process with no cache cannot tell which logs are its own.
     if _is_own(first) or not _is_own(log):
         yield from merge.merge_if_due(listing)

@@ -180,8 +180,8 @@ def test_a_put_that_stops_during_a_merge_does_not_stop_merging(memory):
     assert len(memory.keys()) < 30
 
 
-@pytest.mark.parametrize("count", [2, 16])
-def test_many_writers_on_one_namespace_do_not_all_merge(count):
+@pytest.mark.parametrize(("count", "trip_seconds"), [(2, 0.02), (16, 0.02), (16, 0.8)])
+def test_many_writers_on_one_namespace_do_not_all_merge(count, trip_seconds):
     world, rounds = World(), 320 // count
     stores = [checked(world.open(TigrisStore)) for _ in range(count)]
 
@@ -194,7 +194,7 @@ def test_many_writers_on_one_namespace_do_not_all_merge(count):
 
     def trip(wave):
         requests.extend(wave)
-        world.now += 0.02
+        world.now += trip_seconds
         return (yield wave)
 
     stores[0]._run(relayed(gather(map(writing, stores)), trip))
