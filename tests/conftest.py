@@ -7,6 +7,7 @@ import psycopg
 import pytest
 
 from benchmarks import servers
+from langgraph_tigris._api.background import BACKGROUND
 from langgraph_tigris._api.settings import Settings
 from langgraph_tigris._forks import comparing, overlays
 from langgraph_tigris._format import limits
@@ -90,6 +91,20 @@ def _short_margins(request, monkeypatch):
         monkeypatch.setattr(limits, "SKEW_SECONDS", 0)
         for module in (overlays, comparing):
             monkeypatch.setattr(module, "Sleep", lambda seconds, if_remote=False: Sleep(0 if if_remote else seconds))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_background():
+    """Its requests would land among those that a test counts. Notes are still left."""
+    BACKGROUND.is_on = False
+
+
+@pytest.fixture
+def background(monkeypatch):
+    """Lets writes start garbage collection, as they do outside the tests."""
+    BACKGROUND.reset()
+    monkeypatch.setattr(BACKGROUND, "is_on", True)
+    return BACKGROUND
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from langgraph_tigris._errors import ConfigurationError, EncryptionError, Tigris
 from langgraph_tigris._first_use import encryption, legacy
 from langgraph_tigris._first_use.bucket import expiry_by_rules, location_of_bucket, stale_reads
 from langgraph_tigris._forks import overlays, tigris_snapshots
+from langgraph_tigris._io import notes
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager, delete_under, exists
 from langgraph_tigris._io.requests import Copy, Delete, Describe, Get, Head, List, Op, Put, Request, Sleep
@@ -62,6 +63,7 @@ class Doctor:
         yield from self._location()
         yield from self._encryption()
         yield from self._stored()
+        yield from self._garbage()
         if (yield from legacy.has_legacy_threads(self.ctx)):
             self._note("earlier saver", "warn", legacy.ADVICE)
         return self.findings
@@ -167,6 +169,21 @@ class Doctor:
             self._note("a stored checkpoint", "fail" if wrong_keys else "warn", error)
         else:
             self._note("a stored checkpoint", "ok", "It opens. `verify` reads them all.")
+
+    def _garbage(self) -> Op[None]:
+        overdue, longest = [], 0.0
+        for area, what in zip(notes.AREAS, ("threads", "store namespaces", "node cache entries"), strict=True):
+            pager = Pager(notes.folder(self.ctx, area))
+            parsed = [notes.parse(self.ctx, area, meta.key) for meta in (yield from pager.next())]
+            if due := [note for note in parsed if note and note.time <= pager.now]:
+                more = " or more" if not pager.done and parsed[-1] in due else ""
+                overdue.append(f"{what}: {len({note.name for note in due}):,}{more}")
+                longest = max(longest, pager.now - due[0].time)
+        if not overdue:
+            self._note("garbage", "ok", "None is overdue.")
+            return
+        detail = f"Overdue for up to {longest / 3600:.1f} hours ({', '.join(overdue)}). Processes that write free it"
+        self._note("garbage", "warn" if longest > notes.DAY else "ok", f"{detail}, if their key may delete.")
 
     def _forks(self) -> Op[bool]:
         try:

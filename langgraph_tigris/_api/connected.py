@@ -9,6 +9,7 @@ from typing import NoReturn, Self, TypeVar
 from langgraph.store.base import TTLConfig
 
 from langgraph_tigris._admin import setup
+from langgraph_tigris._api.background import BACKGROUND
 from langgraph_tigris._api.connection import Connection
 from langgraph_tigris._api.meter import Meter
 from langgraph_tigris._api.methods import known_as
@@ -166,6 +167,7 @@ class Connected:
         if sweeper:
             sweeper.stop(None)
         if self._connection.owned:
+            BACKGROUND.wait(self._connection)
             self._ctx.view.close()
         self._driver.settle()
         if self._ctx.leases.lingering:

@@ -23,6 +23,7 @@ from langgraph.store.base import BaseStore, IndexConfig, TTLConfig
 from langgraph_tigris._admin.rekey import Rekeying
 from langgraph_tigris._admin.verify import Verification
 from langgraph_tigris._api import fallbacks, runs, settings
+from langgraph_tigris._api.background import BACKGROUND
 from langgraph_tigris._api.connected import Connected
 from langgraph_tigris._api.connection import Connection, ConnString, Options, connect
 from langgraph_tigris._api.lock import ThreadLock
@@ -37,10 +38,12 @@ from langgraph_tigris._forks.comparing import Selection
 from langgraph_tigris._forks.copies import Progress
 from langgraph_tigris._forks.forks import Forks, Mode
 from langgraph_tigris._forks.records import Fork, ForkRecords
+from langgraph_tigris._format import overlay_keys
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._index import lookup
 from langgraph_tigris._index.search import Before, ThreadSearch
 from langgraph_tigris._io import telemetry
+from langgraph_tigris._io import notes
 from langgraph_tigris._io.context import USER_ID, Context, Place, many
 from langgraph_tigris._io.requests import Op, Stream
 from langgraph_tigris._locks import locks
@@ -166,7 +169,9 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
     ) -> RunnableConfig:
         put = CheckpointPut(self._ctx, config, checkpoint, metadata, new_versions)
         with runs.saving(put.writer):
-            return self._run(put.run(), "put")
+            saved = self._run(put.run(), "put")
+        self._collect_garbage()
+        return saved
 
     async def aput(
         self,
@@ -178,7 +183,22 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         put = CheckpointPut(self._ctx, config, checkpoint, metadata, new_versions)
         storing = self._runner.arun_in_turn(put.run(), "put")
         with runs.saving(put.writer):
-            return await (runs.to_its_end(storing) if put.takes_the_lease else storing)
+            saved = await (runs.to_its_end(storing) if put.takes_the_lease else storing)
+        self._collect_garbage()
+        return saved
+
+    def _collect_garbage(self) -> None:
+        prefix = self._connection.address.prefix
+        # A fork of last month's snapshot must keep its threads, and a promotion would carry their expiry over.
+        is_fork = self.fork_kind is not None or overlay_keys.root_of(prefix) != prefix
+        idle, spare = (None, False) if is_fork else self._expiry()
+        BACKGROUND.after_a_write(self._connection, notes.THREADS, idle, spare)
+
+    def _expiry(self) -> tuple[float | None, bool]:
+        """From `ttl=`: the seconds after which an idle thread expires, and whether one at an interrupt is spared."""
+        ttl: Any = self.ttl_config or {}
+        minutes = ttl.get("default_ttl")
+        return minutes and minutes * 60, ttl.get("spare_interrupted") or False
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
@@ -238,7 +258,7 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
     ) -> SweepReport:
         """Keep each namespace's last checkpoints, or with "delete" or "delete_all" delete the threads.
 
-        What goes is hidden at once. A later prune or sweep frees it, once `grace_seconds` have passed.
+        What goes is hidden at once. It is freed in the background, once `grace_seconds` have passed.
         Lower that only when no graph is running.
         """
         return self._run(Removal(self._ctx, grace_seconds, dry_run).prune(thread_ids, strategy, keep_last), "prune")
@@ -437,9 +457,8 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
 
     def _sweep_ttl(self) -> Op[int]:
         """Sweep with the `default_ttl` of `ttl=`, and give the number of threads that expired."""
-        ttl: Any = self.ttl_config or {}
-        minutes, spare = ttl.get("default_ttl"), ttl.get("spare_interrupted") or False
-        return len((yield from self._sweep(minutes and minutes * 60, spare_interrupted=spare)).threads)
+        idle, spare = self._expiry()
+        return len((yield from self._sweep(idle, spare_interrupted=spare)).threads)
 
     def _erase(
         self, user_id: object, *, field: str = USER_ID, scan: bool = False, dry_run: bool = False

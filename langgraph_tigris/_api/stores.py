@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self, Unpack
 
 from langgraph.cache.base import BaseCache, FullKey, Namespace
@@ -13,6 +14,7 @@ from langgraph.store.base import BaseStore, IndexConfig, TTLConfig
 
 from langgraph_tigris._admin.rekey import Rekeying
 from langgraph_tigris._api import fallbacks
+from langgraph_tigris._api.background import BACKGROUND
 from langgraph_tigris._api.connected import Connected
 from langgraph_tigris._api.connection import Connection, ConnString, Options, connect, refuse_unmet
 from langgraph_tigris._api.methods import awaited, blocking
@@ -22,6 +24,7 @@ from langgraph_tigris._api.ttl import store_ttl
 from langgraph_tigris._first_use.encryption import CACHE, STORE
 from langgraph_tigris._forks.forks import Forks
 from langgraph_tigris._forks.records import ForkRecords
+from langgraph_tigris._io import notes
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.skips import Skips, logging_skips
@@ -85,7 +88,10 @@ class Store(Connected, BaseStore):
             for op in ops:
                 batch.check(op)
             yield from self._fallback.before(self._ctx, self._index, ops)
-        return (yield from batch.batch(self._ctx, self._index, ops))
+        results = yield from batch.batch(self._ctx, self._index, ops)
+        if any(isinstance(op, base.PutOp) for op in ops):
+            BACKGROUND.after_a_write(self._connection, notes.ITEMS)
+        return results
 
     def _rekey(self, *, progress: Callable[[RekeyReport], None] | None = None) -> Op[RekeyReport]:
         """As a saver's `rekey`, but it leaves alone any threads under the prefix."""
@@ -161,10 +167,14 @@ class TigrisCache(Connected, BaseCache[Any]):
         return await self._arun(node_cache.get(self._ctx, keys), "cache_get")
 
     def set(self, pairs: Mapping[FullKey, tuple[Any, int | None]]) -> None:
-        self._run(node_cache.put(self._ctx, pairs), "cache_set")
+        self._run(self._set(pairs), "cache_set")
 
     async def aset(self, pairs: Mapping[FullKey, tuple[Any, int | None]]) -> None:
-        await self._arun(node_cache.put(self._ctx, pairs), "cache_set")
+        await self._arun(self._set(pairs), "cache_set")
+
+    def _set(self, pairs: Mapping[FullKey, tuple[Any, int | None]]) -> Op[None]:
+        yield from node_cache.put(self._ctx, pairs)
+        BACKGROUND.after_a_write(replace(self._connection, ctx=self._ctx), notes.CACHE)
 
     def clear(self, namespaces: Sequence[Namespace] | None = None) -> None:
         self._run(node_cache.clear(self._ctx, namespaces), "cache_clear")

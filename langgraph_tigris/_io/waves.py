@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, Protocol, TypeVar, cast
 
-from langgraph_tigris._io.requests import ABOUT_OBJECTS, PAGE, Delete, Emit, Op, Raw, Request, Wave
+from langgraph_tigris._io.requests import ABOUT_OBJECTS, PAGE, Delete, Emit, Op, Raw, Request, Settle, Wave
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -128,3 +128,19 @@ def wrapped(op: Op[T], wrap: Callable[[Request[Any]], Request[Any]]) -> Op[T]:
 
 def raw(op: Op[T]) -> Op[T]:
     return wrapped(op, Raw)
+
+
+def narrowed(op: Op[T], width: int) -> Op[T]:
+    """The operation, with at most `width` requests under way, so that other callers still find free connections."""
+
+    def relay(wave: Wave) -> Op[Sequence[object]]:
+        # A Settle goes alone, and so on the caller's thread. On the pool's threads, it waits for work queued behind it.
+        if any(isinstance(request, Settle) for request in wave):
+            yield [Settle()]
+        answers: list[object] = []
+        for batch in batches((request for request in wave if not isinstance(request, Settle)), width):
+            answers += yield Joined(batch) if isinstance(wave, Joined) else batch
+        rest = iter(answers)
+        return [None if isinstance(request, Settle) else next(rest) for request in wave]
+
+    return relayed(op, relay)

@@ -20,18 +20,20 @@ from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._format.overlay_keys import FORKED, GONE, KEPT, OVERLAID
 from langgraph_tigris._index import lookup
 from langgraph_tigris._index.spent import spent_tickets
+from langgraph_tigris._io import notes
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager, delete_under, exists, folders
 from langgraph_tigris._io.requests import HeadBucket, ObjectMeta, Op, Put
 from langgraph_tigris._io.skips import Skips
 from langgraph_tigris._io.versions import delete_for_good, list_versions, purge, purge_keys
-from langgraph_tigris._io.waves import delete, each, gather, one, raw
+from langgraph_tigris._io.waves import WAVE, delete, each, gather, narrowed, one, raw
 from langgraph_tigris._locks import tickets
 from langgraph_tigris._reports import EraseReport
 from langgraph_tigris._retention import kept
-from langgraph_tigris._retention.scan import Scan
+from langgraph_tigris._retention.scan import Scan, Seen
 from langgraph_tigris._store import erase as store_erase
 from langgraph_tigris._store.listing import list_under
+from langgraph_tigris._store.sweep import EMPTY_SECONDS
 from langgraph_tigris._threads import fencing
 from langgraph_tigris._threads.delete import delete_thread
 
@@ -79,9 +81,10 @@ class Erasure:
         # For each thread, the last cut at which it was the user's. Its id may have gone to someone else since.
         until = yield from kept.threads_with(ctx, tag)
         if wanted.scan:
-            live |= yield from self._scan(ctx, wanted)
+            read: Seen = {}
+            live |= yield from self._scan(ctx, wanted, read)
             for pin in (yield from list_pins(ctx.keys.prefix)):
-                snapshot = yield from self._scan(ctx.at(pin.prefix(ctx.keys.prefix, bare=True)), wanted)
+                snapshot = yield from self._scan(ctx.at(pin.prefix(ctx.keys.prefix, bare=True)), wanted, read)
                 until |= dict.fromkeys(snapshot, kept.ALWAYS)
         live |= inherited
         until |= dict.fromkeys(live, kept.ALWAYS)
@@ -107,11 +110,23 @@ class Erasure:
                 count = yield from kept.erase_thread(ctx, thread_id, tag, until[thread_id], thread_id in inherited)
                 self.report.objects += count
 
-        yield from gather(skips.attempt(thread_id, erase(thread_id)) for thread_id in own)
+        yield from narrowed(gather(skips.attempt(thread_id, erase(thread_id)) for thread_id in own), WAVE)
+        if own:
+            folders_erased = {ctx.keys.thread(thread_id) for thread_id in own}
+            yield from skips.attempt(notes.DUE, self._notes(notes.THREADS, folders_erased.__contains__))
         return erased
 
-    def _scan(self, ctx: Context, wanted: _Wanted) -> Op[set[str]]:
-        yield from (scanned := Scan(ctx, wanted.name, wanted.tag, wanted.skips)).run()
+    def _notes(self, area: str, is_erased: Callable[[str], bool]) -> Op[None]:
+        """Their keys spell out their subjects."""
+        if self.dry_run:
+            return
+        folder, matches = notes.folder(self.ctx, area), notes.naming(self.ctx, area, is_erased)
+        yield from delete(meta.key for meta in (yield from Pager(folder).rest()) if matches(meta.key))
+        yield from purge([meta for meta in (yield from self._versions(folder)) if matches(meta.key)])
+        self.ctx.cache.drop_under(folder)
+
+    def _scan(self, ctx: Context, wanted: _Wanted, seen: Seen) -> Op[set[str]]:
+        yield from (scanned := Scan(ctx, wanted.name, wanted.tag, wanted.skips, seen)).run()
         indexed = yield from lookup.indexed_threads(ctx, wanted.tag)
         if anonymous := sorted(set(scanned.anonymous) - indexed):
             note = f"{len(anonymous):,} thread(s) have no {wanted.name}, among them {anonymous[:5]}."
@@ -256,6 +271,9 @@ class Erasure:
         self.report.objects += deleted
         self.report.versions += purged
         yield from self.under(ctx.keys.prefix + KEPT + start)
+        yield from self._notes(notes.ITEMS, lambda folder: folder.startswith(ctx.keys.prefix + start))
+        if listings:
+            yield from notes.leave_nameless(ctx, notes.ITEMS, EMPTY_SECONDS)
         if source_goes:
             yield from self.under(ctx.keys.prefix + GONE + start, count=False)
         return max(counts)
@@ -264,7 +282,7 @@ class Erasure:
         """The node cache is not kept by user, so it goes whole. That costs only a recomputation."""
         for fork in (yield from self._forks()):
             yield from fork.cache()
-        for area in ("", KEPT):
+        for area in ("", KEPT, notes.DUE):
             yield from self.under(self.ctx.keys.prefix + area + items.CACHE, count=False)
 
     def under(self, prefix: str, count: bool = True) -> Op[None]:

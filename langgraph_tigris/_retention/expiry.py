@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing, list_thread
 from langgraph_tigris._errors import UNREADABLE
-from langgraph_tigris._format import keys
+from langgraph_tigris._format import activity, keys
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._index import verdict
+from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op, Put
 from langgraph_tigris._io.waves import both, delete, each
 from langgraph_tigris._locks import tickets
@@ -71,23 +72,34 @@ class Expiry:
             return is_entered
 
     def _hide(self, listing: ThreadListing) -> Op[bool]:
-        """Hide the thread now, and leave its objects to a later sweep: a run may be resuming it this instant."""
+        """Hide the thread now, and leave its objects for later: a run may be resuming it this instant."""
         removal, ctx = self.removal, self.removal.ctx
         if not removal.dry_run:
-            started = ctx.clock()
+            yield from removal.note(listing)
             markers = yield from _hide_all(listing)
             ctx.cache.drop_under(listing.thread)
             after = yield from list_thread(ctx, listing.thread_id)
             known = {meta.key for meta in listing.objects}
             written = (part for checkpoint in after.checkpoints() for part in checkpoint.manifests + checkpoint.writes)
             is_wanted = after.holds or any(part.key not in known for part in written)
-            # After a long stall, another process may be freeing what the markers hide.
-            if is_wanted and ctx.clock() - started < GRACE_SECONDS / 2:
+            # Once a marker is old, another process may be freeing what it hides. Its listed age decides, and not our
+            # clock: if we froze for hours before it landed, it is new, and the thread may have been in use since.
+            is_new = any(meta.key in markers[:1] and not after.older(meta, GRACE_SECONDS / 2) for meta in after.objects)
+            if is_wanted and is_new:
                 yield from delete(reversed(markers))
                 return False
+            if not is_wanted:
+                yield from _leave_the_lists(ctx, listing)
         removal.count_thread(listing)
         removal.report.waiting += len(listing.objects)
         return True
+
+
+def _leave_the_lists(ctx: Context, listing: ThreadListing) -> Op[None]:
+    """Now, or each search would read the thread until its objects are freed. The activity goes last, as ever."""
+    spent = [entered.key(listing.thread) for entered in listing.activity]
+    yield from delete(activity.entries_of(ctx.keys, listing.thread_id, spent))
+    yield from delete(spent)
 
 
 def _hide_all(listing: ThreadListing) -> Op[list[str]]:

@@ -13,12 +13,14 @@ from langgraph_tigris._checkpoints.thread_listing import ThreadListing, list_thr
 from langgraph_tigris._errors import ConflictError, InvalidArgumentError, MissingObjectError, TigrisError
 from langgraph_tigris._format import keys, names
 from langgraph_tigris._format.keys import Tag
+from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._index import status
+from langgraph_tigris._io import notes
 from langgraph_tigris._io.context import RUN_ID, Context, many
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import ObjectMeta, Op, Put
 from langgraph_tigris._io.skips import Skips, log_skipped
-from langgraph_tigris._io.waves import batches, each, gather
+from langgraph_tigris._io.waves import batches, each, gather, narrowed
 from langgraph_tigris._reports import SweepReport
 from langgraph_tigris._retention import collect
 from langgraph_tigris._retention.choose import newest, other_runs
@@ -29,6 +31,8 @@ Choice = Callable[[Lineage, ThreadListing], Op[set[CheckpointObjects]]]
 _ATTEMPTS = 8
 # So many threads share their DELETE calls. With more, a thread's listing would be old by the time of its deletes.
 _THREADS = 100
+# The requests that a prune which deletes has under way. A client of boto3 has ten connections by default.
+_DELETING = 8
 
 
 @dataclass
@@ -63,7 +67,8 @@ class Removal:
                 yield from self.delete((yield from list_thread(self.ctx, thread_id)))
 
         for batch in batches(many("thread_ids", thread_ids), _THREADS):
-            yield from self.in_threads((thread_id, prune_thread(thread_id)) for thread_id in batch)
+            pruning = self.in_threads((thread_id, prune_thread(thread_id)) for thread_id in batch)
+            yield from pruning if strategy == "keep_latest" else narrowed(pruning, _DELETING)
         return self.finish()
 
     def delete_for_runs(self, run_ids: Iterable[str]) -> Op[SweepReport]:
@@ -172,8 +177,15 @@ class Removal:
             listing.objects.append(marker)
             is_root = checkpoint.namespace.folder == listing.root
             waves[0 if checkpoint not in latest else 1 if is_root else 2].append(Put(marker.key))
+        if markers:
+            yield from self.note(listing)
         for wave in () if self.dry_run else waves:
             yield from each(wave)
+
+    def note(self, listing: ThreadListing) -> Op[None]:
+        """Before hiding anything, so that no crash leaves garbage without a note."""
+        if self.grace > 0 and not self.dry_run:
+            yield from notes.leave(self.ctx, notes.THREADS, listing.thread, max(self.grace, GRACE_SECONDS))
 
     def find_garbage(self, listing: ThreadListing, lineage: Lineage | None = None) -> Op[None]:
         lineage = lineage or Lineage(ObjectReader(self.ctx, listing.thread), listing)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from langgraph_tigris._checkpoints.config import NamespaceRef, members
+from langgraph_tigris._checkpoints.listing import CheckpointPart
 from langgraph_tigris._checkpoints.load import metadata_of
 from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing, ThreadScan
@@ -13,6 +14,9 @@ from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.skips import Skips
 from langgraph_tigris._io.waves import batches, gather
 
+# The digests that each manifest gave, by its key within its level and its ETag. Snapshots share most of theirs.
+Seen = dict[tuple[str, str], set[str]]
+
 
 @dataclass
 class Scan:
@@ -20,6 +24,7 @@ class Scan:
     name: str
     wanted: Tag
     skips: Skips
+    seen: Seen
     matching: set[str] = field(default_factory=set)
     # Threads that give the field no value at all, and so could be anyone's.
     anonymous: list[str] = field(default_factory=list)
@@ -37,10 +42,12 @@ class Scan:
             if self.wanted.digest in digests:
                 break
             reader = ObjectReader(self.ctx, listing.thread)
-            yield from reader.fetch(part for _, part in batch)
+            yield from reader.fetch(part for _, part in batch if self._name(part) not in self.seen)
             for namespace, part in batch:
                 try:
-                    digests |= self._digests(reader, namespace, part.key)
+                    if (name := self._name(part)) not in self.seen:
+                        self.seen[name] = self._digests(reader, namespace, part.key)
+                    digests |= self.seen[name]
                 except MissingObjectError:
                     continue
                 except TigrisError as error:
@@ -52,6 +59,9 @@ class Scan:
             raise failure
         elif parts and not digests:
             self.anonymous.append(listing.thread_id)
+
+    def _name(self, part: CheckpointPart) -> tuple[str, str]:
+        return part.key.removeprefix(self.ctx.keys.prefix), part.meta.etag
 
     def _digests(self, reader: ObjectReader, namespace: NamespaceRef, key: str) -> set[str]:
         manifest = reader[key].content

@@ -9,8 +9,11 @@ from langgraph_tigris._checkpoints.thread_listing import ThreadListing, ThreadSc
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._forks import copies, overlays
 from langgraph_tigris._format import activity, keys
+from langgraph_tigris._format.limits import GRACE_SECONDS
+from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._index import status
 from langgraph_tigris._index.spent import spent_tickets
+from langgraph_tigris._io import notes
 from langgraph_tigris._io.pager import Pager, exists
 from langgraph_tigris._io.requests import PAGE, Head, ObjectMeta, Op, Put
 from langgraph_tigris._io.waves import delete, each, gather, one
@@ -38,6 +41,7 @@ class Sweep:
     def run(self, purge_in: str | None) -> Op[SweepReport]:
         """`purge_in` is the bucket's name, if its old versions are to go too."""
         ctx, removal, scan, attempt = self.ctx, self.removal, ThreadScan(self.ctx), self.removal.skips.attempt
+        served = yield from self._notes_served()
         # The threads of one page were listed together, and share their DELETE calls.
         while batch := (yield from scan.batch(objects=PAGE)):
             yield from removal.in_threads((each.thread_id, self._thread(each)) for each in batch)
@@ -50,6 +54,8 @@ class Sweep:
         removal.report.objects += (
             yield from attempt("overlays", overlays.sweep(ctx, removal.grace, removal.dry_run))
         ) or 0
+        if not (removal.dry_run or removal.report.skipped):
+            yield from attempt(notes.DUE, delete(served))
         if purge_in is not None:
             purge = purge_deleted(purge_in, ctx.keys.prefix, removal.grace, removal.dry_run)
             removal.report.versions = (yield from attempt("old versions", purge)) or 0
@@ -61,31 +67,23 @@ class Sweep:
         )
         return removal.finish()
 
+    def _notes_served(self) -> Op[list[str]]:
+        """The notes that ask for no more than this pass does."""
+        pager, grace = Pager(notes.folder(self.ctx, notes.THREADS)), self.removal.grace
+        listed = [(meta.key, notes.parse(self.ctx, notes.THREADS, meta.key)) for meta in (yield from pager.rest())]
+        return [key for key, note in listed if note and (grace <= 0 or note.time + grace - GRACE_SECONDS <= pager.now)]
+
     def _thread(self, listing: ThreadListing) -> Op[None]:
         pointers = (meta.key for meta in listing.objects if not meta.size)
         self._entries.update(map(hash, activity.entries_of(self.ctx.keys, listing.thread_id, pointers)))
-        if listing.fences.fence or listing.fences.drafts:
-            listing = yield from self._behind_a_fence(listing)
+        fences, grace = listing.fences, self.removal.grace
+        if fences.fence or fences.drafts:
+            abandoned = [seq for seq in fences.open_drafts if listing.older(fences.drafts[seq], grace)]
+            listing = yield from behind_a_fence(self.removal, listing, abandoned)
         if not (yield from self.expiry.takes(listing)):
             yield from self.removal.find_garbage(listing)
             if not self.removal.dry_run and self._is_entered_amiss(listing):
                 yield from status.enter(self.ctx, listing, grace=self.removal.grace)
-
-    def _behind_a_fence(self, listing: ThreadListing) -> Op[ThreadListing]:
-        """What a fence has ended goes at once. The fence itself goes once nothing else is left, and it is old."""
-        ctx, removal, fences = self.ctx, self.removal, listing.fences
-        abandoned = [seq for seq in fences.open_drafts if listing.older(fences.drafts[seq], removal.grace)]
-        ended = fencing.ended(ctx, listing, abandoned)
-        if not removal.dry_run and (yield from fencing.clear(ctx, listing, abandoned)) is None:
-            return listing
-        removal.count(ended)
-        left = set(listing.objects).difference(ended)
-        markers = list(fences.markers.values())
-        is_empty = not left and len(abandoned) == len(fences.open_drafts)
-        if is_empty and all(listing.older(meta, removal.grace) for meta in markers):
-            removal.count(markers)
-            yield from () if removal.dry_run else fencing.lift(listing)
-        return ThreadListing(ctx, listing.thread_id, sorted({*left, *markers, *fences.drafts.values()}), listing.now)
 
     def _is_entered_amiss(self, listing: ThreadListing) -> bool:
         """After a crash, a run beside a delete, or a turn by a key that may not delete."""
@@ -124,3 +122,19 @@ class Sweep:
     def _delete(self, spent: list[str]) -> Op[None]:
         self.removal.report.objects += len(spent)
         yield from delete([] if self.removal.dry_run else spent)
+
+
+def behind_a_fence(removal: Removal, listing: ThreadListing, abandoned: list[Seq]) -> Op[ThreadListing]:
+    """What a fence has ended goes at once. The fence itself goes once nothing else is left, and it is old."""
+    ctx, fences = removal.ctx, listing.fences
+    ended = fencing.ended(ctx, listing, abandoned)
+    if not removal.dry_run and (yield from fencing.clear(ctx, listing, abandoned)) is None:
+        return listing
+    removal.count(ended)
+    left = set(listing.objects).difference(ended)
+    markers = list(fences.markers.values())
+    is_empty = not left and len(abandoned) == len(fences.open_drafts)
+    if is_empty and all(listing.older(meta, removal.grace) for meta in markers):
+        removal.count(markers)
+        yield from () if removal.dry_run else fencing.lift(listing)
+    return ThreadListing(ctx, listing.thread_id, sorted({*left, *markers, *fences.drafts.values()}), listing.now)

@@ -10,6 +10,7 @@ from langgraph_tigris._format import limits, pack_keys, packs, seqs
 from langgraph_tigris._format.pack_keys import PackName
 from langgraph_tigris._format.packs import DELETE, REFRESH, Entry, Record
 from langgraph_tigris._format.seqs import Seq
+from langgraph_tigris._io import notes
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Later, Op, Put
 from langgraph_tigris._io.waves import both, gather, one
@@ -32,7 +33,16 @@ def stamped(ctx: Context, record: Record) -> Record:
 
 def append(ctx: Context, namespace: tuple[str, ...], records: Sequence[Record]) -> Op[None]:
     """The records are `stamped`, and each has a key of its own."""
-    yield from gather((_append(ctx, namespace, chunk) for chunk in chunks(records)), 2)
+    appending = gather((_append(ctx, namespace, chunk) for chunk in chunks(records)), 2)
+    yield from both(appending, _note_garbage(ctx, namespace, records))
+
+
+def _note_garbage(ctx: Context, namespace: tuple[str, ...], records: Sequence[Record]) -> Op[None]:
+    """One note, for the first. Whoever acts on it leaves the next."""
+    waits = [record.entry.ttl for record in records if record.entry.ttl]
+    waits += [limits.GRACE_SECONDS for record in records if record.entry.kind == DELETE]
+    if waits:
+        yield from notes.leave(ctx, notes.ITEMS, pack_keys.folder(ctx.keys.prefix, namespace), min(waits))
 
 
 def chunks(records: Sequence[Record]) -> Iterator[Sequence[Record]]:

@@ -11,11 +11,12 @@ from langgraph_tigris._first_use.check import before_writing
 from langgraph_tigris._first_use.encryption import CACHE
 from langgraph_tigris._format import items, keys, limits, names
 from langgraph_tigris._format.records import Item
+from langgraph_tigris._io import notes
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager, delete_under
 from langgraph_tigris._io.requests import Get, ObjectMeta, Op, Put
 from langgraph_tigris._io.skips import Skips, log_skipped
-from langgraph_tigris._io.waves import delete, each, gather, one
+from langgraph_tigris._io.waves import WAVE, both, delete, each, gather, one
 from langgraph_tigris._store.listing import WIDTH
 
 
@@ -67,7 +68,7 @@ def _get(ctx: Context, full_key: FullKey) -> Op[tuple[FullKey, Any] | None]:
 
 
 def put(ctx: Context, pairs: Mapping[FullKey, tuple[Any, int | None]]) -> Op[None]:
-    puts, now = [], ctx.clock()
+    puts, noting, now = [], [], ctx.clock()
     for full_key, (value, seconds) in pairs.items():
         labels, key = tuple(map(names.to_bytes, full_key[0])), _object_key(ctx, full_key)
         ttl, typed = (
@@ -76,8 +77,17 @@ def put(ctx: Context, pairs: Mapping[FullKey, tuple[Any, int | None]]) -> Op[Non
         )
         item = Item(labels, names.to_bytes(full_key[1]), ctx.sequencer.next(), now, now, ttl, typed, ())
         puts.append(Put(key, ctx.codec.pack(ctx.keys.prefix, key, item)[0]))
+        if ttl is not None:
+            noting.append(notes.leave(ctx, notes.CACHE, key, ttl))
     yield from before_writing(ctx, CACHE)
-    yield from each(puts)
+    yield from both(each(puts), gather(noting, WAVE))
+
+
+def drop_if_expired(ctx: Context, key: str) -> Op[None]:
+    """An entry that is set again has a later note. If our DELETE is late and takes that one, it is only a miss."""
+    item = yield from read(ctx, key)
+    if item and _has_expired(ctx, item):
+        yield from delete([key])
 
 
 def clear(ctx: Context, namespaces: Sequence[Namespace] | None) -> Op[None]:

@@ -2,18 +2,20 @@
 
 import logging
 
+from langgraph_tigris._errors import TigrisError
 from langgraph_tigris._format import limits, pack_keys
 from langgraph_tigris._format.limits import GRACE_SECONDS
+from langgraph_tigris._format.packs import NEVER
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.skips import Skips
 from langgraph_tigris._io.waves import delete, gather
 from langgraph_tigris._store import merge
-from langgraph_tigris._store.listing import WIDTH, ItemListing, ItemScan, steadily
+from langgraph_tigris._store.listing import WIDTH, ItemListing, ItemScan, list_folder, steadily
 
 logger = logging.getLogger("langgraph_tigris")
 # An empty pack's floor is all that stops a merge that stalled from bringing items back, so it stays this long.
-_EMPTY_SECONDS = 7 * 86400
+EMPTY_SECONDS = 7 * 86400
 
 
 def sweep(ctx: Context, skips: Skips) -> Op[int]:
@@ -30,10 +32,35 @@ def sweep(ctx: Context, skips: Skips) -> Op[int]:
     return expired
 
 
+def tidy_folder(ctx: Context, folder: str) -> Op[float | None]:
+    """Sweep one namespace, for a writer. Gives the seconds after which it will have more to free, if it will."""
+    now, skips = ctx.clock(), Skips()
+    listing = yield from list_folder(ctx, folder)
+    if listing.size > merge.MOST_BYTES:
+        logger.warning("%r is too large to rewrite in the background. Call sweep_ttl to free its garbage.", folder)
+        return None
+    yield from _tidy(listing, now, skips)
+    for why in skips.reasons.values():
+        raise TigrisError(why)
+    return (yield from steadily((yield from list_folder(ctx, folder)), _seconds_to_garbage))
+
+
+def _seconds_to_garbage(listing: ItemListing) -> Op[float | None]:
+    waits = [EMPTY_SECONDS - pack.age for pack in listing.active if not pack.size]
+    mixed = [pack for pack in listing.active if pack.size and not pack.name.is_plain]
+    yield from gather((pack.fetch_head(with_directory=False) for pack in mixed), WIDTH)
+    for pack in mixed:
+        if pack.head.others:
+            waits.append(GRACE_SECONDS)
+        elif pack.head.first_expiry < NEVER:
+            waits.append(pack.head.first_expiry - listing.ctx.clock())
+    return max(min(waits), GRACE_SECONDS) if waits else None
+
+
 def _tidy(listing: ItemListing, now: float, skips: Skips) -> Op[int]:
     def tidy(listing: ItemListing) -> Op[int]:
         if not (yield from _is_due(listing, now)):
-            spent = [pack for pack in listing.active if not pack.size and pack.age > _EMPTY_SECONDS]
+            spent = [pack for pack in listing.active if not pack.size and pack.age > EMPTY_SECONDS]
             yield from merge.remove(listing.covered or spent * (len(listing.listed) == 1))
             return 0
         advice = "Deleted and expired values stay in it. Spread its items over more namespaces."

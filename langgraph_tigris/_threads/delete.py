@@ -3,7 +3,9 @@
 from langgraph_tigris._checkpoints.thread_listing import list_thread
 from langgraph_tigris._errors import NoSpaceError
 from langgraph_tigris._format import keys, seqs
+from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._format.seqs import Seq
+from langgraph_tigris._io import notes
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op, Put, Settle
 from langgraph_tigris._io.waves import both, delete
@@ -28,7 +30,7 @@ def delete_thread(ctx: Context, thread_id: str, reason: fencing.Reason = "delete
 
 
 def _fence_and_clear(ctx: Context, thread_id: str, reason: fencing.Reason) -> Op[int]:
-    listing = yield from list_thread(ctx, thread_id)
+    listing, _ = yield from both(list_thread(ctx, thread_id), _note_the_fence(ctx, thread_id, reason))
     yield from fencing.put_up(listing.thread, ours := fencing.fresh_seq(ctx, listing), reason)
     ctx.cache.drop_under(listing.thread)
     listing, _ = yield from both(list_thread(ctx, thread_id), _delete_tickets(ctx, thread_id, ours))
@@ -39,6 +41,12 @@ def _fence_and_clear(ctx: Context, thread_id: str, reason: fencing.Reason) -> Op
     elif (gone := (yield from fencing.clear(ctx, listing))) is not None:
         return len(gone)
     return (yield from fencing.clear_thread(ctx, thread_id))
+
+
+def _note_the_fence(ctx: Context, thread_id: str, reason: fencing.Reason) -> Op[None]:
+    if reason == "erased":
+        return notes.leave_nameless(ctx, notes.THREADS, GRACE_SECONDS)
+    return notes.leave(ctx, notes.THREADS, ctx.keys.thread(thread_id))
 
 
 def _delete_tickets(ctx: Context, thread_id: str, fence: Seq) -> Op[None]:

@@ -20,6 +20,8 @@ from langgraph_tigris._io.requests import Get, List, Put
 # For pass_time(). The hour is a little long, so that it outlasts the grace period.
 HOUR, DAY = 3700, 86400
 UPGRADED = re.compile("(upgraded|encryption)/(store|threads|cache|3)$")
+NOTE = re.compile("(^|/)due/(threads|items|cache)/")
+NAMELESS_NOTE = re.compile("(^|/)due/[a-z]+/[0-9a-f]{10}/!scan$")
 
 # What a warm turn sends in memory and in a folder. A server gets one LIST less, and its DELETE comes later.
 A_TURN = {"List": 4, "Put": 6, "Head": 1, "Delete": 1}
@@ -71,9 +73,9 @@ class Backend:
         return self.client()
 
     def objects(self, under=""):
-        """All but the markers that say of the whole prefix that it is upgraded, and how it is encrypted."""
+        """All but the markers that say of the whole prefix that it is upgraded, and how it is encrypted, and the notes."""
         listed = self.run(Pager(self.prefix + under).rest())
-        return [meta for meta in listed if not UPGRADED.search(meta.key)]
+        return [meta for meta in listed if not (UPGRADED.search(meta.key) or NOTE.search(meta.key))]
 
     def keys(self, under=""):
         return [stored.key for stored in self.objects(under)]
@@ -119,7 +121,7 @@ def every_version(backend):
     pages = backend.s3.get_paginator("list_object_versions").paginate(Bucket=backend.name)
     kinds = ("Versions", "DeleteMarkers")
     keys = (each["Key"] for page in pages for kind in kinds for each in page.get(kind, ()))
-    return without_fences(key for key in keys if not UPGRADED.search(key))
+    return without_fences(key for key in keys if not (UPGRADED.search(key) or NAMELESS_NOTE.search(key)))
 
 
 class Tally:

@@ -185,9 +185,9 @@ class World:
         return driven(holder, Stepping(self.bucket, seed=self.now))
 
     def keys(self, prefix=""):
-        """All but the markers that say how the prefix is encrypted, and that it is upgraded."""
+        """All but the markers that say how the prefix is encrypted, and that it is upgraded, and the notes."""
         stored = (meta.key for meta in self.bucket.scan(prefix, ""))
-        return [key for key in stored if not re.search(r"(^|/)(encryption|upgraded)/", key)]
+        return [key for key in stored if not re.search(r"(^|/)(encryption|upgraded|due)/", key)]
 
     def clone(self):
         other = World(self.random.random())
