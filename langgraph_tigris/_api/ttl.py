@@ -26,9 +26,7 @@ def thread_ttl(ttl: TTLConfig | None) -> TTLConfig | None:
     if ttl and ttl.get("refresh_on_read"):
         raise InvalidArgumentError("Reading a thread cannot refresh its TTL. Leave refresh_on_read out.")
     if ttl and ttl.get("omit_expired"):
-        raise InvalidArgumentError(
-            "An idle thread can be read until it is expired in the background. Leave omit_expired out."
-        )
+        raise InvalidArgumentError("An idle thread can be read until it is collected. Leave omit_expired out.")
     return ttl
 
 

@@ -46,14 +46,18 @@ def parse(ctx: Context, area: str, key: str) -> Note | None:
 
 
 def time_in(now: float, seconds: float) -> int:
-    """Up to a quarter later than asked, so that the many writes to one subject share a few notes."""
+    """Later than asked by up to a quarter, or a day, so that the many writes to one subject share a few notes."""
     seconds = min(seconds, _LONGEST)
-    step = 1 << int(max(64, seconds / 4)).bit_length() - 1
+    step = 1 << (int(min(max(64, seconds / 4), DAY)).bit_length() - 1)
     return (math.floor((now + seconds) / step) + 1) * step
 
 
 def leave(ctx: Context, area: str, subject: str, seconds: float = GRACE_SECONDS) -> Op[None]:
-    """Have that thread, namespace or cache entry looked at once so many seconds have passed."""
+    """Have that thread, namespace or cache entry looked at once so many seconds have passed.
+
+    Call it before hiding anything, for a crash, and again afterwards, for a freeze that outlasts the first note. The
+    second call most often sends nothing.
+    """
     name = subject.removeprefix(ctx.keys.prefix + area)
     key = Note(area, time_in(ctx.clock(), seconds), name).key(ctx)
     if not ctx.cache.get(key):

@@ -88,6 +88,7 @@ class Expiry:
             if is_wanted and is_new:
                 yield from delete(reversed(markers))
                 return False
+            yield from removal.note(listing)
             if not is_wanted:
                 yield from _leave_the_lists(ctx, listing)
         removal.count_thread(listing)

@@ -181,9 +181,10 @@ class Removal:
             yield from self.note(listing)
         for wave in () if self.dry_run else waves:
             yield from each(wave)
+        if markers:
+            yield from self.note(listing)
 
     def note(self, listing: ThreadListing) -> Op[None]:
-        """Before hiding anything, so that no crash leaves garbage without a note."""
         if self.grace > 0 and not self.dry_run:
             yield from notes.leave(self.ctx, notes.THREADS, listing.thread, max(self.grace, GRACE_SECONDS))
 

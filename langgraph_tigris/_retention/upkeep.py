@@ -118,9 +118,12 @@ class Upkeep:
         if self.area == ITEMS:
             return (yield from store_sweep.tidy_folder(self.ctx, subject))
         if self.area == CACHE:
-            return (yield from node_cache.drop_if_expired(self.ctx, subject))
+            yield from node_cache.drop_if_expired(self.ctx, subject)
+            return None
         thread_id = self.ctx.keys.thread_id(subject)
-        return None if thread_id is None else (yield from self._collect((yield from list_thread(self.ctx, thread_id))))
+        if thread_id is None:
+            return None
+        return (yield from self._collect((yield from list_thread(self.ctx, thread_id))))
 
     def _collect(self, listing: ThreadListing) -> Op[float | None]:
         removal = Removal(self.ctx, GRACE_SECONDS)

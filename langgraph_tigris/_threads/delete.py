@@ -33,6 +33,8 @@ def _fence_and_clear(ctx: Context, thread_id: str, reason: fencing.Reason) -> Op
     listing, _ = yield from both(list_thread(ctx, thread_id), _note_the_fence(ctx, thread_id, reason))
     yield from fencing.put_up(listing.thread, ours := fencing.fresh_seq(ctx, listing), reason)
     ctx.cache.drop_under(listing.thread)
+    if reason != "erased":
+        yield from _note_the_fence(ctx, thread_id, reason)
     listing, _ = yield from both(list_thread(ctx, thread_id), _delete_tickets(ctx, thread_id, ours))
     # 1. We list. 2. A promotion opens its draft, and makes its last check. 3. Our fence lands, below that draft.
     # 4. The promotion commits, with what it read before we erased it. So we go above it, once.

@@ -49,7 +49,7 @@ def test_only_a_delete_in_a_small_namespace_costs_more(memory):
         store.put(N, "k", {"n": 2})
         store.put(N, "large", {"blob": os.urandom(5 << 20)})
         store.delete(N, "k")
-    assert tally.kinds == {"Put": 4, "List": 4}
+    assert tally.kinds == {"Put": 5, "List": 4}
 
 
 def test_a_key_that_may_not_delete_tries_once(memory, monkeypatch, caplog):

@@ -73,7 +73,7 @@ class Backend:
         return self.client()
 
     def objects(self, under=""):
-        """All but the markers that say of the whole prefix that it is upgraded, and how it is encrypted, and the notes."""
+        """All but the notes, and the markers that say that the prefix is upgraded, and how it is encrypted."""
         listed = self.run(Pager(self.prefix + under).rest())
         return [meta for meta in listed if not (UPGRADED.search(meta.key) or NOTE.search(meta.key))]
 
