@@ -186,10 +186,8 @@ def test_writes_to_a_store_and_a_cache_start_a_share(background):
         for holder in (store, cache):
             background.wait(holder._connection, 30)
         world.now += LATER
-    assert [meta.key for meta in world.bucket.scan("", "") if "first" in meta.key and meta.size] == [
-        *world.keys("items/first")
-    ]
-    assert (world.keys("cache/first"), [key.split("/")[3][:6] for key in world.keys("items/first")]) == ([], ["1-pack"])
+    holding = [meta.key for meta in world.bucket.scan("", "") if meta.size]
+    assert [sum(name in key for key in holding) for name in ("first", "second")] == [0, 2]
 
 
 def test_the_tickets_of_processes_that_ended_go_but_never_a_claim_on_the_thread_as_it_stands():
@@ -209,31 +207,31 @@ def test_an_erasure_leaves_no_name_in_a_note_and_its_remnants_go(monkeypatch):
     monkeypatch.setattr(upkeep, "_SCAN_PAGES", 1)
     world = World()
     saver = world.open(TigrisSaver)
-    talk(saver, on("zoe-chat", user_id="zoe"), 2)
-    saver.prune(["zoe-chat"])
-    saver.store().put(("zoe", "facts"), "k", {"a": 1}, ttl=600)
-    saver.cache().set({(("zoe",), "k"): (1, 600)})
+    talk(saver, on("uma-chat", user_id="uma"), 2)
+    saver.prune(["uma-chat"])
+    saver.store().put(("uma", "facts"), "k", {"a": 1}, ttl=600)
+    saver.cache().set({(("uma",), "k"): (1, 600)})
     for number in range(400):
         put(saver, on(f"other-{number}"))
-    assert len([key for key in stored(world, "due/") if "zoe" in key]) == 3
+    assert len([key for key in stored(world, "due/") if "uma" in key]) == 3
     erase(saver)
-    assert [key for key in stored(world, "due/") if "zoe" in key] == []
+    assert [key for key in stored(world, "due/") if "uma" in key] == []
     world.now += 9 * DAY
     for area in notes.AREAS:
         collect(saver, area)
-    assert stored(world, "zoe") == stored(world, "due/") == []
+    assert stored(world, "uma") == stored(world, "due/") == []
 
 
 def erase(saver):
-    saver.erase("zoe")
-    saver._run(Erasure(saver._ctx).items([("zoe",)], False))
+    saver.erase("uma")
+    saver._run(Erasure(saver._ctx).items([("uma",)], False))
 
 
 def test_an_erasure_takes_the_old_versions_of_notes(minio):
     saver = versioned(minio).saver()
-    talk(saver, on("zoe-chat", user_id="zoe"), 2)
-    saver.prune(["zoe-chat"])
-    saver.store().put(("zoe",), "k", {"a": 1}, ttl=600)
+    talk(saver, on("uma-chat", user_id="uma"), 2)
+    saver.prune(["uma-chat"])
+    saver.store().put(("uma",), "k", {"a": 1}, ttl=600)
     assert len([key for key in every_version(minio) if "/due/" in key]) == 2
     erase(saver)
     assert [key for key in every_version(minio) if "/due/" in key] == []
@@ -314,7 +312,7 @@ def test_a_scan_reads_each_manifest_once_however_many_snapshots_have_it():
     for number in range(4):
         saver.snapshot(f"s{number}")
     with counting(saver) as tally:
-        saver.erase("zoe", scan=True)
+        saver.erase("uma", scan=True)
     read = Counter(each.key for each in tally.requests if isinstance(each, Get) and "manifest" in each.key)
     assert max(read.values(), default=1) == 1
     assert len(read) <= 5
@@ -403,13 +401,13 @@ def test_a_share_that_freezes_at_any_request_loses_no_item_and_brings_none_back(
     start = World()
     store = start.open(TigrisSaver).store()
     for key, minutes in (("expires", 1), ("again", 1), ("deleted", None), ("stays", 100_000)):
-        store.put(("zoe",), key, {"a": 1}, ttl=minutes)
+        store.put(("uma",), key, {"a": 1}, ttl=minutes)
     start.now += LATER
 
     def meanwhile(world):
         saver = world.open(TigrisSaver)
-        saver.store().put(("zoe",), "again", {"a": 2})
-        saver.store().delete(("zoe",), "deleted")
+        saver.store().put(("uma",), "again", {"a": 2})
+        saver.store().delete(("uma",), "deleted")
         for _ in range(3):
             world.now += LATER
             collect(saver, notes.ITEMS)
@@ -417,6 +415,6 @@ def test_a_share_that_freezes_at_any_request_loses_no_item_and_brings_none_back(
             erase(saver)
 
     for world in each_freeze(start, notes.ITEMS, meanwhile):
-        found = {item.key: item.value["a"] for item in world.open(TigrisSaver).store().search(("zoe",))}
+        found = {item.key: item.value["a"] for item in world.open(TigrisSaver).store().search(("uma",))}
         assert found == ({} if erases else {"again": 2, "stays": 1})
-        assert not (erases and [key for key in stored(world, "due/") if "zoe" in key])
+        assert not (erases and [key for key in stored(world, "due/") if "uma" in key])
