@@ -42,8 +42,7 @@ from langgraph_tigris._format import overlay_keys
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._index import lookup
 from langgraph_tigris._index.search import Before, ThreadSearch
-from langgraph_tigris._io import telemetry
-from langgraph_tigris._io import notes
+from langgraph_tigris._io import notes, telemetry
 from langgraph_tigris._io.context import USER_ID, Context, Place, many
 from langgraph_tigris._io.requests import Op, Stream
 from langgraph_tigris._locks import locks

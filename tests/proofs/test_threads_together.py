@@ -137,7 +137,7 @@ def test_rekey_brings_nothing_back_from_a_delete_that_began_before_it(monkeypatc
     world = World()
     put(saver := world.open(TigrisSaver, **under(OLD)), T)
     with pytest.raises(Killed):
-        driven(world.open(TigrisSaver), Stepping(world.bucket, stop=(2, True, Killed))).delete_thread("t")
+        driven(world.open(TigrisSaver), Stepping(world.bucket, stop=(3, True, Killed))).delete_thread("t")
     assert world.keys("threads/t/root/!fence")
     assert left_of_threads(world)
     before(monkeypatch, world, puts_a_manifest, lambda: saver.delete_thread("t"))
