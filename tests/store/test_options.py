@@ -75,5 +75,5 @@ def test_postgres_options_that_leave_the_result_right(memory):
 
 
 def test_a_saver_cannot_omit_expired_threads(memory):
-    with pytest.raises(InvalidArgumentError, match="until a sweep"):
+    with pytest.raises(InvalidArgumentError, match="until it is collected"):
         memory.saver(ttl={"default_ttl": 1, "omit_expired": True})
