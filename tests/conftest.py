@@ -94,7 +94,7 @@ def _short_margins(request, monkeypatch):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _no_background():
+def _no_upkeep():
     """Its requests would land among those that a test counts. Notes are still left."""
     BACKGROUND.is_on = False
 

@@ -1,8 +1,9 @@
 """Starting a share of garbage collection after a write, on a thread of its own."""
 
+import contextvars
 import logging
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 
 from langgraph_tigris._api.connection import Connection
 from langgraph_tigris._api.runner import Runner
@@ -38,7 +39,9 @@ class Background(PerProcess):
             self._next_look = {other: time for other, time in self._next_look.items() if time > now}
             self._next_look[name] = now + _SECONDS[area]
             upkeep = Upkeep(connection.ctx, area, idle, spare)
-            thread = _daemon(lambda: self._share(name, connection, upkeep))
+            context = connection.driver.bucket.for_the_background(contextvars.Context())
+            work = (self._share, name, connection, upkeep)
+            thread = threading.Thread(target=context.run, args=work, name="langgraph-tigris-upkeep", daemon=True)
             try:
                 thread.start()
             except RuntimeError:
@@ -68,10 +71,6 @@ class Background(PerProcess):
             threads = [thread for thread, on in self._running.values() if on.driver.bucket is connection.driver.bucket]
         for thread in threads:
             thread.join(seconds / len(threads))
-
-
-def _daemon(work: Callable[[], None]) -> threading.Thread:
-    return threading.Thread(target=work, name="langgraph-tigris-upkeep", daemon=True)
 
 
 BACKGROUND = Background()
