@@ -79,6 +79,11 @@ def is_a_cancellation(error: object) -> bool:
     return (error if isinstance(error, str) else repr(error)).startswith(_CANCELLATIONS)
 
 
+def is_a_call(task_path: str) -> bool:
+    """Whether the task is a `@task`. Its path holds its caller's, and ends in True, which is written as a number."""
+    return task_path.startswith("~__pregel_push, ~") and task_path.endswith(", 0000000001")
+
+
 def interrupts_in(written: Iterable[Any]) -> list[Any]:
     """From the values of interrupt writes. One inside a `@task` is written for the task, and again for its caller."""
     found: dict[str, Any] = {}

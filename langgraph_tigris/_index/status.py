@@ -71,8 +71,8 @@ def state_of(
     entered = [seqs.seconds(each.seq) for each in listing.activity]
     time = max(time, *entered) if entered else entry_time(listing.last_activity, time)
     statuses = {stop.status for stop in stopped}
-    if status == "interrupted":
-        statuses.add(activity.INTERRUPTED)
+    if status in STATUSES.values():
+        statuses.add(status)
     return State(time, recent.values_of(tags, *earlier), statuses, status == "interrupted" and not stopped)
 
 

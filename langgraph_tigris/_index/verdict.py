@@ -22,8 +22,8 @@ class Stop(NamedTuple):
 
     write: Write
     seq: Seq
-    # LangGraph stores an error for a task that it cancels.
-    is_a_cancellation: bool
+    # Not every error is. A task that is cancelled stores one, and so does a `@task` whose caller catches it.
+    is_a_failure: bool
 
     @property
     def status(self) -> str:
@@ -38,24 +38,26 @@ def stops(reader: ObjectReader, pending: Sequence[CheckpointPart]) -> list[Stop]
         call = reader.writes(part)
         task = call.task_path, call.task_id
         for write in call.writes:
-            is_a_cancellation = write.channel == ERROR and internals.is_a_cancellation(loads(write.type, write.data))
+            is_an_error = write.channel == ERROR
+            is_cancelled = is_an_error and internals.is_a_cancellation(loads(write.type, write.data))
             # A task that was cancelled while it resumed still has its question.
-            if write.channel in STATUSES and not (is_a_cancellation and task in last):
-                last[task] = Stop(write, part.seq, is_a_cancellation)
+            if write.channel in STATUSES and not (is_cancelled and task in last):
+                is_a_failure = is_an_error and not is_cancelled and not internals.is_a_call(call.task_path)
+                last[task] = Stop(write, part.seq, is_a_failure)
         # A task that fails can leave ordinary writes beside its error.
         if any(write.idx >= 0 for write in call.writes) and not any(w.channel in STATUSES for w in call.writes):
             finished.add(call.task_id)
     return [stop for (_, task_id), stop in sorted(last.items()) if task_id not in finished]
 
 
-def _paused_at(checkpoint: CheckpointObjects) -> Seq:
-    paused = activity.INTERRUPTED, activity.checkpoint_hash(checkpoint.checkpoint_id)
-    entered = (each.seq for each in checkpoint.listing.activity if (each.status, each.checkpoint) == paused)
+def _entered_at(checkpoint: CheckpointObjects, status: str) -> Seq:
+    wanted = status, activity.checkpoint_hash(checkpoint.checkpoint_id)
+    entered = (each.seq for each in checkpoint.listing.activity if (each.status, each.checkpoint) == wanted)
     return max(entered, default=seqs.NONE)
 
 
 def is_entered_as_paused(checkpoint: CheckpointObjects) -> bool:
-    return bool(_paused_at(checkpoint))
+    return bool(_entered_at(checkpoint, activity.INTERRUPTED))
 
 
 def read_status(reader: ObjectReader, checkpoint: CheckpointObjects, is_cut_off: bool) -> Op[Status]:
@@ -71,7 +73,7 @@ def status_of(
     if any(stop.status == activity.INTERRUPTED for stop in stopped):
         return "interrupted"
     # An error stays stored when a subgraph that failed is run again, and goes on to a static pause.
-    if any(not stop.is_a_cancellation and stop.seq > _paused_at(checkpoint) for stop in stopped):
+    if any(stop.is_a_failure and stop.seq > _entered_at(checkpoint, activity.INTERRUPTED) for stop in stopped):
         return "error"
     is_paused = is_entered_as_paused(checkpoint)
     if not (yield from _has_work_left(reader, checkpoint, if_unknown=is_paused or is_cut_off)):
@@ -80,8 +82,8 @@ def status_of(
         return "interrupted"
     if is_cut_off:
         return "unfinished"
-    # A run that cancels its own task, as at a timeout, has failed.
-    return "error" if stopped else "interrupted"
+    # A run that cancels its own task, as at a timeout, has failed. So has one whose retry saved no checkpoint.
+    return "error" if stopped or _entered_at(checkpoint, activity.ERROR) else "interrupted"
 
 
 def _has_work_left(reader: ObjectReader, checkpoint: CheckpointObjects, if_unknown: bool) -> Op[bool]:

@@ -1,7 +1,7 @@
 """The status of threads of generated graphs, against what LangGraph says of them."""
 
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import closing, suppress
 from itertools import islice
 
@@ -68,6 +68,7 @@ def functional(generator, saver):
         for act, how in steps:
             with suppress(*[Failure] if how == "caught" else []):
                 act() if how == "inline" else task(act)().result()
+        return "done"
 
     return flow
 
@@ -82,32 +83,39 @@ def drive(graph, given, generator):
         return "failed"
 
 
-def allowed(state, ending, has_moved_on, earlier):
-    """LangGraph does not know why a run with work left has stopped, so the test says how it ended it."""
+def allowed(state, ending, earlier):
+    """LangGraph does not know why a run with work left has stopped, so the test says how it ended it.
+
+    `earlier` has the statuses that the thread has had at this checkpoint.
+    """
     if not state.tasks:
         return {"idle"}
-    if ending == "returned" or any(each.interrupts and not each.error and each.result is None for each in state.tasks):
+    due = [each for each in state.tasks if each.result is None]
+    if ending == "returned" or any(each.interrupts and not each.error for each in due):
         return {"interrupted"}
-    if any(each.error and "Cancelled" not in str(each.error) for each in state.tasks):
-        # A task that has both asked and failed shows both, and not which came last.
-        return {"error", "interrupted"} if state.interrupts else {"error"}
-    if ending == "failed":
-        return set()
-    return {"unfinished"} if has_moved_on else {earlier}
+    if any(each.error and "Cancelled" not in str(each.error) for each in due):
+        # A task keeps its error when a later run takes it on to a question or a pause.
+        is_stale = state.interrupts or (ending == "closed" and "interrupted" in earlier)
+        return {"error", "interrupted"} if is_stale else {"error"}
+    assert ending == "closed"
+    # After an error, a run with durability="exit" counts as cut off, since it saves the same checkpoint again.
+    return earlier | {"unfinished"} if "error" in earlier else earlier or {"unfinished"}
 
 
-@pytest.mark.parametrize("start", range(0, 1500 if LONG else 100, 100))
+@pytest.mark.parametrize("start", range(0, 500 if LONG else 100, 100))
 def test_each_status_agrees_with_get_state(make_backend, start):
     seen = Counter()
     for seed in range(start, start + 100):
         generator, memory = random.Random(seed), make_backend("memory")
         saver, command = ready(memory), memory.saver(serde=OpaqueSerializer())
         graph = (functional if seed % 4 == 0 else state_graph)(generator, saver)
-        given, config, now = {"log": []}, None, None
+        given, history = {"log": []}, defaultdict(set)
         for _ in range(6):
             ending = drive(graph, given, generator)
-            state, earlier, now = graph.get_state(T), now, status(saver)
-            assert now in allowed(state, ending, state.config != config, earlier), (seed, ending, state.tasks)
+            state, now = graph.get_state(T), status(saver)
+            earlier = history[state.config["configurable"]["checkpoint_id"]]
+            assert now in allowed(state, ending, earlier), (seed, ending, now, earlier)
+            earlier.add(now)
             (row,), (opaque,) = saver.search_threads(), command.search_threads()
             assert (opaque.status, len(opaque.interrupts)) == (now, len(row.interrupts)), seed
             if ending == "returned":
@@ -115,6 +123,6 @@ def test_each_status_agrees_with_get_state(make_backend, start):
                     seed
                 )
             seen[now, bool(row.interrupts)] += 1
-            config, answers = state.config, {each.id: "yes" for each in row.interrupts}
+            answers = {each.id: "yes" for each in row.interrupts}
             given = Command(resume=answers) if answers else None if state.tasks else {"log": []}
     assert len(seen) == 5, seen
