@@ -57,9 +57,11 @@ class Entering:
         self.needed: list[Activity] = []
         self.superseded: list[Activity] = []
 
-    def start_afresh(self) -> None:
-        self.superseded += self.known
-        self.known = {}
+    def start_afresh(self, checkpoint_id: str) -> None:
+        """For a thread's first checkpoint. Its interrupt or its error may have been stored before it, and stays."""
+        own = checkpoint_hash(checkpoint_id)
+        self.superseded += [each for each in self.known if each.checkpoint != own]
+        self.known = {each: is_sure for each, is_sure in self.known.items() if each.checkpoint == own}
 
     def enter(self, seq: Seq, values: set[str], status: str = WRITTEN, checkpoint_id: str = "") -> None:
         checkpoint = "" if status == WRITTEN else checkpoint_hash(checkpoint_id)

@@ -48,7 +48,7 @@ class Indexing:
             return tags
         if self.parent is None:
             # What the listing showed may be an expired thread's, so it is neither used again nor inherited from.
-            self.entering.start_afresh()
+            self.entering.start_afresh(self.new.id)
             earlier = []
         elif self.new.parent_id != self.new.id:
             self.entering.leave_status(self.parent.checkpoint_id)

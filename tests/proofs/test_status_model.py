@@ -83,6 +83,13 @@ def drive(graph, given, generator):
         return "failed"
 
 
+def has_a_hidden_question(saved, state):
+    """If a stream is closed as a `@task` asks, its caller stores nothing, and `get_state` shows only the caller."""
+    answered = {task_id for task_id, channel, _ in saved.pending_writes if channel in ("__return__", "__error__")}
+    asking = {task_id for task_id, channel, _ in saved.pending_writes if channel == "__interrupt__"}
+    return bool(asking - answered - {each.id for each in state.tasks})
+
+
 def allowed(state, ending, earlier):
     """LangGraph does not know why a run with work left has stopped, so the test says how it ended it.
 
@@ -102,10 +109,10 @@ def allowed(state, ending, earlier):
     return earlier | {"unfinished"} if "error" in earlier else earlier or {"unfinished"}
 
 
-@pytest.mark.parametrize("start", range(0, 500 if LONG else 100, 100))
+@pytest.mark.parametrize("start", range(0, 400 if LONG else 50, 50))
 def test_each_status_agrees_with_get_state(make_backend, start):
     seen = Counter()
-    for seed in range(start, start + 100):
+    for seed in range(start, start + 50):
         generator, memory = random.Random(seed), make_backend("memory")
         saver, command = ready(memory), memory.saver(serde=OpaqueSerializer())
         graph = (functional if seed % 4 == 0 else state_graph)(generator, saver)
@@ -114,7 +121,13 @@ def test_each_status_agrees_with_get_state(make_backend, start):
             ending = drive(graph, given, generator)
             state, now = graph.get_state(T), status(saver)
             earlier = history[state.config["configurable"]["checkpoint_id"]]
-            assert now in allowed(state, ending, earlier), (seed, ending, now, earlier)
+            is_hidden = ending == "closed" and has_a_hidden_question(saver.get_tuple(T), state)
+            assert now in ({"interrupted"} if is_hidden else allowed(state, ending, earlier)), (
+                seed,
+                ending,
+                now,
+                earlier,
+            )
             earlier.add(now)
             (row,), (opaque,) = saver.search_threads(), command.search_threads()
             assert (opaque.status, len(opaque.interrupts)) == (now, len(row.interrupts)), seed

@@ -135,13 +135,14 @@ def test_a_turn_enters_its_thread_once_a_minute():
     world = World()
     saver = world.open(TigrisSaver)
     talk(saver, on("t", user_id="ann"), 1)
-    for seconds, who, puts in [(30, saver, 5), (20, world.open(TigrisSaver), 5), (20, saver, 8), (1, saver, 5)]:
+    for seconds, who, puts in [(30, saver, 6), (20, world.open(TigrisSaver), 6), (20, saver, 9), (1, saver, 6)]:
         world.now += seconds
         with counting(checked(who)) as tally:
             talk(who, on("t", user_id="ann"), 1)
-        assert (tally.kinds["Put"], tally.kinds["List"], tally.kinds["Head"]) == (puts, 1, 3)
+        assert (tally.kinds["Put"], tally.kinds["List"], tally.kinds["Head"]) == (puts, 4, 1)
         waited_for = [wave for wave in tally.waves if type(wave[0]).__name__ not in ("Get", Later.__name__)]
-        assert len(waited_for) == 6
+        # Four of them take and release the lease, since this bucket has no claims.
+        assert len(waited_for) == 10
         assert len(world.keys("recent/")) == 2
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 from contextlib import suppress
 from contextvars import Context
 
@@ -184,6 +185,19 @@ def test_a_cut_off_run_that_goes_on_to_a_subgraphs_pause(memory):
     memory.pass_time(40)
     inner = line(Log, ("x", lambda state: None), ("y", lambda state: None)).compile(interrupt_before=["y"])
     two_steps(saver := ready(memory), inner).invoke(None, T)
+    assert status(saver) == "interrupted"
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+def test_a_question_that_is_stored_before_the_threads_first_checkpoint(memory, durability):
+    saver, asked = ready(memory), threading.Event()
+    put_now, put_writes = saver.put, saver.put_writes
+    saver.put = lambda *args: asked.wait(10) and put_now(*args)
+    saver.put_writes = lambda *args: (put_writes(*args), asked.set())
+    flow = entrypoint(checkpointer=saver)(lambda _: interrupt("ok?"))
+    next(stream := flow.stream(0, T, durability=durability))
+    stream.close()
+    saver._driver.settle()
     assert status(saver) == "interrupted"
 
 
