@@ -12,7 +12,7 @@ from langgraph_tigris._io.waves import one
 _AREAS = (
     "threads/",
     "deleted/",
-    *("locks/", "moving/"),
+    *("locks/", "moving/", "due/"),
     "forks/",
     "forked/",
     *("overlays/", "snapshots/", "pins/", "kept/"),

@@ -2,6 +2,7 @@
 
 import pytest
 
+from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import ListVersions, ObjectMeta, Page
 from langgraph_tigris._retention import versions
 from tests.support.backends import every_version, versioned
@@ -28,7 +29,8 @@ def test_a_sweep_purges_what_is_deleted_and_nothing_else(make_backend, monkeypat
     planned = saver.sweep(grace_seconds=0, dry_run=True, purge_versions=True).versions
     assert every_version(backend) == before
     assert sh.json("sweep", "--grace", "0", "--purge-versions", "--yes")["versions"] == planned > 0
-    assert set(every_version(backend)) == {*backend.keys(), "app/theirs"}
+    notes = [meta.key for meta in backend.run(Pager("app/due/").rest())]
+    assert set(every_version(backend)) == {*backend.keys(), *notes, "app/theirs"}
     assert (values(backend.saver(), on("kept")), backend.store().get(("n",), "back").value) == ({"x": 1}, {"v": 2})
 
 
