@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import nullcontext
 from contextvars import Context
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -51,7 +52,7 @@ class S3Bucket(Bucket):
             return self._on_its_loop(request)
         client = self.clients.sync()
         # Beyond the pool's size, each request would open a connection.
-        with self.clients.urgent_slots if is_urgent(request) else self.clients.slots:
+        with nullcontext() if is_urgent(request) else self.clients.slots.ordinary, self.clients.slots.all:
             for call in self._calls(request, client):
                 call.answer = self._complete(call)
         return call.answer
@@ -100,7 +101,7 @@ class S3Bucket(Bucket):
             return await self.clients.in_thread(self.perform, request)
         pool.requests += 1
         try:
-            async with pool.urgent_slots if is_urgent(request) else pool.slots:
+            async with nullcontext() if is_urgent(request) else pool.slots.ordinary, pool.slots.all:
                 return await self._acomplete(request, client, partial(self._aattempt, pool))
         finally:
             pool.requests -= 1

@@ -14,6 +14,7 @@ from langgraph_tigris._buckets import s3_direct
 from langgraph_tigris._buckets.s3_calls import Download, S3Call
 from langgraph_tigris._buckets.s3_direct import Route
 from langgraph_tigris._buckets.s3_idle import IDLE_SECONDS, LastUse
+from langgraph_tigris._buckets.s3_slots import Slots
 from langgraph_tigris._io.requests import Get
 from langgraph_tigris._io.threads import in_new_thread
 
@@ -51,8 +52,7 @@ class LoopPool:
     def __init__(self, size: int, connect_seconds: float, read_seconds: float) -> None:
         self.blocks = 0
         self.requests = 0
-        self.slots = asyncio.Semaphore(size)
-        self.urgent_slots = asyncio.Semaphore(size)
+        self.slots = Slots(size, asyncio.Semaphore)
         # Any thread may set it. The next request then leaves the idle connections behind.
         self.is_suspect = False
         self._timeout = aiohttp.ClientTimeout(sock_connect=connect_seconds, sock_read=read_seconds)

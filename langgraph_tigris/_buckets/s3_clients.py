@@ -27,6 +27,7 @@ from langgraph_tigris._buckets.address import checked, is_tigris
 from langgraph_tigris._buckets.s3_direct import METHODS, Routes
 from langgraph_tigris._buckets.s3_http import Pool
 from langgraph_tigris._buckets.s3_idle import LastUse
+from langgraph_tigris._buckets.s3_slots import Slots
 from langgraph_tigris._errors import ConfigurationError, UnavailableError
 from langgraph_tigris._io.threads import in_new_thread, in_pool
 from langgraph_tigris._process import PerProcess
@@ -138,8 +139,7 @@ class Clients(PerProcess):
 
     def reset(self) -> None:
         super().reset()
-        self.slots = threading.BoundedSemaphore(self.settings.max_connections)
-        self.urgent_slots = threading.BoundedSemaphore(self.settings.max_connections)
+        self.slots = Slots(self.settings.max_connections, threading.BoundedSemaphore)
         self.pool = Pool()
         self._boto3_use = LastUse()
         self._renew_threads()

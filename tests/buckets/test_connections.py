@@ -49,14 +49,13 @@ def test_many_threads_share_ten_connections(minio, cls, count, monkeypatch):
         saver = unchecked(minio.open(cls, endpoint_url=relay.url, max_connections=10))
         # So does it after the second copy of a process's first claims.
         saver._ctx.leases.can_claim = True
+        # And so do the deletes of spent tickets.
+        monkeypatch.setattr("langgraph_tigris._locks.holder._take_due", lambda *_: [])
         graph = builder.compile(saver)
         if cls is TigrisSaver:
             results = list(pool.map(lambda n: graph.invoke({"log": [n]}, on(n)), range(count)))
         else:
             results = asyncio.run(main(saver))
     assert results == [{"log": [n, n]} for n in range(count)]
-    # Leases have as many again to themselves. Their tickets are deleted through boto3.
-    deletes = sum(method == "POST" for method, _, _ in relay.seen)
-    # What an async caller leaves to the background must outlast its loop, and so uses the threads' connections.
-    background = 10 if cls is AsyncTigrisSaver else 0
-    assert 10 <= len(relay.sockets) <= 20 + deletes + background
+    # What an async caller leaves to the background must outlast its loop, and so goes through the threads' pool.
+    assert len(relay.sockets) == 10 if cls is TigrisSaver else 10 <= len(relay.sockets) <= 2 * 10

@@ -73,7 +73,7 @@ def test_a_lease_is_taken_renewed_and_given_back_while_all_else_is_busy(minio, i
     def run():
         return asyncio.run(saver._arun(hold())) if is_async else saver._run(hold())
 
-    with ThreadPoolExecutor(1) as caller, filled(driver.workers.requests, 1), driver.bucket.clients.slots:
+    with ThreadPoolExecutor(1) as caller, filled(driver.workers.requests, 1), driver.bucket.clients.slots.ordinary:
         caller.submit(run).result(30)
     assert minio.keys("locks/") == []
 

@@ -170,7 +170,7 @@ def test_a_new_run_does_not_wait_for_one_that_a_delete_has_stopped(judged):
 
 def test_a_renewal_does_not_queue_behind_other_requests(minio):
     saver = minio.saver(max_connections=1)
-    with saver.lock("t"), saver._driver.bucket.clients.slots, ThreadPoolExecutor(1) as pool:
+    with saver.lock("t"), saver._driver.bucket.clients.slots.ordinary, ThreadPoolExecutor(1) as pool:
         assert pool.submit(saver._run, one(Put("app/ticket", b"\n", urgent=True))).result(30)
 
 
