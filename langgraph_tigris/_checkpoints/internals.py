@@ -48,6 +48,11 @@ def answers_in(inputs: object) -> frozenset[str] | None:
     return None if resume is None else frozenset()
 
 
+def is_state(channel: str) -> bool:
+    """Whether the channel is the application's. An entrypoint's result is in `__end__`."""
+    return channel == "__end__" or not channel.startswith((_BRANCH, _JOIN, "__"))
+
+
 def may_have_work(channel: str) -> bool:
     """Whether `has_work_left` needs this channel's value."""
     return channel in (_START, TASKS) or channel.startswith((_BRANCH, _JOIN))

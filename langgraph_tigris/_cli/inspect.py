@@ -28,6 +28,7 @@ def threads(
     Example: langgraph-tigris threads --status interrupted --value title
     """
     from langgraph_tigris._cli import values
+    from langgraph_tigris._format.plain import payload, plain
     from langgraph_tigris._index.search import with_sizes
 
     fields = common.pairs([*(where or ()), *([] if user is None else [f"user_id={user}"])])
@@ -38,8 +39,8 @@ def threads(
         rows: list[dict[str, Any]] = [
             vars(info)
             | {name: getattr(summary, name) for name in ("status", "updated_at")}
-            | {name: values.readable(getattr(summary, name)) for name in ("metadata", "values", "config")}
-            | {"interrupts": [values.payload(each) for each in summary.interrupts]}
+            | {name: plain(getattr(summary, name)) for name in ("metadata", "values", "config")}
+            | {"interrupts": [payload(each) for each in summary.interrupts]}
             for summary, info in output.counted(pairs, advance)
         ]
     if as_json:
@@ -94,6 +95,7 @@ def history(
     Example: langgraph-tigris history chat-7
     """
     from langgraph_tigris._cli import tree, values
+    from langgraph_tigris._format.plain import plain
 
     with common.opened(url) as persistence:
         saver = common.saver_of(persistence, fork)
@@ -103,9 +105,9 @@ def history(
                 "checkpoint_ns": saved.config["configurable"]["checkpoint_ns"],
                 "checkpoint_id": saved.checkpoint["id"],
                 "parent_id": saved.parent_config and saved.parent_config["configurable"]["checkpoint_id"],
-                "parents": values.readable(saved.metadata.get("parents") or {}),
+                "parents": plain(saved.metadata.get("parents") or {}),
                 "time": saved.checkpoint["ts"],
-                **{field: values.readable(saved.metadata.get(field)) for field in ("step", "source", "run_id")},
+                **{field: plain(saved.metadata.get(field)) for field in ("step", "source", "run_id")},
                 "updated": values.updated(saved),
                 "interrupts": values.interrupts(saved),
                 "latest": saved.config == latest.config,
@@ -138,12 +140,13 @@ def show(
     Example: langgraph-tigris show chat-7
     """
     from langgraph_tigris._cli import values
+    from langgraph_tigris._format.plain import plain
 
     with common.opened(url) as persistence:
         saver = common.saver_of(persistence, fork)
         saved = values.find(saver, common.config(thread, checkpoint, ns))
         state, waiting = values.state(saver, saved), values.interrupts(saved)
-    metadata = values.readable(saved.metadata)
+    metadata = plain(saved.metadata)
     common.finish(
         as_json,
         {"checkpoint_id": saved.checkpoint["id"], "metadata": metadata, "values": state, "interrupts": waiting},

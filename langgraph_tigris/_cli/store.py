@@ -40,12 +40,13 @@ def get(namespace: Namespace, key: str, url: Url = None, as_json: Json = False) 
     Example: langgraph-tigris store get users.ann home
     """
     from langgraph_tigris._cli import values
+    from langgraph_tigris._format.plain import plain
 
     with common.opened(url) as persistence:
         item = persistence.store.get(common.labels(namespace), key, refresh_ttl=False)
     if item is None:
         raise InvalidArgumentError(f"There is no item {key!r} in {namespace!r}. See `store list`.")
-    common.finish(as_json, values.readable(item.dict()), *values.lines(values.readable(item.value)))
+    common.finish(as_json, plain(item.dict()), *values.lines(plain(item.value)))
 
 
 def search(
@@ -62,7 +63,7 @@ def search(
 
     Example: langgraph-tigris store search users --filter '{"kind": "fact"}'
     """
-    from langgraph_tigris._cli import values
+    from langgraph_tigris._format.plain import plain
 
     wanted, labels = None if filter is None else _filter(filter), common.labels(namespace)
     if query is not None and not query.strip():
@@ -73,10 +74,10 @@ def search(
         matching = persistence.store.search(labels, query=query, filter=wanted, limit=limit + 1, refresh_ttl=False)
     shown = matching[:limit]
     if as_json:
-        output.as_json([values.readable(item.dict()) for item in shown])
+        output.as_json([plain(item.dict()) for item in shown])
     else:
         rows = [
-            (".".join(i.namespace), i.key, i.updated_at, _abridged(values.readable(i.value)))
+            (".".join(i.namespace), i.key, i.updated_at, _abridged(plain(i.value)))
             + ((None if i.score is None else f"{i.score:.3f}",) if query else ())
             for i in shown
         ]

@@ -1,56 +1,19 @@
-"""Stored values as plain data and as text, read from their bytes without importing what they name."""
+"""A checkpoint's state as text."""
 
 import difflib
 import json
 from collections.abc import Iterator
 from typing import Any
-from uuid import UUID
 
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
 
 from langgraph_tigris._checkpoints import internals
-from langgraph_tigris._cli import output
 from langgraph_tigris._errors import InvalidArgumentError
-from langgraph_tigris._format import beta
-from langgraph_tigris._format.opaque import Extension, Foreign, unpack
+from langgraph_tigris._format import messages
+from langgraph_tigris._format.plain import payload, plain
 
-_DEPTH = 100
 _CELL = 60
-_INTERNAL = ("branch:", "join:", "__pregel_")
-
-
-def _is_state(channel: str) -> bool:
-    return not channel.startswith(_INTERNAL)
-
-
-def readable(value: Any, depth: int = 0) -> Any:
-    if depth > _DEPTH:
-        return "<nested too deeply>"
-    if beta.is_delta_snapshot(value):
-        return readable(value.value, depth + 1)
-    if isinstance(value, Foreign):
-        return f"<{value.type}, {len(value.data):,} bytes>"
-    if isinstance(value, Extension):
-        return _extension(value, depth + 1)
-    if isinstance(value, dict):
-        return {str(key): readable(each, depth + 1) for key, each in value.items()}
-    return [readable(each, depth + 1) for each in value] if isinstance(value, list | tuple) else output.plain(value)
-
-
-def _extension(value: Extension, depth: int) -> Any:
-    try:
-        module, name, content, *_ = unpack(value.data)
-        if (module, name) == ("uuid", "UUID"):
-            return str(UUID(content))
-    except (AttributeError, TypeError, ValueError):
-        return f"<unreadable, {len(value.data):,} bytes>"
-    if not isinstance(name, str):
-        return f"<array, {len(value.data):,} bytes>"
-    if isinstance(content, str):
-        return content
-    content = readable(content, depth)
-    return {"__type__": name, **content} if isinstance(content, dict) else {"__type__": name, "args": content}
 
 
 def find(saver: BaseCheckpointSaver[Any], config: Any) -> CheckpointTuple:
@@ -63,20 +26,18 @@ def find(saver: BaseCheckpointSaver[Any], config: Any) -> CheckpointTuple:
 
 def state(saver: BaseCheckpointSaver[Any], saved: CheckpointTuple) -> dict[str, Any]:
     """A DeltaChannel's reducer is the application's code, so its updates are shown one after another."""
-    values = {name: readable(value) for name, value in saved.checkpoint["channel_values"].items()}
+    values = {name: plain(value) for name, value in saved.checkpoint["channel_values"].items()}
     counted = saved.metadata.get("counters_since_delta_snapshot") or ()
     replayed = [name for name in counted if name in saved.checkpoint["channel_versions"] and name not in values]
     for name, history in saver.get_delta_channel_history(config=saved.config, channels=replayed).items():
         updates = [*([history["seed"]] if "seed" in history else []), *(value for _, _, value in history["writes"])]
-        flat = [
-            each for update in map(readable, updates) for each in (update if isinstance(update, list) else [update])
-        ]
+        flat = [each for update in map(plain, updates) for each in (update if isinstance(update, list) else [update])]
         values[f"{name} (snapshot and updates, before the reducer)"] = flat
-    return {name: values[name] for name in sorted(values) if _is_state(name)}
+    return {name: values[name] for name in sorted(values) if internals.is_state(name) or name == "__start__"}
 
 
 def updated(saved: CheckpointTuple) -> list[str]:
-    return [name for name in saved.checkpoint.get("updated_channels") or () if _is_state(name) and name != "__start__"]
+    return [name for name in saved.checkpoint.get("updated_channels") or () if internals.is_state(name)]
 
 
 def interrupts(saved: CheckpointTuple) -> list[Any]:
@@ -85,11 +46,6 @@ def interrupts(saved: CheckpointTuple) -> list[Any]:
     finished = {task_id for task_id, channel, _ in writes if channel not in (INTERRUPT, RESUME, "__error__")}
     raised = [value for task_id, channel, value in writes if channel == INTERRUPT and task_id not in finished]
     return [payload(each) for each in internals.interrupts_in(raised)]
-
-
-def payload(interrupt: Any) -> Any:
-    plain = readable(interrupt)
-    return plain.get("value") if isinstance(plain, dict) and "__type__" in plain else plain
 
 
 def brief(value: Any) -> str:
@@ -120,11 +76,7 @@ def _message(message: Any) -> Iterator[str]:
     if not _is_message(message):
         yield json.dumps(message, ensure_ascii=False)
         return
-    blocks = message["content"] if isinstance(message["content"], list) else [message["content"]]
-    texts = [block.get("text") or f"<{block.get('type')}>" if isinstance(block, dict) else block for block in blocks]
-    for call in message.get("tool_calls") or ():
-        named = isinstance(call, dict) and "name" in call
-        texts.append(f"calls {call['name']}({json.dumps(call.get('args'), ensure_ascii=False)})" if named else call)
-    first, *rest = "\n".join(str(text) for text in texts if text).split("\n")
-    yield f"{message.get('role') or message['type']}: {first}"
+    said = messages.said(message)
+    first, *rest = said.words.split("\n")
+    yield f"{said.role}: {first}"
     yield from (f"  {line}" for line in rest)
