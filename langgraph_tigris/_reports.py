@@ -37,6 +37,69 @@ class ThreadSummary:
     cursor: str = field(default="", compare=False, repr=False)
 
 
+@dataclass
+class Step:
+    """What one node did, at the checkpoint `config`. `node` is None for input, and where no name was stored."""
+
+    node: str | None
+    config: "RunnableConfig"
+    started_at: datetime
+    ended_at: datetime
+    messages: list[Any] = field(default_factory=list)
+    # Its writes to the other channels.
+    updates: list[tuple[str, Any]] = field(default_factory=list)
+    interrupts: "list[Interrupt]" = field(default_factory=list)
+    error: str | None = None
+
+
+@dataclass
+class Turn:
+    """One run, or one `update_state`. `current` is False on a branch that time travel or an edit has left behind."""
+
+    thread_id: str
+    kind: Literal["input", "resume", "update"]
+    started_at: datetime
+    ended_at: datetime
+    metadata: dict[str, Any]
+    current: bool
+    before: "RunnableConfig | None"
+    after: "RunnableConfig"
+    # The graph's input, or the answer that resumed it.
+    input: Any = None
+    steps: list[Step] = field(default_factory=list)
+    # What it stopped at.
+    interrupts: "list[Interrupt]" = field(default_factory=list)
+    error: str | None = None
+
+    @property
+    def messages(self) -> list[Any]:
+        """Those that it added or edited."""
+        return [message for step in self.steps for message in step.messages]
+
+    @property
+    def nodes(self) -> list[str]:
+        return [step.node for step in self.steps if step.node]
+
+
+@dataclass
+class Replayed:
+    """One recorded turn, and what the new graph made of it. `skipped` says why it did not run."""
+
+    thread_id: str
+    # None if the thread does not open.
+    turn: Turn | None
+    input: Any = None
+    recorded: Any = None
+    answer: Any = None
+    error: str | None = None
+    changed: bool = False
+    skipped: str | None = None
+    # Items that production overwrote later. The replay saw no value for them, which may explain a change.
+    overwritten: list[tuple[tuple[str, ...], str]] = field(default_factory=list)
+    # The thread in the fork that holds the new run.
+    config: "RunnableConfig | None" = None
+
+
 @dataclass(frozen=True)
 class Snapshot:
     version: str

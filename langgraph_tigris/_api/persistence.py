@@ -1,8 +1,9 @@
 """The bundle of a checkpointer, a store and a cache, and what can be done to all three at once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -25,7 +26,7 @@ from langgraph_tigris._io.context import USER_ID
 from langgraph_tigris._io.pager import exists
 from langgraph_tigris._io.requests import Call, Op, Put
 from langgraph_tigris._io.waves import each, one
-from langgraph_tigris._reports import Changes, EraseReport, Snapshot
+from langgraph_tigris._reports import Changes, EraseReport, Replayed, Snapshot, Turn
 from langgraph_tigris._retention.erase import Erasure
 
 T = TypeVar("T")
@@ -157,6 +158,17 @@ class Bundle:
             report = Changes(report.threads, part.items, report.refused | part.refused, report.skipped | part.skipped)
         return report
 
+    def _replay(
+        self,
+        builder: Any,
+        metadata: Mapping[str, object] | None = None,
+        since: datetime | None = None,
+        limit: int = 50,
+        context: Callable[[Turn], Any] | None = None,
+    ) -> Op[list[Replayed]]:
+        """Tools run for real. As TigrisSaver.replay, with this bundle's store."""
+        return self._saver._replay_with(self.store, builder, metadata, since, limit, context)
+
     def _erase(
         self,
         user_id: object,
@@ -227,6 +239,7 @@ class Persistence(Bundle):
     restore = blocking(Bundle._restore)
     changes = blocking(Bundle._changes)
     promote = blocking(Bundle._promote)
+    replay = blocking(Bundle._replay)
     erase = blocking(Bundle._erase)
 
 
@@ -245,4 +258,5 @@ class AsyncPersistence(Bundle):
     restore = awaited(Bundle._restore)
     changes = awaited(Bundle._changes)
     promote = awaited(Bundle._promote)
+    replay = awaited(Bundle._replay)
     erase = awaited(Bundle._erase)

@@ -6,7 +6,7 @@ import builtins
 import secrets
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, Self, Unpack
 
 from langchain_core.runnables import RunnableConfig
@@ -28,10 +28,13 @@ from langgraph_tigris._api.connected import Connected
 from langgraph_tigris._api.connection import Connection, ConnString, Options, connect
 from langgraph_tigris._api.lock import ThreadLock
 from langgraph_tigris._api.methods import aiterated, awaited, blocking, iterated
+from langgraph_tigris._api.replaying import Replay
 from langgraph_tigris._api.stores import AsyncTigrisStore, TigrisCache, TigrisStore
 from langgraph_tigris._api.ttl import ThreadTTL, thread_ttl
 from langgraph_tigris._checkpoints.config import locate
-from langgraph_tigris._errors import InvalidArgumentError
+from langgraph_tigris._conversations import replay, turns, words
+from langgraph_tigris._conversations.export import Export
+from langgraph_tigris._errors import InvalidArgumentError, UnsupportedError
 from langgraph_tigris._first_use.encryption import STORE, THREADS
 from langgraph_tigris._forks import promote, restore
 from langgraph_tigris._forks.comparing import Selection
@@ -43,18 +46,21 @@ from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._index import lookup
 from langgraph_tigris._index.search import Before, ThreadSearch
 from langgraph_tigris._io import notes, telemetry
-from langgraph_tigris._io.context import USER_ID, Context, Place, many
-from langgraph_tigris._io.requests import Op, Stream
+from langgraph_tigris._io.context import USER_ID, Context, Place, many, moment
+from langgraph_tigris._io.requests import Call, Op, Stream
+from langgraph_tigris._io.waves import one
 from langgraph_tigris._locks import locks
 from langgraph_tigris._reports import (
     Changes,
     EraseReport,
     RekeyReport,
+    Replayed,
     Snapshot,
     Status,
     SweepReport,
     ThreadInfo,
     ThreadSummary,
+    Turn,
     UpgradeReport,
     VerifyReport,
 )
@@ -412,14 +418,65 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         before: Before = None,
         values: Sequence[str] | None = None,
         thread_ids: Sequence[str] | None = None,
+        *,
+        query: str | None = None,
+        since: datetime | None = None,
     ) -> Op[builtins.list[ThreadSummary]]:
         """A page of threads, newest first, with that status and these values of indexed fields.
 
         For the next page, pass the last summary, or its `cursor`, as `before`. `values` names channels to include.
-        `thread_ids` keeps the search to those threads.
+        `thread_ids` keeps the search to those threads, and `since` to those that were active since then.
+        `query` finds threads that have all its words, by reading the others' turns, so narrow it where you can.
         """
-        ours = running.tickets_here(self._ctx)
-        return ThreadSearch(self._ctx, metadata, status, limit, before, values, thread_ids, ours).run()
+        ctx = self._ctx
+        ours, matches = running.tickets_here(ctx), words.matcher(ctx, query)
+        search = ThreadSearch(ctx, metadata, status, limit, before, values, thread_ids, ours, False, since, matches)
+        return search.run()
+
+    def _turns(self, thread_id: str) -> Stream[Turn]:
+        """The thread's runs and updates, oldest first and lazily, on every branch. It needs no graph."""
+        return turns.turns(self._ctx, str(thread_id))
+
+    def _export(
+        self, user_id: object = None, *, since: datetime | None = None, until: datetime | None = None
+    ) -> Stream[str]:
+        """A line of JSON for each turn, of one user or of all, in that span of time. The store has an `export` too.
+
+        It imports no type that the data names. If a thread does not open, it raises after the last line.
+        """
+        return Export(self._ctx, user_id, since, until).threads()
+
+    def _replay(
+        self,
+        builder: Any,
+        metadata: Mapping[str, object] | None = None,
+        since: datetime | None = None,
+        limit: int = 50,
+        index: IndexConfig | None = None,
+        context: Callable[[Turn], Any] | None = None,
+    ) -> Op[builtins.list[Replayed]]:
+        """Tools run for real. In a fork, run the last `limit` recorded turns again with this graph, and compare.
+
+        Each starts from the state and the memories that production had. `index` is the store's, and `context` gives
+        a turn's runtime context.
+        """
+        store = TigrisStore(self._connection.shared(ctx=self._ctx), index=index)
+        return self._replay_with(store, builder, metadata, since, limit, context)
+
+    def _replay_with(
+        self,
+        store: BaseStore,
+        builder: Any,
+        metadata: Mapping[str, object] | None,
+        since: datetime | None,
+        limit: int,
+        context: Callable[[Turn], Any] | None,
+    ) -> Op[builtins.list[Replayed]]:
+        if self.fork_kind is None:
+            raise UnsupportedError("A replay writes threads and memories, so it runs only in a fork. Call fork first.")
+        replaying = Replay(self, self._runner, self._ctx, store, builder, context)
+        rows = yield from replay.plan(self._ctx, metadata, moment("since", since), limit)
+        return (yield from one(Call(lambda: replaying.run(rows), lambda: replaying.arun(rows))))
 
     def _hold(self, thread_id: str) -> Op[None]:
         """Exempt a thread from expiry, until `release`. It can still be pruned, deleted and erased."""
@@ -519,6 +576,9 @@ class TigrisSaver(BaseSaver):
     branch = blocking(BaseSaver._branch)
     threads = iterated(BaseSaver._threads)
     search_threads = blocking(BaseSaver._search_threads)
+    turns = iterated(BaseSaver._turns)
+    export = iterated(BaseSaver._export)
+    replay = blocking(BaseSaver._replay)
     hold = blocking(BaseSaver._hold)
     release = blocking(BaseSaver._release)
     sweep = blocking(BaseSaver._sweep)
@@ -554,6 +614,9 @@ class AsyncTigrisSaver(BaseSaver):
     branch = awaited(BaseSaver._branch)
     threads = aiterated(BaseSaver._threads)
     search_threads = awaited(BaseSaver._search_threads)
+    turns = aiterated(BaseSaver._turns)
+    export = aiterated(BaseSaver._export)
+    replay = awaited(BaseSaver._replay)
     hold = awaited(BaseSaver._hold)
     release = awaited(BaseSaver._release)
     sweep = awaited(BaseSaver._sweep)

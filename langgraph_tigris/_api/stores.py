@@ -17,16 +17,18 @@ from langgraph_tigris._api import fallbacks
 from langgraph_tigris._api.background import BACKGROUND
 from langgraph_tigris._api.connected import Connected
 from langgraph_tigris._api.connection import Connection, ConnString, Options, connect, refuse_unmet
-from langgraph_tigris._api.methods import awaited, blocking
+from langgraph_tigris._api.methods import aiterated, awaited, blocking, iterated
 from langgraph_tigris._api.sharing import Sharing, lane_of
 from langgraph_tigris._api.spans import span
 from langgraph_tigris._api.ttl import store_ttl
+from langgraph_tigris._conversations.export import Export
 from langgraph_tigris._first_use.encryption import CACHE, STORE
+from langgraph_tigris._forks.comparing import outermost
 from langgraph_tigris._forks.forks import Forks
 from langgraph_tigris._forks.records import ForkRecords
 from langgraph_tigris._io import notes
 from langgraph_tigris._io.context import Context
-from langgraph_tigris._io.requests import Op
+from langgraph_tigris._io.requests import Op, Stream
 from langgraph_tigris._io.skips import Skips, logging_skips
 from langgraph_tigris._reports import RekeyReport
 from langgraph_tigris._store import batch, node_cache, sweep
@@ -101,6 +103,13 @@ class Store(Connected, BaseStore):
         rekeying.report.objects += upgraded.items
         return (yield from rekeying.run(with_threads=False, skipped=upgraded.skipped))
 
+    def _export(self, namespaces: Sequence[tuple[str, ...]]) -> Stream[str]:
+        """A line of JSON for each item in and below these namespaces, with the fields of a saver's `export`."""
+        export = Export(self._ctx)
+        if self._fallback:
+            export.skipped["The fallback"] = "It may have items that have yet to move over. Finish the migration."
+        return export.items(outermost(namespaces))
+
     def _listed(self, ops: Iterable[base.Op]) -> list[base.Op]:
         listed = list(ops)
         for op in () if self._index else listed:
@@ -125,6 +134,7 @@ class TigrisStore(Store):
 
     setup = blocking(Store._setup)
     upgrade = blocking(Store._upgrade)
+    export = iterated(Store._export)
     rekey = blocking(Store._rekey)
     sweep_ttl = blocking(Store._sweep_ttl)
     start_ttl_sweeper = Store._start_ttl_sweeper
@@ -136,6 +146,7 @@ class AsyncTigrisStore(Store):
 
     setup = awaited(Store._setup)
     upgrade = awaited(Store._upgrade)
+    export = aiterated(Store._export)
     rekey = awaited(Store._rekey)
     sweep_ttl = awaited(Store._sweep_ttl)
     start_ttl_sweeper = Store._astart_ttl_sweeper

@@ -68,6 +68,19 @@ def has_work_left(channel_values: Mapping[str, Any]) -> bool:
     return any(_is_due(channel, value) for channel, value in channel_values.items() if may_have_work(channel))
 
 
+def nodes_due(channel_values: Mapping[str, Any]) -> list[str]:
+    """The nodes that run next at a checkpoint with these values."""
+    due = [channel for channel, value in channel_values.items() if may_have_work(channel) and _is_due(channel, value)]
+    named = [channel.rpartition(":")[2] for channel in due if channel not in (_START, TASKS)]
+    return [*named, *sent_to(channel_values.get(TASKS))]
+
+
+def sent_to(sends: object) -> list[str]:
+    """The node of each `Send`. The command's serializer leaves one as its arguments."""
+    listed = sends if isinstance(sends, list | tuple) else ()
+    return [str(unpack(send.data)[2][0] if isinstance(send, Extension) else send.node) for send in listed]
+
+
 def _is_due(channel: str, value: Any) -> bool:
     if channel.startswith(_JOIN):
         # Its name is join:a+b:c, and its value holds those that have finished. That of a deferred node adds a flag.

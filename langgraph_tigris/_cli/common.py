@@ -3,8 +3,8 @@
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from datetime import timedelta
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
@@ -26,6 +26,8 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would be removed.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 Thread = Annotated[str, typer.Argument(help="A thread id.", show_default=False)]
+Since = Annotated[str | None, typer.Option(help="A date, a time, or a duration back from now, such as 7d.")]
+Fork = Annotated[str | None, typer.Option(help="Read this fork, and not its source.")]
 Grace = Annotated[str, typer.Option(help="How long hidden objects wait to be freed. 0 only when nothing runs.")]
 
 _UNITS = {
@@ -47,6 +49,21 @@ def duration(text: str) -> timedelta:
         hint = "'m' could be minutes or months. " if any(unit == "m" for _, unit in parts) else ""
         raise InvalidArgumentError(f"{text!r} is not a duration. {hint}Write it like 15min, 12h, 7d or '30 days'.")
     return timedelta(seconds=min(sum(float(number) * _SECONDS[unit] for number, unit in parts), 1e11))
+
+
+def time(text: str | None) -> datetime | None:
+    """A date or a time, in local time unless it names a zone, or a duration back from now."""
+    if text is None:
+        return None
+    with suppress(ValueError):
+        # The command's own tables write "UTC".
+        return datetime.fromisoformat(text.strip().upper().replace(" UTC", "Z")).astimezone(UTC)
+    try:
+        return datetime.now(UTC) - duration(text.strip().removesuffix(" ago"))
+    except (InvalidArgumentError, OverflowError):
+        raise InvalidArgumentError(
+            f"{text!r} is not a time. Write it like 2026-03-01, '2026-03-01 14:30', 90min or '7 days'."
+        ) from None
 
 
 def labels(namespace: str) -> tuple[str, ...]:

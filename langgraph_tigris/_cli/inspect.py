@@ -5,18 +5,19 @@ from typing import Annotated, Any
 import typer
 
 from langgraph_tigris._cli import common, output
-from langgraph_tigris._cli.common import Json, Thread, Url
+from langgraph_tigris._cli.common import Fork, Json, Since, Thread, Url
 from langgraph_tigris._errors import InvalidArgumentError
 
 Checkpoint = Annotated[str | None, typer.Argument(help="A checkpoint id. Default: the latest.", show_default=False)]
 Namespace = Annotated[str, typer.Option("--ns", help="A subgraph's namespace, as `history` shows it.")]
-Fork = Annotated[str | None, typer.Option(help="Read this fork, and not its source.")]
 
 
 def threads(
     user: Annotated[str | None, typer.Option(help="Only the threads that this user_id was ever in.")] = None,
     where: Annotated[list[str] | None, typer.Option(help="FIELD=VALUE, of an indexed field.")] = None,
     status: Annotated[str | None, typer.Option(help="idle, interrupted, error, busy or unfinished.")] = None,
+    since: Since = None,
+    query: Annotated[str | None, typer.Option(help="Only the threads that have all these words.")] = None,
     channels: Annotated[list[str] | None, typer.Option("--value", help="A channel to show. Repeatable.")] = None,
     limit: Annotated[int | None, typer.Option(min=0, help="Stop after this many.")] = None,
     fork: Fork = None,
@@ -28,6 +29,7 @@ def threads(
     Example: langgraph-tigris threads --status interrupted --value title
     """
     from langgraph_tigris._cli import values
+    from langgraph_tigris._conversations.words import matcher
     from langgraph_tigris._format.plain import payload, plain
     from langgraph_tigris._index.search import with_sizes
 
@@ -35,7 +37,9 @@ def threads(
     wanted: Any = status if status is None else status.strip().lower()
     with common.opened(url) as persistence, output.progress("Threads") as advance:
         saver = common.bucket_saver(persistence, fork)
-        pairs = saver._runner.stream(with_sizes(saver._ctx, fields, wanted, limit, channels))
+        pairs = saver._runner.stream(
+            with_sizes(saver._ctx, fields, wanted, limit, channels, common.time(since), matcher(saver._ctx, query))
+        )
         rows: list[dict[str, Any]] = [
             vars(info)
             | {name: getattr(summary, name) for name in ("status", "updated_at")}
@@ -90,7 +94,7 @@ def history(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Show a thread's steps, branches, subgraphs and pending interrupts.
+    """Show a thread's steps with their times, nodes, messages and errors, and its branches and subgraphs.
 
     Example: langgraph-tigris history chat-7
     """
@@ -110,6 +114,9 @@ def history(
                 **{field: plain(saved.metadata.get(field)) for field in ("step", "source", "run_id")},
                 "updated": values.updated(saved),
                 "interrupts": values.interrupts(saved),
+                "errors": values.errors(saved),
+                "messages": values.starts_of_messages(saved),
+                "nodes": values.nodes(saved),
                 "latest": saved.config == latest.config,
             }
             for saved in saver.list({"configurable": {"thread_id": thread}}, limit=limit)
@@ -145,13 +152,15 @@ def show(
     with common.opened(url) as persistence:
         saver = common.saver_of(persistence, fork)
         saved = values.find(saver, common.config(thread, checkpoint, ns))
-        state, waiting = values.state(saver, saved), values.interrupts(saved)
+        state, waiting, errors = values.state(saver, saved), values.interrupts(saved), values.errors(saved)
     metadata = plain(saved.metadata)
     common.finish(
         as_json,
-        {"checkpoint_id": saved.checkpoint["id"], "metadata": metadata, "values": state, "interrupts": waiting},
+        {"checkpoint_id": saved.checkpoint["id"], "metadata": metadata, "values": state}
+        | {"interrupts": waiting, "errors": errors},
         f"checkpoint {saved.checkpoint['id']}, step {metadata.get('step')}, {saved.checkpoint['ts']}",
         *values.lines(state | ({"interrupts": waiting} if waiting else {})),
+        *(f"error: {error}" for error in errors),
     )
 
 

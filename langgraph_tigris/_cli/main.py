@@ -15,6 +15,7 @@ from langgraph_tigris._cli import (
     cleanup,
     demo,
     doctor,
+    export,
     inspect,
     migrate,
     output,
@@ -34,7 +35,7 @@ app = typer.Typer(
 )
 _COMMANDS: list[Callable[..., None]] = [
     *(demo.demo, doctor.doctor, smoke.smoke, doctor.env),
-    *(inspect.threads, inspect.history, inspect.show, inspect.diff, inspect.du),
+    *(inspect.threads, inspect.history, inspect.show, inspect.diff, inspect.du, export.export),
     *(transfer.fork, transfer.snapshot, transfer.branch, transfer.copy, migrate.migrate, upgrade.upgrade),
     upgrade.rekey,
     *(changes.changes, changes.promote, changes.restore),

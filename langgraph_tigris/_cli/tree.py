@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from datetime import UTC, datetime
 from typing import Any
 
 from rich.tree import Tree
@@ -30,6 +31,10 @@ def build(thread_id: str, rows: list[Row]) -> Tree:
         while True:
             key = (row["checkpoint_ns"], row["checkpoint_id"])
             node = parent.add(_label(row))
+            for start in row["messages"]:
+                node.add(output.text(start))
+            for error in row["errors"]:
+                node.add(output.text(f"error: {error[:200]}", "red"))
             for value in row["interrupts"]:
                 node.add(output.text(f"waiting at interrupt: {json.dumps(value, ensure_ascii=False)[:200]}", "yellow"))
             waiting += [(_heading(node, first), first, depth + 1) for first in calls[key]]
@@ -48,6 +53,8 @@ def _heading(parent: Tree, row: Row) -> Tree:
 
 def _label(row: Row) -> Any:
     wrote = f"  wrote {', '.join(row['updated'])}" if row["updated"] else ""
-    label = output.text(f"step {row['step']!s:>2}  {row['source']!s:6}  ")
+    wrote += f"  runs {', '.join(dict.fromkeys(row['nodes']))}" if row["nodes"] else ""
+    time = f"{datetime.fromisoformat(row['time']).astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+    label = output.text(f"step {row['step']!s:>2}  {row['source']!s:6}  {time}  ")
     latest = "  (latest)" if row["latest"] else ""
     return label + output.text(row["checkpoint_id"], "dim") + output.text(wrote + latest)

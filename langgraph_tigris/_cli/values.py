@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
-from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
 
 from langgraph_tigris._checkpoints import internals
 from langgraph_tigris._errors import InvalidArgumentError
@@ -43,9 +43,31 @@ def updated(saved: CheckpointTuple) -> list[str]:
 def interrupts(saved: CheckpointTuple) -> list[Any]:
     """The values of the interrupts whose tasks have not finished."""
     writes = saved.pending_writes or []
-    finished = {task_id for task_id, channel, _ in writes if channel not in (INTERRUPT, RESUME, "__error__")}
+    finished = {task_id for task_id, channel, _ in writes if channel not in (INTERRUPT, RESUME, ERROR)}
     raised = [value for task_id, channel, value in writes if channel == INTERRUPT and task_id not in finished]
     return [payload(each) for each in internals.interrupts_in(raised)]
+
+
+def errors(saved: CheckpointTuple) -> list[str]:
+    """Of the tasks that failed at this checkpoint, even if they were run again."""
+    return [str(plain(value)) for _, channel, value in saved.pending_writes or () if channel == ERROR]
+
+
+def starts_of_messages(saved: CheckpointTuple) -> list[str]:
+    """Of those that the tasks at this checkpoint added. A subgraph gives back the ones that it was given, too."""
+    had = {
+        messages.said(each).id for each in messages.members(saved.checkpoint["channel_values"].get(messages.CHANNEL))
+    }
+    written = (value for _, channel, value in saved.pending_writes or () if channel == messages.CHANNEL)
+    added = (messages.said(each) for value in written for each in messages.members(value))
+    return [
+        f"{said.role}: {brief(' '.join(said.words.split()))}" for said in added if not said.id or said.id not in had
+    ]
+
+
+def nodes(saved: CheckpointTuple) -> list[str]:
+    """Those that are due at this checkpoint."""
+    return internals.nodes_due(saved.checkpoint["channel_values"])
 
 
 def brief(value: Any) -> str:

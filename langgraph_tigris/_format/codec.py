@@ -1,5 +1,6 @@
 """Values to bytes, and bytes to bodies: compress, then encrypt, then checksum."""
 
+import copy
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
 from langgraph_tigris._errors import EncryptionError, FormatVersionError, damaged
 from langgraph_tigris._format import ciphers, deltas, limits, records
+from langgraph_tigris._format.opaque import OpaqueSerializer
 
 VERSION = 1
 _MAGIC = b"LGTG"
@@ -35,6 +37,14 @@ class Codec:
         if isinstance(serde, EncryptedSerializer) and type(serde).dumps_typed is EncryptedSerializer.dumps_typed:
             self.plain = serde.serde
             self.ciphers = ciphers.newest_first(serde.cipher)
+
+    def opaque(self) -> "Codec":
+        """With the same keys, but it imports no type that the data names."""
+        serde: SerializerProtocol = OpaqueSerializer()
+        if isinstance(self.serde, EncryptedSerializer):
+            serde = copy.copy(self.serde)
+            serde.serde = OpaqueSerializer()
+        return Codec(serde, self.allow_unencrypted)
 
     def dumps(self, value: Any, what: str) -> records.Typed:
         kind, data = self.plain.dumps_typed(value)

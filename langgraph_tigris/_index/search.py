@@ -6,7 +6,7 @@ that no thread falls between two of them, and each page is then sorted by the tr
 
 import base64
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import NamedTuple, get_args
@@ -23,7 +23,7 @@ from langgraph_tigris._format.activity import Entry
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._index import lookup, recent, status, summary, verdict
 from langgraph_tigris._index.candidates import Candidates, Entries, Scan
-from langgraph_tigris._io.context import RUN_ID, Context, many
+from langgraph_tigris._io.context import RUN_ID, Context, many, moment
 from langgraph_tigris._io.requests import PAGE, Emit, Head, Op, Stream
 from langgraph_tigris._io.skips import log_skipped
 from langgraph_tigris._io.waves import WAVE, batches, both, gather, one
@@ -32,7 +32,10 @@ from langgraph_tigris._locks.tickets import Tickets, Top
 from langgraph_tigris._reports import Status, ThreadInfo, ThreadSummary
 
 Before = ThreadSummary | str | datetime | None
+Matcher = Callable[[ThreadSummary], Op[bool]]
 MOST = 1000
+# How many threads a matcher reads side by side. Each holds what it stores in memory.
+_MATCHING = 16
 _STOPPED = (activity.INTERRUPTED, activity.ERROR)
 # No list has these. The tickets say where to look.
 _BY_TICKET = ("busy", "unfinished")
@@ -79,8 +82,10 @@ class ThreadSearch:
         thread_ids: Sequence[str] | None = None,
         ours: Collection[str] = (),
         ever: bool = False,
+        since: datetime | None = None,
+        matches: Matcher | None = None,
     ) -> None:
-        """For `ours`, see `Tickets.is_busy`."""
+        """For `ours`, see `Tickets.is_busy`. `matches` reads a thread that has passed all the other tests."""
         if not isinstance(metadata or {}, Mapping):
             raise InvalidArgumentError(f"metadata must be a dict, not {type(metadata).__name__}.")
         if wanted_status not in (None, *get_args(Status)):
@@ -91,6 +96,11 @@ class ThreadSearch:
         self.tags = [lookup.tag_for(ctx, *pair) for pair in (metadata or {}).items()]
         self.channels = many("values", channels or ())
         self.start, self.until = Position.of(before), before.astimezone(UTC) if isinstance(before, datetime) else None
+        self.since, self.matches = moment("since", since), matches
+        # The place of the oldest entry that a thread of that time can have.
+        oldest = self.since and seqs.at(self.since.timestamp() - 2 * recent.ENTRY_SECONDS)
+        self.end = activity.entry_name(oldest, "") if oldest else keys.END
+        self.is_past_the_end = False
         self.list = wanted_status if wanted_status in _STOPPED else activity.WRITTEN
         values = [activity.value_hash(*tag[:2]) for tag in self.tags]
         self.folders = [activity.folder(ctx.keys, self.list, value) for value in values or [activity.ALL]]
@@ -112,17 +122,19 @@ class ThreadSearch:
         if not self.limit:
             return []
         yield from self._start()
-        while (lacking := self._lacking()) > 0 and (yield from self.candidates.more()):
+        while (lacking := self._lacking()) > 0 and (yield from self._more()):
             first = []
+            # Few threads have the words, so it pays to read more than we lack.
+            lacking = _MATCHING if self.matches else lacking
             while lacking and (entry := self._next()):
                 first.append(entry)
                 lacking -= entry.thread_id not in self.unlikely
             yield from gather(map(self._read_until_a_match, first), WAVE)
         if isinstance(self.candidates, Entries):
-            moved = yield from self.candidates.again(keys.END if lacking > 0 else self.reached)
+            moved = yield from self.candidates.again(self.end if lacking > 0 else self.reached)
             self.candidates.ahead.clear()
             self.candidates.ahead.extend(moved)
-            yield from gather(map(self._read, iter(self._next, None)), WAVE)
+            yield from gather(map(self._read, iter(self._next, None)), _MATCHING if self.matches else WAVE)
         return self._page()
 
     def _start(self) -> Op[None]:
@@ -156,6 +168,9 @@ class ThreadSearch:
         else:
             self.candidates = entries
 
+    def _more(self) -> Op[bool]:
+        return not self.is_past_the_end and (yield from self.candidates.more())
+
     def _lacking(self) -> int:
         return self.limit - sum(place <= self.reached for place in self.rows)
 
@@ -163,7 +178,8 @@ class ThreadSearch:
         while self.candidates.ahead:
             entry = self.candidates.ahead.popleft()
             self.reached, thread_id = max(self.reached, entry.name), entry.thread_id
-            may_match = self.only is None or thread_id in self.only
+            self.is_past_the_end = entry.name > self.end and not self.names_threads
+            may_match = (self.only is None or thread_id in self.only) and not self.is_past_the_end
             if may_match and thread_id not in self.looked_at and _short(thread_id) not in self.start.shown:
                 self.looked_at.add(thread_id)
                 return entry
@@ -173,7 +189,7 @@ class ThreadSearch:
         """Most stale entries show as such in the thread's listing, so the next candidate is only a trip behind."""
         entry: Entry | None = first
         while entry and not (yield from self._read(entry)) and first.thread_id not in self.unlikely:
-            entry = self._next()
+            entry = None if self.matches and self._lacking() <= 0 else self._next()
 
     def _read(self, entry: Entry) -> Op[bool]:
         finder = Finder(self.ctx, NamespaceRef.of(self.ctx, entry.thread_id, ""))
@@ -183,7 +199,7 @@ class ThreadSearch:
             log_skipped({entry.thread_id: str(error)})
             time = activity.entry_time(self._own_entry(entry, finder))
             row = None if self.status else summary.unreadable(entry.thread_id, time)
-        if row is None or (self.until and row.updated_at >= self.until):
+        if row is None or (self.until and row.updated_at >= self.until) or (self.since and row.updated_at < self.since):
             return False
         place = self._own_entry(entry, finder)
         if not isinstance(self.candidates, Scan):
@@ -194,8 +210,17 @@ class ThreadSearch:
             if self.names_threads or (yield from one(Head(self.folders[0] + place))):
                 return False
             place = entry.name
+        if self.matches and not (yield from self._is_a_match(self.matches, row)):
+            return False
         self.rows[place] = row
         return True
+
+    def _is_a_match(self, matches: Matcher, row: ThreadSummary) -> Op[bool]:
+        try:
+            return row.status != "unreadable" and (yield from matches(row))
+        except UNREADABLE as error:
+            log_skipped({row.thread_id: str(error)})
+            return False
 
     def _own_entry(self, entry: Entry, finder: Finder) -> str:
         latest = finder.listing.latest if self.names_threads else None
@@ -249,12 +274,21 @@ class ThreadSearch:
 
 
 def with_sizes(
-    ctx: Context, where: Mapping[str, object], wanted: Status | None, limit: int | None, channels: Sequence[str] | None
+    ctx: Context,
+    where: Mapping[str, object],
+    wanted: Status | None,
+    limit: int | None,
+    channels: Sequence[str] | None,
+    since: datetime | None,
+    matches: Matcher | None,
 ) -> Stream[tuple[ThreadSummary, ThreadInfo]]:
     """For the command, page after page. As with `threads()`, a thread matches a value that it has ever had."""
     before, left = None, float("inf") if limit is None else limit
     while True:
-        search = ThreadSearch(ctx, where, wanted, int(min(left, MOST)), before, channels, ever=bool(where))
+        size = int(min(left, MOST))
+        search = ThreadSearch(
+            ctx, where, wanted, size, before, channels, ever=bool(where), since=since, matches=matches
+        )
         page = yield from search.run()
         for batch in batches(page, 64):
             listings = yield from gather((list_thread(ctx, row.thread_id) for row in batch), 64)

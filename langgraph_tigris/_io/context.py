@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
@@ -79,6 +80,13 @@ class Place(NamedTuple):
 
     def do(self, op: Op[T]) -> Op[T]:
         return self.run(op)
+
+
+def moment(name: str, time: datetime | None) -> datetime | None:
+    """One without a zone is local time, as elsewhere in Python."""
+    if not (time is None or isinstance(time, datetime)):
+        raise InvalidArgumentError(f"{name} takes a datetime, not {type(time).__name__}.")
+    return time and time.astimezone(UTC)
 
 
 def many(name: str, values: Iterable[object], text: Callable[[object], str] = str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Every live item with its times and vectors, for a migration."""
+"""Every live item with its times and vectors, for a migration or an export."""
 
 from langgraph_tigris._errors import UNREADABLE
 from langgraph_tigris._format import pack_keys
@@ -17,11 +17,14 @@ def items(ctx: Context, only: tuple[str, ...] | None = None) -> Stream[Exported]
     if only is not None:
         listings = [listing for listing in listings if listing.folder == pack_keys.folder(ctx.keys.prefix, only)]
     while listings:
-        # Taken off the list, so that what they fetch can be freed.
-        batch = [listings.pop() for _ in range(min(8, len(listings)))]
-        for exported in (yield from gather(steadily(listing, _read) for listing in batch)):
-            for item in exported:
-                yield Emit(item)
+        for item in (yield from next_items(listings)):
+            yield Emit(item)
+
+
+def next_items(listings: list[ItemListing]) -> Op[list[Exported]]:
+    """Those of the last few namespaces, which are taken off the list, so that what they fetch can be freed."""
+    batch = [listings.pop() for _ in range(min(8, len(listings)))]
+    return [item for found in (yield from gather(steadily(listing, _read) for listing in batch)) for item in found]
 
 
 def _read(listing: ItemListing) -> Op[list[Exported]]:

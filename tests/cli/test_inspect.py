@@ -45,24 +45,24 @@ def test_history_shows_branches_subgraphs_and_pending_interrupts(sh):
     paused = graph.get_state(on("t")).config
     graph.invoke(Command(resume="yes"), on("t"))
     graph.invoke(None, graph.update_state(paused, {"text": "b"}, as_node="__start__"))
-    shape = re.sub(r" *[0-9a-f-]{36}| +$", "", sh("history", "t").out, flags=re.MULTILINE)
+    shape = re.sub(r" *[0-9a-f-]{36}| +[0-9-]{10} [0-9:]{8} UTC| +$", "", sh("history", "t").out, flags=re.MULTILINE)
     assert shape.splitlines() == [
         "thread t",
         "├── step -1  input",
-        "├── step  0  loop  wrote text",
+        "├── step  0  loop  wrote text  runs level0",
         "│   ├── subgraph level0:",
         "│   │   ├── step -1  input",
-        "│   │   ├── step  0  loop  wrote text",
-        "│   │   ├── step  1  loop  wrote draft",
+        "│   │   ├── step  0  loop  wrote text  runs draft",
+        "│   │   ├── step  1  loop  wrote draft  runs ask",
         "│   │   └── step  2  loop  wrote answer",
         "│   └── branch",
         "│       └── step  1  loop  wrote answer, draft, text",
-        "└── step  1  update  (latest)",
+        "└── step  1  update  runs level0  (latest)",
         '    ├── waiting at interrupt: "ok?"',
         "    └── subgraph level0:",
         "        ├── step -1  input",
-        "        ├── step  0  loop  wrote text",
-        "        └── step  1  loop  wrote draft",
+        "        ├── step  0  loop  wrote text  runs draft",
+        "        └── step  1  loop  wrote draft  runs ask",
         '            └── waiting at interrupt: "ok?"',
     ]
     assert len(sh.json("history", "t", "--limit", 4)) == 4

@@ -24,10 +24,8 @@ def test_restart(make_backend):
 def test_fork_eval(make_backend, kind):
     backend = make_backend(kind)
     assert run("fork_eval", backend) == [
-        "terse: 0 of 3 answers recall the complaint",
-        "recap: 3 of 3 answers recall the complaint",
-        "recap changed order-17 order-42 order-99",
-        "promoted order-42",
+        "1 of 4 answers changed",
+        "order-17: 'We are on it.' became 'You told us: My parcel is late. We are on it.'",
     ]
     assert backend.saver().forks() == []
-    assert [thread.checkpoints for thread in backend.saver().threads()] == [3, 6, 3]
+    assert [thread.checkpoints for thread in backend.saver().threads()] == [6, 6]
