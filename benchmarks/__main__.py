@@ -11,6 +11,7 @@ from pathlib import Path
 from benchmarks import (
     agents,
     chart,
+    export,
     forks,
     load,
     migration,
@@ -26,7 +27,7 @@ from benchmarks import (
 WORK = [turns.scorecard, turns.long_thread, turns.pods, turns.delta_channel, shapes.shapes]
 WORK += [agents.agents, turns.near_database, turns.tail, load.concurrency, load.concurrent_peers, load.memory]
 WORK += [stores.store, stores.large_store, stores.many_users, agents.deepagents_ls, recall.recall, migration.migration]
-WORK += [store_load.store_burst, store_load.store_writers, threads.thread_index, forks.forks]
+WORK += [store_load.store_burst, store_load.store_writers, threads.thread_index, export.export, forks.forks]
 RESULTS = Path(__file__).parent.parent / "docs" / "performance.json"
 
 
