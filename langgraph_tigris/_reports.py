@@ -35,6 +35,11 @@ class ThreadSummary:
     values: dict[str, Any]
     config: "RunnableConfig"
     cursor: str = field(default="", compare=False, repr=False)
+    # None only if the thread is unreadable.
+    created_at: datetime | None = None
+    last_message: str | None = None
+    next: tuple[str, ...] = ()
+    error: str | None = None
 
 
 @dataclass

@@ -130,6 +130,7 @@ class Rekeying:
             objects = [
                 *(part.meta for checkpoint in listing.checkpoints() for part in checkpoint.parts),
                 *listing.values,
+                *(part.meta for part in listing.record + listing.top.expired_record),
             ]
             due = [meta for meta in objects if meta.size and meta.modified >= since]
             for batch in in_sizes([meta for meta in due if meta.key not in done]):

@@ -19,7 +19,7 @@ from langgraph_tigris._index import status
 from langgraph_tigris._io.context import RUN_ID, Context
 from langgraph_tigris._io.requests import Head, Op, Put
 from langgraph_tigris._io.skips import Skips
-from langgraph_tigris._io.waves import batches, each, gather
+from langgraph_tigris._io.waves import batches, delete, each, gather
 from langgraph_tigris._reports import Problem, VerifyReport
 from langgraph_tigris._retention import collect
 
@@ -77,6 +77,7 @@ class Verification:
                 except DamagedObjectError as error:
                     broken[checkpoint] = error
         yield from self._note_broken(listing, broken)
+        yield from self._check_record(listing)
         yield from self._check_index(listing, tags)
         if not broken:
             yield from self._check_entries(listing)
@@ -108,6 +109,21 @@ class Verification:
                 self.repair,
             )
             self.report.problems.append(problem)
+
+    def _check_record(self, listing: ThreadListing) -> Op[None]:
+        reader = ObjectReader(self.ctx, listing.thread)
+        yield from reader.fetch(listing.record)
+        for part in listing.record:
+            try:
+                reader[part.key]
+            except MissingObjectError:
+                # An update has replaced it.
+                continue
+            except DamagedObjectError:
+                yield from delete(each.key for each in listing.top.record_parts if self.repair and each.seq == part.seq)
+                detail = "It holds what update_thread has set."
+                detail += " It was removed." if self.repair else " Restore it, or repair to remove it."
+                self.report.problems.append(Problem("damaged", part.key, listing.thread_id, detail, self.repair))
 
     def _check_index(self, listing: ThreadListing, held: set[str]) -> Op[None]:
         tags = [tag for tag in map(Tag.parse, sorted(held)) if tag and tag.field != RUN_ID]

@@ -43,7 +43,7 @@ from langgraph_tigris._forks.forks import Forks, Mode
 from langgraph_tigris._forks.records import Fork, ForkRecords
 from langgraph_tigris._format import overlay_keys
 from langgraph_tigris._format.limits import GRACE_SECONDS
-from langgraph_tigris._index import lookup
+from langgraph_tigris._index import lookup, summary
 from langgraph_tigris._index.search import Before, ThreadSearch
 from langgraph_tigris._io import notes, telemetry
 from langgraph_tigris._io.context import USER_ID, Context, Place, many, moment
@@ -70,7 +70,7 @@ from langgraph_tigris._retention.sweep import Sweep
 from langgraph_tigris._runs import chains, get, running
 from langgraph_tigris._runs.put import CheckpointPut
 from langgraph_tigris._runs.put_writes import put_writes
-from langgraph_tigris._threads import branch, copy, delete, holds
+from langgraph_tigris._threads import branch, copy, delete, holds, update
 from langgraph_tigris._threads.history import History
 
 
@@ -478,6 +478,17 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         rows = yield from replay.plan(self._ctx, metadata, moment("since", since), limit)
         return (yield from one(Call(lambda: replaying.run(rows), lambda: replaying.arun(rows))))
 
+    def _get_thread(self, thread_id: str) -> Op[ThreadSummary | None]:
+        """One thread's summary, or None if it has no checkpoint."""
+        return summary.get_thread(self._ctx, str(thread_id), running.tickets_here(self._ctx))
+
+    def _update_thread(self, thread_id: str, changes: Mapping[str, Any]) -> Op[None]:
+        """Merge JSON values, such as a title, into the thread's own metadata. None removes a key.
+
+        It writes no checkpoint and waits for no run, so a pending approval stays as it is.
+        """
+        return update.update_thread(self._ctx, str(thread_id), changes)
+
     def _hold(self, thread_id: str) -> Op[None]:
         """Exempt a thread from expiry, until `release`. It can still be pruned, deleted and erased."""
         return holds.hold(self._ctx, str(thread_id))
@@ -579,6 +590,8 @@ class TigrisSaver(BaseSaver):
     turns = iterated(BaseSaver._turns)
     export = iterated(BaseSaver._export)
     replay = blocking(BaseSaver._replay)
+    get_thread = blocking(BaseSaver._get_thread)
+    update_thread = blocking(BaseSaver._update_thread)
     hold = blocking(BaseSaver._hold)
     release = blocking(BaseSaver._release)
     sweep = blocking(BaseSaver._sweep)
@@ -617,6 +630,8 @@ class AsyncTigrisSaver(BaseSaver):
     turns = aiterated(BaseSaver._turns)
     export = aiterated(BaseSaver._export)
     replay = awaited(BaseSaver._replay)
+    get_thread = awaited(BaseSaver._get_thread)
+    update_thread = awaited(BaseSaver._update_thread)
     hold = awaited(BaseSaver._hold)
     release = awaited(BaseSaver._release)
     sweep = awaited(BaseSaver._sweep)

@@ -12,8 +12,8 @@ from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import PAGE, ObjectMeta, Op
 from langgraph_tigris._io.waves import each
 
-# Enough for the thread's activity, the latest checkpoint, a few writes, and the first key of the next one.
-_FIRST_PAGE = 10
+# Enough for the thread's activity and record, the latest checkpoint, a few writes, and the first key of the next one.
+_FIRST_PAGE = 12
 
 
 class Cursor:
@@ -123,7 +123,7 @@ class Finder:
 
     def _observe(self, cursor: Cursor, checkpoint: CheckpointObjects | None) -> None:
         listing = self.listing = cursor.listing
-        parts = listing.hidden + (checkpoint.parts if checkpoint else [])
+        parts = listing.hidden + listing.record_parts + (checkpoint.parts if checkpoint else [])
         seen = [part.seq for part in parts] + [written.seq for written in listing.activity]
         self.ctx.sequencer.observe(max([listing.fences.fence, *seen]))
 

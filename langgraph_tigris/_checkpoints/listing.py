@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.fences import Fences
-from langgraph_tigris._format import activity, keys
+from langgraph_tigris._format import activity, keys, seqs, thread_record
 from langgraph_tigris._format.activity import Activity
 from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._io.requests import ObjectMeta
@@ -92,6 +92,10 @@ class NamespaceListing:
     activity: list[Activity] = field(default_factory=list)
     hidden: list[CheckpointPart] = field(default_factory=list)
     checkpoints: list[CheckpointObjects] = field(default_factory=list)
+    # The objects of the thread's record, those that an expiry has hidden, and the record's indexed values.
+    record_parts: list[CheckpointPart] = field(default_factory=list)
+    expired_record: list[CheckpointPart] = field(default_factory=list)
+    record_values: set[str] = field(default_factory=set)
 
     def add(self, objects: Iterable[ObjectMeta]) -> None:
         """Take in the next objects, in key order."""
@@ -99,6 +103,8 @@ class NamespaceListing:
             if (name := keys.parse_name(segment := meta.key[len(self.namespace.folder) :])) is None:
                 if (written := activity.parse(segment)) and self.fences.counts(written.seq):
                     self.activity.append(written)
+                elif (of_record := thread_record.parse(segment)) and self.fences.counts(of_record.seq):
+                    self._add_to_the_record(of_record, meta)
                 continue
             if name.kind in (keys.DRAFT, keys.FENCE):
                 self.fences.add([meta])
@@ -113,6 +119,23 @@ class NamespaceListing:
                 self.checkpoints.append(CheckpointObjects(self, name.checkpoint_id))
             last = self.checkpoints[-1]
             {keys.MANIFEST: last.manifests, keys.WRITES: last.writes}.get(name.kind, last.markers).append(part)
+
+    def _add_to_the_record(self, name: thread_record.Name, meta: ObjectMeta) -> None:
+        part = CheckpointPart(name.kind, name.seq, meta)
+        if name.seq <= self.expired:
+            self.expired_record.append(part)
+        else:
+            self.record_parts.append(part)
+            self.record_values.update(name.values)
+
+    @property
+    def expired(self) -> Seq:
+        return max((part.seq for part in self.hidden), default=seqs.NONE)
+
+    @property
+    def record(self) -> list[CheckpointPart]:
+        """The versions of the thread's record, oldest first."""
+        return [part for part in self.record_parts if part.kind == thread_record.VERSION]
 
     @property
     def latest(self) -> CheckpointObjects | None:

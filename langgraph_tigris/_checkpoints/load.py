@@ -16,6 +16,8 @@ from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op
 
 T = TypeVar("T")
+# The key of a checkpoint's stored metadata that is ours. See _index/headline.py.
+HEADLINE = "__thread"
 
 
 def reading(
@@ -64,6 +66,7 @@ def load(reader: ObjectReader, checkpoint: CheckpointObjects) -> Op[CheckpointTu
 
 def metadata_of(ctx: Context, namespace: NamespaceRef, manifest: Manifest) -> Any:
     metadata = _mapping(ctx, namespace, manifest, manifest.metadata)
+    metadata.pop(HEADLINE, None)
     if manifest.names_thread:
         metadata["thread_id"] = namespace.thread_id
     return metadata

@@ -9,8 +9,8 @@ import xxhash
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.listing import CheckpointObjects, CheckpointPart
 from langgraph_tigris._errors import DamagedObjectError, TigrisError, damaged, missing
-from langgraph_tigris._format import deltas, keys, limits, names
-from langgraph_tigris._format.records import Link, Manifest, Value, Writes
+from langgraph_tigris._format import deltas, keys, limits, names, thread_record
+from langgraph_tigris._format.records import Link, Manifest, RecordVersion, Value, Writes
 from langgraph_tigris._io import telemetry
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Body, Get, Op
@@ -87,7 +87,9 @@ class ObjectReader:
             content, current = self.ctx.codec.open(self.thread, key, body.data)
             size = len(body.data)
         else:
-            shape = Manifest if f".{keys.MANIFEST}." in key[len(self.thread) :] else Writes
+            shape: Any = Manifest if f".{keys.MANIFEST}." in key[len(self.thread) :] else Writes
+            if key.rpartition("/")[2].startswith(thread_record.VERSION):
+                shape = RecordVersion
             content, size, current = self.ctx.codec.unpack(self.thread, key, body.data, shape)
             if isinstance(content, Manifest):
                 _check(self.thread, key, content)

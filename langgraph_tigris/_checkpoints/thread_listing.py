@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.fences import Fences
-from langgraph_tigris._checkpoints.listing import CheckpointObjects, NamespaceListing
+from langgraph_tigris._checkpoints.listing import CheckpointObjects, CheckpointPart, NamespaceListing
 from langgraph_tigris._format import keys, seqs
 from langgraph_tigris._format.activity import Activity
 from langgraph_tigris._format.keys import Tag
@@ -68,6 +68,16 @@ class ThreadListing:
     def activity(self) -> list[Activity]:
         return self.namespaces[self.root].activity if self.root in self.namespaces else []
 
+    @property
+    def top(self) -> NamespaceListing:
+        """The root's listing, which is empty if the root has nothing."""
+        empty = NamespaceListing(NamespaceRef(self.thread_id, self.thread, self.root), self.fences)
+        return self.namespaces.get(self.root, empty)
+
+    @property
+    def record(self) -> list[CheckpointPart]:
+        return self.top.record
+
     def checkpoints(self) -> Iterator[CheckpointObjects]:
         for namespace in self.namespaces.values():
             yield from namespace.checkpoints
@@ -93,7 +103,8 @@ class ThreadListing:
     def contents(self) -> frozenset[tuple[object, ...]]:
         """Equal for two threads that read the same because they have the same origin."""
         listed = self.listed()
-        return frozenset(
+        record = {(part.kind, seqs.unstamped(part.seq)) for part in self.record if listed}
+        return frozenset(record) | frozenset(
             (c.namespace.folder[len(self.thread) :], c.checkpoint_id, c.listed, part.kind, seqs.unstamped(part.seq))
             for c in self.checkpoints()
             if c.readable and c.namespace.folder in listed

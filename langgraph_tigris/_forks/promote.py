@@ -216,6 +216,8 @@ def _missed_the_latest(forked: ThreadListing, there: ThreadListing, started: flo
 
 def _is_touched(listing: ThreadListing, seq: Seq, since: float) -> bool:
     parts = [part for namespace in listing.namespaces.values() for part in namespace.parts + namespace.hidden]
+    if any(part.seq > seq for part in listing.record):
+        return True
     return listing.fences.fence > seq or any(part.seq > seq or listing.written_at(part.meta) > since for part in parts)
 
 

@@ -15,6 +15,7 @@ PREFIX_BYTES = 200
 NAME_BYTES = 100
 # About 950 years.
 TTL_MINUTES = 500_000_000
+THREAD_METADATA_BYTES = 16 << 10
 VALUE_BYTES = 256 << 20
 # Room for the fields around a value, and then for what zstd adds to incompressible bytes.
 RECORD_BYTES = VALUE_BYTES + (1 << 20)
@@ -32,6 +33,8 @@ SKEW_SECONDS = 1.0
 SLOW_WRITE_SECONDS = 1.0
 # How long hidden objects wait to be freed. It must be well above the deadline.
 GRACE_SECONDS = 3600.0
+# How long the metadata of a thread with no checkpoint waits for its first run.
+FIRST_RUN_SECONDS = 7 * 86400
 
 SEQUENCES = (list, tuple, deque, Set)
 _SCALARS = {str, int, float, bool, bytes, type(None)}

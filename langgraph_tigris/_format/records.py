@@ -89,6 +89,12 @@ class Ancestor(NamedTuple):
     writes: dict[Seq, Writes | None]
 
 
+class RecordVersion(NamedTuple):
+    """See thread_record.py. It goes through the serializer, since that may be what encrypts."""
+
+    changes: Typed
+
+
 class Item(NamedTuple):
     namespace: tuple[Utf8, ...]
     key: Utf8

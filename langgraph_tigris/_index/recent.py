@@ -50,10 +50,12 @@ def earlier_values(known: Collection[Activity]) -> list[list[str]]:
 class Entering:
     """The activity that one write needs, and the activity that it supersedes."""
 
-    def __init__(self, ctx: Context, namespace: NamespaceRef, shared: KnownActivity) -> None:
-        """`shared` is kept up to date, for the run's other writes."""
+    def __init__(
+        self, ctx: Context, namespace: NamespaceRef, shared: KnownActivity, of_record: Collection[str] = ()
+    ) -> None:
+        """`shared` is kept up to date, for the run's other writes. `of_record` has the values of `update_thread`."""
         self.ctx, self.namespace, self._shared = ctx, namespace, shared
-        self.known = shared.copy()
+        self.known, self._of_record = shared.copy(), of_record
         self.needed: list[Activity] = []
         self.superseded: list[Activity] = []
 
@@ -64,6 +66,7 @@ class Entering:
         self.known = {each: is_sure for each, is_sure in self.known.items() if each.checkpoint == own}
 
     def enter(self, seq: Seq, values: set[str], status: str = WRITTEN, checkpoint_id: str = "") -> None:
+        values = values.union(self._of_record)
         checkpoint = "" if status == WRITTEN else checkpoint_hash(checkpoint_id)
         same = [each for each in self.known if (each.status, each.checkpoint) == (status, checkpoint)]
         newest = max((each.seq for each in same), default=seqs.NONE)

@@ -239,8 +239,10 @@ class ThreadSearch:
                 time = status.entry_time(last_activity, row.updated_at.timestamp())
                 row = replace(row, updated_at=datetime.fromtimestamp(time, UTC))
         tags = [tag for tag in map(Tag.parse, reader.manifest(checkpoint).tags) if tag]
-        if self.status not in (None, row.status) or not self._has_the_values(tags, recent.values_of(tags, *earlier)):
+        values = yield from summary.indexed_values(reader, checkpoint, tags, earlier)
+        if self.status not in (None, row.status) or not self._has_the_values(tags, values):
             return None
+        row = yield from summary.completed(row, reader, checkpoint)
         return replace(row, values=(yield from summary.channel_values(reader, checkpoint, self.channels)))
 
     def _has_the_values(self, tags: list[Tag], values: set[str]) -> bool:

@@ -73,7 +73,8 @@ def state_of(
     statuses = {stop.status for stop in stopped}
     if status in STATUSES.values():
         statuses.add(status)
-    return State(time, recent.values_of(tags, *earlier), statuses, status == "interrupted" and not stopped)
+    values = recent.values_of(tags, *earlier) | listing.top.record_values
+    return State(time, values, statuses, status == "interrupted" and not stopped)
 
 
 def _state_in_place(ctx: Context, listing: ThreadListing, checkpoint: CheckpointObjects) -> Op[State]:
@@ -92,7 +93,8 @@ def _state_in_place(ctx: Context, listing: ThreadListing, checkpoint: Checkpoint
 def guessed_state(listing: ThreadListing, pending: Sequence[CheckpointPart]) -> State:
     """From the listing alone."""
     time = max((seqs.seconds(each.seq) for each in listing.activity), default=listing.last_activity)
-    return State(time, recent.values_of((), *earlier_values(listing)), set(STATUSES.values() if pending else ()))
+    values = recent.values_of((), *earlier_values(listing)) | listing.top.record_values
+    return State(time, values, set(STATUSES.values() if pending else ()))
 
 
 def entering_for(
@@ -105,6 +107,22 @@ def entering_for(
     for status in (activity.WRITTEN, *sorted(state.statuses)):
         entering.enter(seq, state.values, status, checkpoint.checkpoint_id)
     return entering
+
+
+def entering_for_the_record(ctx: Context, listing: ThreadListing) -> Op[recent.Entering]:
+    """With the record's values in place of those that their fields had. The thread keeps its place in time."""
+    of_record, latest = listing.top.record_values, listing.latest
+    if latest is None:
+        # A first run that has already listed the thread knows nothing of these values.
+        entering = recent.Entering(ctx, listing.top.namespace, dict.fromkeys(listing.activity, False))
+        entering.enter(seqs.stamped(ctx.sequencer.next(), listing.fences.fence), of_record)
+        return entering
+    state, reader = (yield from _state_in_place(ctx, listing, latest)), ObjectReader(ctx, listing.thread)
+    yield from reader.fetch([latest.manifest])
+    values = recent.values_of((), of_record, state.values)
+    with suppress(*UNREADABLE):
+        values |= recent.values_of(map(Tag.parse, reader.manifest(latest).tags))
+    return entering_for(ctx, listing, latest, state._replace(values=values))
 
 
 def enter(

@@ -55,8 +55,7 @@ def read_top(ctx: Context, root: NamespaceRef) -> Op[Top]:
 
 def top_of(listing: ThreadListing) -> Top:
     """For judging tickets. A lease cannot rest on it, since it does not say when it was asked for."""
-    empty = NamespaceListing(NamespaceRef(listing.thread_id, listing.thread, listing.root), listing.fences)
-    return Top(listing.namespaces.get(listing.root, empty), listing.latest, 0)
+    return Top(listing.top, listing.latest, 0)
 
 
 def mark_of(ticket: str) -> str:

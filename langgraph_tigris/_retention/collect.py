@@ -6,7 +6,7 @@ from typing import NamedTuple
 from langgraph_tigris._checkpoints.lineage import Lineage, may_need
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing
-from langgraph_tigris._format import activity, keys
+from langgraph_tigris._format import activity, keys, limits
 from langgraph_tigris._io.context import RUN_ID, Context
 from langgraph_tigris._io.requests import ObjectMeta, Op
 from langgraph_tigris._io.waves import delete
@@ -62,13 +62,22 @@ def garbage(lineage: Lineage, listing: ThreadListing, grace: float) -> Op[list[l
     contents = [part.meta for checkpoint in checkpoints for part in checkpoint.writes] + listing.values
     contents += [meta for meta in listing.objects if keys.is_temporary(meta.key)]
     contents += [] if roots else [*listing.imports.values(), *listing.holds, *listing.receipts]
+    top = listing.top
+    # A title may be set well before the first run.
+    is_awaited = any(not listing.older(part.meta, limits.FIRST_RUN_SECONDS) for part in top.record)
+    versions = {part.seq for part in top.record} if roots or is_awaited else set()
+    contents += [part.meta for part in top.record_parts if part.seq not in versions]
+    is_expired = any(old(marker.meta) for marker in top.hidden if marker.seq == top.expired)
+    contents += [part.meta for part in top.expired_record if is_expired]
+    if any(part.key in needed or not is_expired for part in top.expired_record):
+        needed.update(marker.key for marker in top.hidden)
     # A marker stays for as long as anything that it hides.
     for checkpoint in checkpoints:
         seqs = [part.seq for part in checkpoint.manifests + checkpoint.writes if part.key in needed]
         needed.update(
             marker.key for marker in checkpoint.hidden + checkpoint.markers if seqs and marker.seq >= min(seqs)
         )
-    tags = [] if held is None else _spent_tags(listing, held, bool(roots), grace)
+    tags = [] if held is None else _spent_tags(listing, held, bool(roots) or is_awaited, grace)
     if not roots:
         spent = {each.key(listing.thread) for each in listing.activity}
         tags += [meta for meta in listing.objects if meta.key in spent]

@@ -106,7 +106,7 @@ def _leave_the_lists(ctx: Context, listing: ThreadListing) -> Op[None]:
 def _hide_all(listing: ThreadListing) -> Op[list[str]]:
     """The root first: from then on the thread reads as absent. Unlike a fence, these markers can be taken back."""
     markers = [
-        keys.hidden(folder, max(part.seq for part in namespace.parts))
+        keys.hidden(folder, max(part.seq for part in namespace.parts + namespace.record_parts))
         for folder, namespace in listing.namespaces.items()
         if any(checkpoint.readable for checkpoint in namespace.checkpoints)
     ]

@@ -130,6 +130,7 @@ def look(ctx: Context, run: Run, storing: str | None = None) -> Op[None]:
         if checkpoint.listed:
             listed.append(checkpoint)
     yield from run.check_fence((yield from draft.after_its_commit(run.root, cursor.listing)))
+    run.record_values = cursor.listing.record_values
     if has_rivals and head and not is_there:
         yield from run.stop(seqs.NONE)
     if foreign := [each for each in listed if each.checkpoint_id not in run.stored]:

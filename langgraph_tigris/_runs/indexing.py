@@ -9,7 +9,7 @@ from langgraph_tigris._format import activity, keys
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._format.records import Manifest
 from langgraph_tigris._format.seqs import Seq
-from langgraph_tigris._index import owners, recent
+from langgraph_tigris._index import headline, owners, recent
 from langgraph_tigris._index.owners import Act
 from langgraph_tigris._io.context import RUN_ID, Context
 from langgraph_tigris._io.requests import Op
@@ -22,12 +22,17 @@ def given_tags(ctx: Context, config: Any, metadata: Mapping[str, Any]) -> list[T
     ]
 
 
+def given_fields(ctx: Context, config: Any, metadata: Mapping[str, Any]) -> dict[str, object]:
+    given = {field: internals.values_for(field, config, metadata) for field in ctx.index_fields if field != RUN_ID}
+    return {field: headline.as_metadata(values) for field, values in given.items() if values}
+
+
 class Indexing:
     """For one checkpoint."""
 
     def __init__(self, ctx: Context, run: Run, new: NewCheckpoint, parent: Manifest | None, is_own: bool) -> None:
         self.ctx, self.run, self.new, self.parent, self.parent_is_own = ctx, run, new, parent, is_own
-        self.entering = recent.Entering(ctx, new.namespace, run.activity)
+        self.entering = recent.Entering(ctx, new.namespace, run.activity, run.record_values)
         # An erasure relies on the index, so these keys must land before the manifest.
         self.before: list[str] = []
         # A run id changes at every turn and only serves delete_for_runs, so its keys share the manifest's wave.
@@ -89,7 +94,7 @@ def enter_statuses(
     ctx: Context, run: Run, given: list[Tag], checkpoint_id: str, seq: Seq, statuses: set[str]
 ) -> recent.Entering:
     """For a checkpoint of the root at which the thread has paused or failed."""
-    entering = recent.Entering(ctx, run.root, run.activity)
+    entering = recent.Entering(ctx, run.root, run.activity, run.record_values)
     earlier = recent.earlier_values(entering.known)
     tags = owners.tags_for(Act.INPUT if run.has_input else Act.RESUME, given, recent.values_of((), *earlier))
     for status in (activity.WRITTEN, *sorted(statuses)) if statuses else ():

@@ -17,16 +17,18 @@ from langgraph_tigris._checkpoints import internals
 from langgraph_tigris._checkpoints.building import Built, NewCheckpoint, Parent, build, sort_values
 from langgraph_tigris._checkpoints.config import config_of, locate
 from langgraph_tigris._checkpoints.cursor import Finder
+from langgraph_tigris._checkpoints.load import HEADLINE
 from langgraph_tigris._checkpoints.reader import ObjectReader, OpenedObject, remember
 from langgraph_tigris._errors import ConflictError, MissingObjectError, StoppedError, TigrisError
 from langgraph_tigris._format import keys, limits, seqs
 from langgraph_tigris._format.seqs import Seq
+from langgraph_tigris._index import headline
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op, Put
 from langgraph_tigris._io.waves import both, each
 from langgraph_tigris._runs import checks, running, waiting
 from langgraph_tigris._runs.credentials import without_credentials
-from langgraph_tigris._runs.indexing import Indexing, given_tags
+from langgraph_tigris._runs.indexing import Indexing, given_fields, given_tags
 from langgraph_tigris._runs.run import Run, Sighting, overtaken
 
 
@@ -42,6 +44,10 @@ class CheckpointPut:
     ) -> None:
         namespace, checkpoint_ns, parent_id = locate(ctx, config)
         stored_metadata = dict(get_checkpoint_metadata(without_credentials(config), metadata))
+        self.fields = given_fields(ctx, config, metadata) if namespace.is_root else {}
+        if not ctx.importing:
+            # LangGraph leaves out what only `context=` gives.
+            stored_metadata |= {field: value for field, value in self.fields.items() if field not in stored_metadata}
         self.ctx, self.namespace = ctx, namespace
         self.new = NewCheckpoint(namespace, checkpoint_ns, parent_id, checkpoint, stored_metadata, new_versions)
         self.writer = run or running.writer_for(ctx, namespace, config)
@@ -152,6 +158,8 @@ class CheckpointPut:
         key = keys.part(self.namespace.folder, new.id, keys.MANIFEST, seq)
         indexing = Indexing(ctx, writer, new, parent and parent.manifest, bool(seen and seen.is_own))
         tags = indexing.enter(self.tags, seq, is_paused=self.has_work_left and writer.runtime is None)
+        if self.namespace.is_root:
+            new.metadata[HEADLINE] = headline.make(ctx, new, parent and parent.manifest, tags, self.fields)
         built = yield from build(self.reader, new, parent, values, seq, writer.fence, tags)
         body, size = ctx.codec.pack(thread, key, built.manifest)
 

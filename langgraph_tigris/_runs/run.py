@@ -62,6 +62,8 @@ class Run:
     # None until the run has listed its thread.
     fences: Fences | None = None
     activity: recent.KnownActivity = field(default_factory=dict)
+    # The indexed values that `update_thread` has given the thread.
+    record_values: set[str] = field(default_factory=set)
     tags: list[Tag] = field(default_factory=list)
     # By the folders of their namespaces.
     heads: dict[str, Sighting] = field(default_factory=dict)
@@ -114,6 +116,7 @@ class Run:
         if self.fences is None:
             self.fences, self.listed_at, self.checked_at = listing.fences, at, at
             self.activity = recent.listed_activity(listing, latest)
+            self.record_values = listing.record_values
             self.newest_id = latest.checkpoint_id if latest else None
 
     def has_read(self, checkpoint: CheckpointObjects, at: float) -> None:

@@ -52,14 +52,17 @@ class Transfer:
     def run(self, is_held: bool, is_new: bool = False) -> Op[None]:
         """A thread that `is_new` comes first in `search_threads`. Any other keeps its place."""
         plan, thread = self.plan, self.plan.source.thread
-        empties = [self._moved(key) for key in (*plan.markers, *(keys.tag(thread, tag) for tag in plan.tags))]
+        # Every plan takes the thread's record, which may be all that says whose the thread is.
+        record = {part.key for part in plan.source.record}
+        markers = plan.markers + [part.key for part in plan.source.top.record_parts if part.key not in record]
+        empties = [self._moved(key) for key in (*markers, *(keys.tag(thread, tag) for tag in plan.tags))]
         if is_held:
             empties.append(self.draft.thread + keys.HELD + self.draft.seq)
         empties += yield from self._activity(is_new)
         yield from self.draft.store(map(Put, empties))
 
         readable = {each.manifest.key: each.namespace for each in plan.source.checkpoints() if each.readable}
-        for batch in in_sizes([meta for meta in plan.source.objects if meta.key in plan.copies]):
+        for batch in in_sizes([meta for meta in plan.source.objects if meta.key in plan.copies or meta.key in record]):
             bodies = yield from self.source.do(each(Get(meta.key, size=meta.size) for meta in batch))
             puts = []
             for meta, body in zip(batch, bodies, strict=True):

@@ -58,6 +58,8 @@ class Thread:
     checkpoints: dict = field(default_factory=dict)
     active: float = 0
     held: bool = False
+    # What update_thread has set.
+    record: dict = field(default_factory=dict)
 
     def ids(self, ns):
         return sorted((id for id, saved in self.checkpoints.items() if saved.ns == ns), reverse=True)
@@ -119,6 +121,7 @@ class Bucket(RuleBasedStateMachine):
     def open(self, number, fork=..., **options):
         """Their clocks differ, one of them remembers next to nothing, and one nothing."""
         options |= {"skew": (0, 20, -20)[number], "cache_bytes": (None, 0, 20_000)[number]}
+        options["index_fields"] = ["archived"]
         options |= under(*self.ring) | {"allow_unencrypted": self.has_plain} if self.ring else {}
         saver, fork = self.world.open(TigrisSaver, **options), self.here if fork is ... else fork
         return saver.open_fork(fork) if fork else saver
@@ -196,6 +199,12 @@ class Bucket(RuleBasedStateMachine):
                 writes[place] = (channel, self.count)
             thread.active = thread.checkpoints[checkpoint_id].active = self.world.now
 
+    @rule(who=savers, thread_id=threads, key=st.sampled_from(["title", "archived"]), value=st.none() | st.booleans())
+    def update_thread(self, who, thread_id, key, value):
+        if (thread := self.thread(thread_id)).checkpoints:
+            self.savers[who].update_thread(thread_id, {key: value})
+            thread.record[key] = value
+
     @rule(who=savers, source=threads, into=threads, back=st.none() | picks)
     def copy_or_branch(self, who, source, into, back):
         saver, checkpoints = self.savers[who], self.thread(source).checkpoints
@@ -212,7 +221,9 @@ class Bucket(RuleBasedStateMachine):
         if self.thread(into).checkpoints:
             assert self.thread(into).checkpoints.keys() == wanted.keys()
         else:
-            self.model[self.here][into] = Thread(copy.deepcopy(wanted), self.world.now)
+            self.model[self.here][into] = Thread(
+                copy.deepcopy(wanted), self.world.now, record=dict(self.thread(source).record)
+            )
             for id, saved in self.thread(into).checkpoints.items():
                 if start and is_past and start in (id, saved.root_id):
                     saved.writes.clear()
@@ -293,6 +304,11 @@ class Bucket(RuleBasedStateMachine):
             self.savers[who].delete_for_runs([run_id], grace_seconds=grace)
             for thread in self.model[self.here].values():
                 thread.keep({id for id, saved in thread.checkpoints.items() if saved.run_id != run_id})
+            for thread_id, thread in self.model[self.here].items():
+                if thread.record and not thread.checkpoints:
+                    # The record would wait for another run, but no fork or restore would take it along.
+                    self.savers[who].update_thread(thread_id, dict.fromkeys(thread.record))
+                    thread.record = {}
 
     @rule(who=savers, idle=st.none() | st.just(5000), grace=graces)
     def sweep(self, who, idle, grace):
@@ -301,7 +317,7 @@ class Bucket(RuleBasedStateMachine):
             if thread_id in expired:
                 assert not thread.held
                 assert self.world.now - max(saved.active for saved in thread.checkpoints.values()) >= idle
-                thread.checkpoints = {}
+                thread.checkpoints, thread.record = {}, {}
             elif not thread.held:
                 assert not (idle and thread.checkpoints and self.world.now - thread.active > idle)
 
@@ -370,6 +386,13 @@ class Bucket(RuleBasedStateMachine):
         assert {id: row.config["configurable"]["checkpoint_id"] for id, row in rows.items()} == {
             id: model[id].pick(0) for id in latest
         }
+        for key in ("title", "archived"):
+            assert {id: row.metadata.get(key) for id, row in rows.items()} == {
+                id: model[id].record.get(key) for id in latest
+            }
+        for value in (True, False):
+            archived = {id for id in latest if model[id].record.get("archived") is value}
+            assert {row.thread_id for row in saver.search_threads({"archived": value})} == archived
         failed = {id for id, saved in latest.items() if saved.has_failed}
         assert failed <= {row.thread_id for row in saver.search_threads(status="error")}
         for thread_id, thread in model.items():
@@ -405,6 +428,8 @@ def test_each_rule_on_a_thread_with_a_subgraph(subgraph):
         *[lambda who=who: model.run(who, "a", 0, ["append", "slide"], subgraph, ["append", "same"]) for who in (0, 1)],
         lambda: model.run(2, "a", 1, ["replace", "large", "drop"], subgraph, ["append"]),
         lambda: model.put_again(0, "a", 0),
+        lambda: model.update_thread(1, "a", "archived", True),
+        lambda: model.update_thread(2, "a", "title", True),
         lambda: model.put_writes(1, "a", 0, "x", failed=True),
         lambda: model.copy_or_branch(0, "a", "A", back=None),
         lambda: model.copy_or_branch(1, "a", "a/b", back=3),
@@ -416,11 +441,13 @@ def test_each_rule_on_a_thread_with_a_subgraph(subgraph):
         lambda: model.snapshot(2),
         lambda: model.prune(2, "a", keep=2, grace=0),
         lambda: model.delete_thread(0, "A"),
+        lambda: model.update_thread(0, "a/b", "archived", None),
         lambda: model.restore(1, 0, None),
         lambda: model.fork(2, "overlay", snapshot=0),
         lambda: model.drop_snapshot(0, 0),
         lambda: model.move_to_a_fork_or_back(2),
         lambda: model.run(1, "A", 0, ["append"], subgraph, ["append"]),
+        lambda: model.update_thread(2, "A", "archived", False),
         lambda: model.move_to_a_fork_or_back(0),
         lambda: model.promote(2, 0),
         lambda: model.move_to_a_fork_or_back(1),

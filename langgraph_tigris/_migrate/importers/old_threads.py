@@ -60,6 +60,7 @@ class OldThreads:
 
         def read() -> Extras:
             with self.guard():
-                return extras_of(reader.listing(thread_id))
+                listing = reader.listing(thread_id)
+                return extras_of(listing)._replace(record=reader.record(listing))
 
         return (yield from blocking(read))

@@ -37,7 +37,11 @@ def mark_of(origin: str | None, thread_id: str) -> str:
 
 
 def outline_of(listing: ThreadListing) -> Outline:
-    parts = (part.meta for namespace in listing.namespaces.values() for part in namespace.hidden + namespace.parts)
+    parts = (
+        part.meta
+        for namespace in listing.namespaces.values()
+        for part in namespace.hidden + namespace.parts + namespace.record
+    )
     rows = sorted((meta.key[len(listing.thread) :], meta.etag) for meta in (*parts, *listing.values))
     ids = (checkpoints[0].checkpoint_id for checkpoints in listing.listed().values())
     return Outline(digest_of([rows, bool(listing.holds)]), max(ids, default=None))

@@ -10,11 +10,13 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
+from langgraph_tigris._checkpoints.reader import ObjectReader
+from langgraph_tigris._checkpoints.record import read_record
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing, list_thread
 from langgraph_tigris._errors import ConflictError
 from langgraph_tigris._first_use.check import before_writing
 from langgraph_tigris._first_use.encryption import THREADS
-from langgraph_tigris._format import keys, names, seqs
+from langgraph_tigris._format import keys, names, seqs, thread_record
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._index import status
 from langgraph_tigris._io.context import RUN_ID, Context
@@ -29,7 +31,7 @@ from langgraph_tigris._migrate.importers.staging import Staging
 from langgraph_tigris._migrate.readers.carried import CarriedCheckpoint
 from langgraph_tigris._migrate.readers.export import Extras, OldestFirst, extras_of, relative_key
 from langgraph_tigris._retention.prune import Removal
-from langgraph_tigris._threads import dating, holds
+from langgraph_tigris._threads import dating, holds, update
 from langgraph_tigris._threads.draft import Draft
 
 T = TypeVar("T")
@@ -168,6 +170,9 @@ class _Attempt:
             extras = _joined(extras, self.there, self.job.kept)
         elif self.there.holds:
             extras = extras._replace(is_held=True)
+        if self.job.kept is not None or not self.job.is_compared:
+            own = yield from read_record(ObjectReader(self.ctx, self.there.thread), self.there.top)
+            extras = extras._replace(record=thread_record.merged([extras.record or {}, own]))
         if tags := self.removed.runs_of((yield from staging.listing())):
             removal = yield from run(Removal(staging.ctx, grace=0).delete_tagged(tags))
             if removal.skipped:
@@ -203,7 +208,7 @@ def _joined(source: Extras, there: ThreadListing, kept: Collection[tuple[str, st
     listed = {relative_key(checkpoint) for checkpoint in there.checkpoints() if checkpoint.listed}
     only_there = {keys.checkpoint(keys.namespace("", checkpoint_ns), at) for checkpoint_ns, at in kept}
     unlisted = (source.unlisted | only_there) - listed
-    return Extras(source.tags + target.tags, unlisted, source.is_held or target.is_held)
+    return Extras(source.tags + target.tags, unlisted, source.is_held or target.is_held, source.record)
 
 
 def complete(ctx: Context, thread_id: str, extras: Extras, saved_at: float | None) -> Op[None]:
@@ -221,6 +226,8 @@ def complete(ctx: Context, thread_id: str, extras: Extras, saved_at: float | Non
         for checkpoint in listing.checkpoints()
         if checkpoint.listed and relative_key(checkpoint) in extras.unlisted
     )
+    if extras.record:
+        yield from update.bring(ctx, thread_id, extras.record)
     if extras.is_held:
         yield from holds.hold(ctx, thread_id)
     if saved_at is not None:

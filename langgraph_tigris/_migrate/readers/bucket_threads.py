@@ -5,7 +5,10 @@ from typing import Any, cast
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
+from langgraph_tigris._checkpoints.reader import ObjectReader
+from langgraph_tigris._checkpoints.record import read_record
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing, list_thread
+from langgraph_tigris._format.thread_record import Record
 from langgraph_tigris._index import lookup
 from langgraph_tigris._migrate.readers.carried import CarriedCheckpoint
 from langgraph_tigris._migrate.readers.export import OldestFirst
@@ -29,3 +32,6 @@ class BucketThreads(ThreadReader):
 
     def listing(self, thread_id: str) -> ThreadListing:
         return self.bucket._run(list_thread(self.ctx, thread_id))
+
+    def record(self, listing: ThreadListing) -> Record:
+        return self.bucket._run(read_record(ObjectReader(self.ctx, listing.thread), listing.top))

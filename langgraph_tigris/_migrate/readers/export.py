@@ -13,6 +13,7 @@ from langgraph_tigris._checkpoints.thread_listing import ThreadListing, list_thr
 from langgraph_tigris._errors import ConflictError
 from langgraph_tigris._format import keys
 from langgraph_tigris._format.keys import Tag
+from langgraph_tigris._format.thread_record import Record
 from langgraph_tigris._io.context import RUN_ID, Context
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.waves import batches
@@ -28,6 +29,8 @@ class Extras(NamedTuple):
     # As keys relative to the thread.
     unlisted: set[str]
     is_held: bool
+    # What `update_thread` has set. No listing gives it, so `extras_of` leaves it out.
+    record: Record | None = None
 
 
 class OldestFirst:

@@ -1,5 +1,6 @@
 """Threads: the "Values" and "What is visible" parts of the page, and the keys that lead to a thread."""
 
+import json
 from collections import defaultdict, namedtuple
 from math import inf
 
@@ -67,6 +68,17 @@ class Thread:
                 return member.seq
         return ""
 
+    def record(self):
+        """What `update_thread` has set."""
+        expired = max((each.seq for each in self.counted if (each.ns, each.kind) == ("root", "hidden")), default="")
+        changes = []
+        for match in matching(self.objects, rf"root/!meta\.({SEQ})"):
+            if self.counts(match[1]) and match[1] > expired:
+                (typed,) = self.bodies.fields(self.objects[match[0]].data, match[0])
+                changes += json.loads(load_typed(typed)).items()
+        latest = {key: value for key, (_, value, _) in sorted(changes, key=lambda change: change[1][0])}
+        return {key: value for key, value in latest.items() if value is not None}
+
     def is_held(self):
         return any(self.counts(match[1]) for match in matching(self.objects, rf"held\.({SEQ})"))
 
@@ -113,6 +125,7 @@ class Thread:
             for channel, value in manifest.values.items()
         }
         metadata = load_typed(manifest.metadata)
+        metadata.pop("__thread", None)
         if manifest.names_thread:
             metadata["thread_id"] = self.thread_id
         log = ormsgpack.unpackb(self.serialized(member.ns, None, Value(*manifest.log))) if manifest.log else []
