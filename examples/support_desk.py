@@ -29,7 +29,6 @@ from langgraph_tigris.aio import open_persistence
 
 
 class Ticket(AgentState):
-    title: str
     customer: str
 
 
@@ -70,7 +69,7 @@ class Script(BaseChatModel):
 async def lifespan(app: FastAPI) -> AsyncIterator[None]:
     # Tickets expire after 90 idle days, but never while they wait for an approval.
     ttl: Any = {"default_ttl": 90 * 24 * 60, "sweep_interval_minutes": 24 * 60, "spare_interrupted": True}
-    async with open_persistence(thread_ttl=ttl) as persistence:
+    async with open_persistence(thread_ttl=ttl, index_fields=["archived"]) as persistence:
         app.state.persistence, app.state.threads = persistence, persistence.checkpointer
         app.state.agent = create_agent(
             os.environ.get("DESK_MODEL") or Script(),
@@ -96,6 +95,11 @@ class Message(BaseModel):
     text: str
 
 
+class Edit(BaseModel):
+    title: str | None = None
+    archived: bool | None = None
+
+
 class Decision(BaseModel):
     interrupt_id: str
     approve: bool
@@ -103,21 +107,24 @@ class Decision(BaseModel):
 
 def row(summary: ThreadSummary) -> dict[str, Any]:
     waiting = [{"id": each.id, "actions": each.value["action_requests"]} for each in summary.interrupts]
-    fields = {name: getattr(summary, name) for name in ("thread_id", "status", "updated_at", "cursor")}
-    return fields | summary.values | {"waiting": waiting}
+    fields = {name: getattr(summary, name) for name in ("thread_id", "status", "updated_at", "last_message", "cursor")}
+    own = {name: summary.metadata.get(name) for name in ("title", "archived", "user_id")}
+    return fields | own | {"waiting": waiting}
 
 
 @app.get("/customers/{customer}/tickets")
-async def sidebar(customer: str, before: str | None = None, limit: int = 20) -> list[dict[str, Any]]:
-    page = await app.state.threads.search_threads({"user_id": customer}, limit=limit, before=before, values=["title"])
+async def sidebar(
+    customer: str, archived: bool = False, before: str | None = None, limit: int = 20
+) -> list[dict[str, Any]]:
+    page = await app.state.threads.search_threads(
+        {"user_id": customer, "archived": archived}, limit=limit, before=before
+    )
     return [row(summary) for summary in page]
 
 
 @app.get("/inbox")
 async def inbox(before: str | None = None, limit: int = 20) -> list[dict[str, Any]]:
-    page = await app.state.threads.search_threads(
-        status="interrupted", limit=limit, before=before, values=["title", "customer"]
-    )
+    page = await app.state.threads.search_threads(status="interrupted", limit=limit, before=before)
     return [row(summary) for summary in page]
 
 
@@ -125,6 +132,14 @@ async def inbox(before: str | None = None, limit: int = 20) -> list[dict[str, An
 async def conversation(ticket: str) -> list[dict[str, Any]]:
     state = await app.state.agent.aget_state({"configurable": {"thread_id": ticket}})
     return [{"from": message.type, "text": message.text} for message in state.values.get("messages", [])]
+
+
+@app.patch("/tickets/{ticket}")
+async def rename_or_archive(ticket: str, edit: Edit) -> dict[str, Any]:
+    if await app.state.threads.get_thread(ticket) is None:
+        raise HTTPException(404, "There is no such ticket.")
+    await app.state.threads.update_thread(ticket, edit.model_dump(exclude_none=True))
+    return row(await app.state.threads.get_thread(ticket))
 
 
 @app.post("/customers/{customer}/tickets/{ticket}")
@@ -135,8 +150,9 @@ async def send(customer: str, ticket: str, message: Message) -> dict[str, Any]:
         state = await app.state.agent.aget_state(config)
         if state.interrupts:
             raise HTTPException(409, "This ticket waits for an approval.")
-        first = {} if state.values else {"title": message.text[:60], "customer": customer}
-        result = await app.state.agent.ainvoke({"messages": [("user", message.text)], **first}, config)
+        if not state.values:
+            await app.state.threads.update_thread(ticket, {"title": message.text[:60], "archived": False})
+        result = await app.state.agent.ainvoke({"messages": [("user", message.text)], "customer": customer}, config)
     return {"reply": result["messages"][-1].text, "waiting": "__interrupt__" in result}
 
 

@@ -96,25 +96,25 @@ def _is_due(channel: str, value: Any) -> bool:
 
 def next_nodes(channel_values: Mapping[str, Any], started: set[str], finished: set[str]) -> tuple[str, ...]:
     """As `get_state().next`. The sets have the paths of the tasks that have stored something, and their result."""
-    pulled = set()
+    pulled = []
     for channel, value in channel_values.items():
         # A deferred node's channel ends in a flag, which says that all the others have finished.
         is_deferred = isinstance(value, list | tuple) and bool(value) and value[-1] is False
         if channel == _START:
             # It is an entrypoint that takes the input in the functional API, and only its task has its name.
             named = [path.removeprefix(_PULL) for path in started if path.startswith(_PULL)]
-            pulled.update(named or [_START])
+            pulled += named or [_START]
         elif channel.startswith(_BRANCH) and not is_deferred:
-            pulled.add(channel.removeprefix(_BRANCH))
+            pulled.append(channel.removeprefix(_BRANCH))
         elif channel.startswith(_JOIN) and not (is_deferred or isinstance(value, Foreign)) and _is_due(channel, value):
-            pulled.add(channel.rpartition(":")[2])
+            pulled.append(channel.rpartition(":")[2])
     sends = channel_values.get(TASKS)
     sent = [
         str(unpack(send.data)[2][0] if isinstance(send, Extension) else getattr(send, "node", send))
         for at, send in enumerate(sends if isinstance(sends, list | tuple) else ())
         if f"{_PUSH}{at:010}, {0:010}" not in finished
     ]
-    return (*sent, *sorted(node for node in pulled if _PULL + node not in finished))
+    return (*sent, *(node for node in dict.fromkeys(pulled) if _PULL + node not in finished))
 
 
 def is_a_cancellation(error: object) -> bool:

@@ -53,6 +53,7 @@ def put_writes(
         is_entered = namespace.is_root and not ctx.importing
         statuses = {STATUSES[write.channel] for write in record.writes if is_entered and write.channel in STATUSES}
         entering = enter_statuses(ctx, writer, given_tags(ctx, config, {}), checkpoint_id, seq, statuses)
+        record_values = writer.record_values
         puts = [
             checks.once(writer, key, seq, body),
             *(checks.once(writer, name, seq) for name in entering.keys_to_put()),
@@ -68,6 +69,11 @@ def put_writes(
         remember(ctx, key, OpenedObject(record, etag, True), size)
         writer.writes[checkpoint_id].add(seq)
         yield from entering.finish()
+        if statuses and writer.record_values != record_values:
+            # `update_thread` has changed an indexed field during the run, and no later write would enter the thread.
+            entering = enter_statuses(ctx, writer, given_tags(ctx, config, {}), checkpoint_id, seq, statuses)
+            yield from each(checks.once(writer, name, seq) for name in entering.keys_to_put())
+            yield from entering.finish()
 
     return store()
 

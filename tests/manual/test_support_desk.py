@@ -73,13 +73,19 @@ def test_double_clicks(minio, desks):
         list(pool.map(open_ticket, range(CLICKS)))
         inbox = every_page(desks[0], "/inbox")
         assert len(inbox) == CLICKS
+        # Two agents edit a ticket that waits, and its approval still goes through.
+        edits = [{"title": "Renamed"}, {"archived": True}]
+        list(pool.map(lambda desk, edit: desk.patch("/tickets/0", json=edit).raise_for_status(), desks, edits))
         list(pool.map(approve, inbox))
     refunds = minio.store().search(("refunds", "ann"), limit=1000)
     assert sorted(int(item.value["order"]) for item in refunds) == list(range(CLICKS))
     assert desks[1].get("/inbox").json() == []
     sidebar = every_page(desks[1], "/customers/ann/tickets")
-    assert (len(sidebar), {row["status"] for row in sidebar}) == (CLICKS, {"idle"})
+    assert (len(sidebar), {row["status"] for row in sidebar}) == (CLICKS - 1, {"idle"})
     assert {row["title"] for row in sidebar} <= {"Hello", "Anyone there?"}
+    (archived,) = desks[0].get("/customers/ann/tickets", params={"archived": True}).json()
+    assert [archived[key] for key in ("title", "user_id", "last_message")] == ["Renamed", "ann", "Order 0 is refunded."]
+    assert desks[0].patch("/tickets/none", json={"title": "a"}).status_code == 404
 
     desks[0].post("/customers/bob/tickets/b", json={"text": "remember I like tea"})
     assert desks[1].get("/customers/bob/memories").json() == ["I like tea"]

@@ -146,7 +146,8 @@ def test_what_it_costs(memory, saver):
     with counting(cold := checked(memory.saver())) as one:
         assert title(cold) == "Last"
     assert turn.kinds == A_TURN
-    assert update.kinds == {"List": 3, "Put": 1, "Delete": 1}
+    # One PUT is the marker of the indexed values.
+    assert update.kinds == {"List": 3, "Put": 2, "Delete": 1}
     assert (one.kinds, len(one.waves)) == ({"List": 2, "Get": 2}, 3)
 
 
