@@ -81,7 +81,8 @@ class Expiry:
             after = yield from list_thread(ctx, listing.thread_id)
             known = {meta.key for meta in listing.objects}
             written = (part for checkpoint in after.checkpoints() for part in checkpoint.manifests + checkpoint.writes)
-            is_wanted = after.holds or any(part.key not in known for part in written)
+            # A newer version of the record is above our marker, and would outlast the thread.
+            is_wanted = after.holds or any(part.key not in known for part in (*written, *after.record))
             # Once a marker is old, another process may be freeing what it hides. Its listed age decides, and not our
             # clock: if we froze for hours before it landed, it is new, and the thread may have been in use since.
             is_new = any(meta.key in markers[:1] and not after.older(meta, GRACE_SECONDS / 2) for meta in after.objects)

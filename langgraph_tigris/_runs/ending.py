@@ -2,6 +2,7 @@
 
 import time
 
+from langgraph_tigris._checkpoints.cursor import list_top
 from langgraph_tigris._errors import StoppedError
 from langgraph_tigris._format import activity, seqs
 from langgraph_tigris._io.context import Context
@@ -43,8 +44,12 @@ def _enter_a_pause(ctx: Context, run: Run) -> Op[list[str | None]]:
     assert run.head is not None
     seq = seqs.stamped(ctx.sequencer.next(), run.fence)
     entering = enter_statuses(ctx, run, run.tags, run.head.checkpoint_id, seq, {activity.INTERRUPTED})
-    stored = yield from each(map(Put, entering.keys_to_put()))
+    stored, top = yield from both(each(map(Put, entering.keys_to_put())), list_top(run.root))
     yield from entering.finish()
+    if top.record_values != run.record_values:
+        # `update_thread` has changed an indexed field during the run.
+        run.record_values = top.record_values
+        return (yield from _enter_a_pause(ctx, run))
     return stored
 
 

@@ -15,9 +15,10 @@ from langgraph_tigris._format import activity, keys, limits, seqs, thread_record
 from langgraph_tigris._format.records import RecordVersion
 from langgraph_tigris._format.thread_record import Change, Record
 from langgraph_tigris._index import status
+from langgraph_tigris._io import notes
 from langgraph_tigris._io.context import RUN_ID, Context
 from langgraph_tigris._io.pager import Pager
-from langgraph_tigris._io.requests import Op, Put
+from langgraph_tigris._io.requests import Get, Op, Put
 from langgraph_tigris._io.versions import purge_keys
 from langgraph_tigris._io.waves import both, delete, each, gather, one, raw
 from langgraph_tigris._threads import draft
@@ -73,12 +74,24 @@ class _Update:
 
     def write(self, record: Record, changed: Record) -> Op[None]:
         is_indexed = any(change.is_indexed for change in changed.values())
+        if self.first.latest is None:
+            yield from self._refuse_if_erased()
         if is_indexed:
             yield from self._tag(changed)
         yield from self._store(record)
         yield from self._settle()
         if is_indexed:
             yield from self._enter()
+        if self.first.latest is None:
+            # No run may ever come.
+            yield from notes.leave(self.ctx, notes.THREADS, self.root.thread, limits.FIRST_RUN_SECONDS)
+
+    def _refuse_if_erased(self) -> Op[None]:
+        """1. A model is asked for a title. 2. The user is erased. 3. The title comes, and no erasure would find it."""
+        fence = self.first.fences.fence
+        reason = (yield from one(Get(keys.fence(self.root.thread, fence)))) if fence else None
+        if reason and reason.data == b"erased":
+            raise ConflictError(f"Thread {self.root.thread_id!r} was erased. It can be updated once it has a new run.")
 
     def _list(self) -> Op[NamespaceListing]:
         finder = Finder(self.ctx, self.root)

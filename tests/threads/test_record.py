@@ -46,11 +46,11 @@ def versions(backend):
 
 
 @contextmanager
-def before_the_version_lands(saver, action):
+def before_it_lands(saver, action, part="!meta"):
     driver, actions = saver._connection.driver, [action]
 
     def wave(requests):
-        if actions and any(isinstance(each, Put) and "!meta" in each.key for each in requests):
+        if actions and any(isinstance(each, Put) and part in each.key for each in requests):
             actions.pop()()
         return type(driver)._wave(driver, requests)
 
@@ -86,7 +86,7 @@ def test_updates_at_once_all_stay(judged):
 def test_a_slow_update_does_not_undo_a_removal(memory, saver):
     talk(saver, on("t"), 1)
     saver.update_thread("t", {"title": "Old"})
-    with before_the_version_lands(saver, lambda: memory.saver().update_thread("t", {"title": None, "b": 2})):
+    with before_it_lands(saver, lambda: memory.saver().update_thread("t", {"title": None, "b": 2})):
         saver.update_thread("t", {"a": 1})
     assert [saver.get_thread("t").metadata.get(key) for key in ("title", "a", "b")] == [None, 1, 2]
 
@@ -108,14 +108,16 @@ def test_indexed_fields(saver):
 
 @pytest.mark.parametrize("durability", ["sync", "exit"])
 @pytest.mark.parametrize("earlier_turns", [0, 1])
-@pytest.mark.parametrize("pauses", [False, True])
+@pytest.mark.parametrize("pauses", [None, "asks", "before"])
 def test_an_update_during_a_run(memory, saver, durability, earlier_turns, pauses):
     def archive(state):
         memory.saver(**FIELDS).update_thread("t", {"archived": True})
-        return {"answer": interrupt("ok?") if pauses else "yes"}
+        return {"answer": interrupt("ok?") if pauses == "asks" else "yes"}
 
     talk(saver, on("t", user_id="ann"), earlier_turns)
-    line(Review, ("archive", archive)).compile(saver).invoke({}, on("t", user_id="ann"), durability=durability)
+    builder = line(Review, ("archive", archive), ("last", lambda state: {}))
+    graph = builder.compile(saver, interrupt_before=["last"] if pauses == "before" else [])
+    graph.invoke({}, on("t", user_id="ann"), durability=durability)
     assert found(saver, archived=True, user_id="ann") == ["t"]
     assert found(saver, "interrupted" if pauses else "idle", archived=True) == ["t"]
 
@@ -130,8 +132,11 @@ def test_a_title_waits_a_week_for_the_first_run(memory, saver):
     assert (title(saver), found(saver, user_id="ann")) == ("New chat", ["t"])
     memory.pass_time(7 * DAY)
     saver.sweep()
-    assert (title(saver), [key for key in memory.keys() if "unused" in key]) == ("New chat", [])
+    assert (title(saver), [key for key in memory.keys() if "unused" in key and "due/" not in key]) == ("New chat", [])
     assert saver.erase("ann").threads == ["t"]
+    with pytest.raises(ConflictError, match="was erased"):
+        saver.update_thread("t", {"title": "Too late"})
+    assert versions(memory) == []
 
 
 def test_what_it_costs(memory, saver):
@@ -164,7 +169,7 @@ def test_it_goes_with_its_thread(memory, saver, how, races):
         "expire at once": lambda: other.sweep(0, grace_seconds=0),
     }[how]
     if races:
-        with before_the_version_lands(saver, remove), pytest.raises(ConflictError, match="deleted or replaced"):
+        with before_it_lands(saver, remove), pytest.raises(ConflictError, match="deleted or replaced"):
             saver.update_thread("t", {"tenant": "acme"})
     else:
         remove()
@@ -175,6 +180,13 @@ def test_it_goes_with_its_thread(memory, saver, how, races):
     memory.pass_time(HOUR)
     saver.sweep()
     assert (title(saver), versions(memory)) == (None, [])
+
+
+def test_an_expiry_gives_way_to_an_update_that_it_has_missed(memory, saver):
+    talk(saver, on("t"), 1)
+    with before_it_lands(saver, lambda: memory.saver().update_thread("t", {"title": "Kept"}), "!hidden"):
+        assert saver.sweep(0).threads == []
+    assert title(saver) == "Kept"
 
 
 @pytest.mark.parametrize("secret", [{}, under(OLD)], ids=["plain", "encrypted"])
@@ -217,7 +229,8 @@ def test_rekey_verify_and_the_second_reader(memory):
     saver.update_thread("t", {"title": "Secret", "gone": 1})
     saver.update_thread("t", {"gone": None})
     memory.saver(**under(NEW, OLD)).rekey()
-    assert title(saver := memory.saver(**under(NEW))) == "Secret"
+    saver = memory.saver(**under(NEW))
+    assert title(saver) == "Secret"
     bucket = {meta.key: (memory.read(meta.key), meta.modified) for meta in memory.objects()}
     assert read(bucket, memory.prefix, 0, [NEW.encode()]).threads()["t"].record() == {"title": "Secret"}
     (key,) = versions(memory)
