@@ -11,22 +11,24 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
+from langgraph_tigris._checkpoints.reader import ObjectReader
+from langgraph_tigris._checkpoints.record import read_record
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing, ThreadScan, list_thread
 from langgraph_tigris._conversations.turns import TurnReader
 from langgraph_tigris._errors import UNREADABLE, MissingObjectError, TigrisError
-from langgraph_tigris._format import messages, names
+from langgraph_tigris._format import messages, names, thread_record
 from langgraph_tigris._format.plain import payload, plain
 from langgraph_tigris._index import lookup
 from langgraph_tigris._io.context import USER_ID, Context, moment
 from langgraph_tigris._io.requests import Emit, Op, Stream
-from langgraph_tigris._io.waves import batches, gather
+from langgraph_tigris._io.waves import batches, both, gather
 from langgraph_tigris._reports import Turn
 from langgraph_tigris._store import export as store_export
 from langgraph_tigris._store.listing import list_under
 
 _FIELDS = (
     *("type", "thread_id", "started_at", "ended_at", "kind", "current", "input", "messages", "nodes", "updates"),
-    *("interrupts", "error", "metadata", "before", "after", "namespace", "key", "value"),
+    *("interrupts", "error", "metadata", "thread_metadata", "before", "after", "namespace", "key", "value"),
 )
 # How many threads are read side by side, and how much they may store together.
 _THREADS, _BYTES = 32, 16 << 20
@@ -66,10 +68,12 @@ class Export:
                 group.append(waiting.pop(0))
                 size += sum(meta.size for meta in group[-1].objects)
             readers = {listing: TurnReader(self.ctx, listing.thread_id) for listing in group}
-            firsts = yield from gather((self._more(*pair, is_first=True) for pair in readers.items()), _THREADS)
-            for (listing, reader), turns in zip(readers.items(), firsts, strict=True):
+            starts = (both(self._more(*pair, is_first=True), self._metadata(pair[0])) for pair in readers.items())
+            firsts = yield from gather(starts, _THREADS)
+            for (listing, reader), (turns, metadata) in zip(readers.items(), firsts, strict=True):
                 while turns:
-                    yield from (Emit(_turn_line(turn)) for turn in turns if self._is_wanted(listing, reader, turn))
+                    wanted = (turn for turn in turns if self._is_wanted(listing, reader, turn))
+                    yield from (Emit(_turn_line(turn, metadata)) for turn in wanted)
                     turns = yield from self._more(listing, reader)
 
     def _may_have_turns(self, listing: ThreadListing) -> bool:
@@ -88,18 +92,30 @@ class Export:
                 self.skipped[f"Thread {listing.thread_id!r}"] = str(error)
             return []
 
+    def _metadata(self, listing: ThreadListing) -> Op[dict[str, Any]]:
+        """A title often repeats what the thread's owner said, so a guest gets none."""
+        if not self._is_wanted_whole(listing):
+            return {}
+        try:
+            return thread_record.visible((yield from read_record(ObjectReader(self.ctx, listing.thread), listing.top)))
+        except UNREADABLE as error:
+            self.skipped[f"The metadata of thread {listing.thread_id!r}"] = str(error)
+            return {}
+
     def _exists(self, thread_id: str) -> Op[bool]:
         return (yield from list_thread(self.ctx, thread_id)).latest is not None
 
     def _is_wanted(self, listing: ThreadListing, reader: TurnReader, turn: Turn) -> bool:
         if (self.since and turn.ended_at < self.since) or (self.until and turn.started_at >= self.until):
             return False
-        if self.user is None:
+        if self.user is None or self._is_wanted_whole(listing):
             return True
         # Someone who approved a step, or who shares a thread, gets their own turns and no one else's.
-        owners = {tag.digest for tag in listing.tags if tag.field == USER_ID}
         theirs = {self.user[:2], self.user.as_guest()[:2]}
-        return owners == {self.user.digest} or any(tag[:2] in theirs for tag in reader.tags_of(turn))
+        return any(tag[:2] in theirs for tag in reader.tags_of(turn))
+
+    def _is_wanted_whole(self, listing: ThreadListing) -> bool:
+        return self.user is None or {tag.digest for tag in listing.tags if tag.field == USER_ID} == {self.user.digest}
 
     def items(self, namespaces: Sequence[tuple[str, ...]]) -> Stream[str]:
         for prefix in namespaces:
@@ -130,7 +146,7 @@ class Export:
             raise TigrisError(f"The export is whole but for {len(self.skipped):,} that could not be read. {some}")
 
 
-def _turn_line(turn: Turn) -> str:
+def _turn_line(turn: Turn, thread_metadata: dict[str, Any]) -> str:
     return _line(
         type="turn",
         thread_id=turn.thread_id,
@@ -145,6 +161,7 @@ def _turn_line(turn: Turn) -> str:
         interrupts=[_json(payload(each)) for each in turn.interrupts],
         error=turn.error or "",
         metadata=_json(turn.metadata),
+        thread_metadata=_json(thread_metadata),
         before=turn.before["configurable"]["checkpoint_id"] if turn.before else "",
         after=turn.after["configurable"]["checkpoint_id"],
         namespace=[],

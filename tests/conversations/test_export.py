@@ -34,6 +34,15 @@ def test_a_user_gets_their_own_turns_and_no_one_elses(memory, state):
     assert (firsts(saver.export("bob")), list(saver.export("no one"))) == ([("shared", "I am bob")], [])
 
 
+def test_a_threads_own_metadata_goes_to_its_owner_alone(memory):
+    graph = desk().compile(saver := memory.saver())
+    graph.invoke(user("refund"), on("t", user_id="ann"))
+    graph.invoke(Command(resume="approved"), on("t", user_id="boss"))
+    saver.update_thread("t", {"title": "Ann's refund"})
+    for user_id, metadata in [(None, {"title": "Ann's refund"}), ("ann", {"title": "Ann's refund"}), ("boss", {})]:
+        assert json.loads(json.loads(next(saver.export(user_id)))["thread_metadata"]) == metadata
+
+
 def test_a_span_of_time_in_a_fork_and_async(judged):
     graph, times = desk().compile(judged.saver()), []
     for text in "abc":

@@ -34,6 +34,12 @@ def test_a_graph_without_messages(memory):
     assert found(memory.saver(), query="invoice") == ["t"]
 
 
+def test_a_title_counts_among_the_words(memory):
+    desk().compile(saver := memory.saver()).invoke(user("parcel"), on("t"))
+    saver.update_thread("t", {"title": "Lost in Lisbon"})
+    assert [len(saver.search_threads(query=query)) for query in ("lisbon", "lisbon parcel", "porto")] == [1, 1, 0]
+
+
 def test_pages_miss_nothing_and_stop_early(memory):
     graph = desk().compile(saver := memory.saver())
     for number in range(60):
