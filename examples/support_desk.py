@@ -114,10 +114,10 @@ def row(summary: ThreadSummary) -> dict[str, Any]:
 
 @app.get("/customers/{customer}/tickets")
 async def sidebar(
-    customer: str, archived: bool = False, before: str | None = None, limit: int = 20
+    customer: str, archived: bool = False, words: str = "", before: str | None = None, limit: int = 20
 ) -> list[dict[str, Any]]:
     page = await app.state.threads.search_threads(
-        {"user_id": customer, "archived": archived}, limit=limit, before=before
+        {"user_id": customer, "archived": archived}, query=words, limit=limit, before=before
     )
     return [row(summary) for summary in page]
 

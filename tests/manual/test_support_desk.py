@@ -85,6 +85,8 @@ def test_double_clicks(minio, desks):
     assert {row["title"] for row in sidebar} <= {"Hello", "Anyone there?"}
     (archived,) = desks[0].get("/customers/ann/tickets", params={"archived": True}).json()
     assert [archived[key] for key in ("title", "user_id", "last_message")] == ["Renamed", "ann", "Order 0 is refunded."]
+    for params, found in [({"words": "RENAMED refunded", "archived": True}, ["0"]), ({"words": "renamed"}, [])]:
+        assert [row["thread_id"] for row in desks[1].get("/customers/ann/tickets", params=params).json()] == found
     assert desks[0].patch("/tickets/none", json={"title": "a"}).status_code == 404
 
     desks[0].post("/customers/bob/tickets/b", json={"text": "remember I like tea"})
