@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from langgraph_tigris._checkpoints.config import NamespaceRef
-from langgraph_tigris._checkpoints.cursor import Finder
+from langgraph_tigris._checkpoints.cursor import Finder, list_top
 from langgraph_tigris._checkpoints.load import metadata_of
 from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._checkpoints.thread_listing import ThreadScan, list_thread
@@ -234,7 +234,14 @@ class Erasure:
         # What a stopped run still writes is cleared in the later rounds.
         yield from self._purge(thread, lambda: fencing.clear_thread(ctx, thread_id), entries_of)
         yield from self._tickets(thread_id)
-        yield from self.under(entries, count=False)
+        yield from self._ended_entries(thread_id, entries)
+
+    def _ended_entries(self, thread_id: str, entries: str) -> Op[None]:
+        """A run that began after our fence keeps its entry, or the next erasure would miss its thread."""
+        listed = yield from Pager(entries).rest()
+        fence = (yield from list_top(NamespaceRef.of(self.ctx, thread_id, ""))).fences.fence
+        yield from delete(meta.key for meta in listed if not (fence and seqs.is_stamped(meta.key, fence)))
+        yield from purge((yield from self._versions(entries)))
 
     def items(self, namespaces: Sequence[tuple[str, ...]], note_unsearched: bool) -> Op[None]:
         """Erase the store items in and below these namespaces, none of which lies below another."""

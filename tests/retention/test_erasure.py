@@ -8,6 +8,7 @@ from enum import Enum
 import pytest
 
 from langgraph_tigris import InvalidArgumentError, TigrisError
+from langgraph_tigris._retention.erase import Erasure
 from tests.support.backends import every_version, versioned
 from tests.support.graphs import chat, nested, on, put, said, script, talk
 from tests.support.relay import Relay
@@ -38,6 +39,21 @@ def test_erasure_finds_pruned_copied_and_branched_threads(judged):
     assert judged.remains() == [key for key in before if "ann" not in key]
     assert not any("ann" in key for key in saver._ctx.cache._entries)
     assert said(saver, on("bob")) == script(1)
+
+
+def test_the_next_erasure_finds_a_run_that_began_beside_this_one(judged, monkeypatch):
+    talk(saver := versioned(judged).saver(), on("t", user_id="ann"), 1)
+    clear_tickets = Erasure._tickets
+
+    def beside_a_run(erasure, thread_id):
+        monkeypatch.setattr(Erasure, "_tickets", clear_tickets)
+        talk(judged.saver(), on("t", user_id="ann"), 1)
+        return clear_tickets(erasure, thread_id)
+
+    monkeypatch.setattr(Erasure, "_tickets", beside_a_run)
+    saver.erase("ann")
+    assert said(saver, on("t")) == script(1)
+    assert (saver.erase("ann").threads, said(saver, on("t"))) == (["t"], [])
 
 
 @pytest.mark.parametrize("kind", ["minio", "emulator"])
