@@ -18,7 +18,12 @@ class EncryptionError(ConfigurationError):
 
 
 class UnavailableError(TigrisError):
-    """The bucket did not answer, even after retries. The call is safe to repeat."""
+    """The bucket did not answer, even after retries. The call is safe to repeat.
+
+    A request gets from 2 to 8 attempts, and after the second none starts once 8 seconds have passed. So a server that
+    never answers fails a call after two timeouts. Each attempt at an async upload of over 256 KiB may take two
+    timeouts, and one more for each 256 KiB.
+    """
 
 
 class NoSpaceError(UnavailableError):
@@ -30,7 +35,7 @@ class ConflictError(TigrisError):
 
 
 class ThreadBusyError(ConflictError):
-    """Someone else holds the thread's lock."""
+    """Another run, or a lock, holds the thread."""
 
 
 class DamagedObjectError(TigrisError):

@@ -25,7 +25,21 @@ class ThreadInfo:
 
 @dataclass(frozen=True)
 class ThreadSummary:
-    """A thread as of its latest checkpoint. `cursor` is text that `search_threads` takes as `before`."""
+    """A thread as of its latest checkpoint. `cursor` is text that `search_threads` takes as `before`.
+
+    - `status` is "unreadable" if the latest checkpoint does not open, and the log then says why.
+    - `created_at` and `updated_at` are the times of its first and latest checkpoints, not counting a subgraph's. A
+      thread that release 0.2 began counts from the oldest that it still has.
+    - `metadata` is the checkpoint's, overlaid by the thread's value of each indexed field, and then by what
+      `update_thread` has set. So `user_id` is the owner's, whoever took the last step.
+    - `last_message` is up to 120 characters of the last in the `messages` channel. For a DeltaChannel it is the last
+      that was written in the past 25 steps.
+    - `next` has the nodes that are due. A functional entrypoint that has stored nothing yet shows as `__start__`.
+    - `interrupts` include those of subgraphs. `error` is the failed task's, if the status is "error".
+
+    The evidence that a run was cut off is its lease, which copies, forks, snapshots and migrations leave behind. There,
+    a thread with work left is "interrupted", or "error" if a task was cancelled.
+    """
 
     thread_id: str
     status: Status | Literal["unreadable"]
@@ -59,7 +73,11 @@ class Step:
 
 @dataclass
 class Turn:
-    """One run, or one `update_state`. `current` is False on a branch that time travel or an edit has left behind."""
+    """One run, or one `update_state`. `current` is False on a branch that time travel or an edit has left behind.
+
+    `before` and `after` name the checkpoints that it started from and ended at. A run with None for its input is a
+    "resume", and a subgraph is one step. With `durability="exit"`, LangGraph stores no input and no node names.
+    """
 
     thread_id: str
     kind: Literal["input", "resume", "update"]
@@ -88,7 +106,11 @@ class Turn:
 
 @dataclass
 class Replayed:
-    """One recorded turn, and what the new graph made of it. `skipped` says why it did not run."""
+    """One recorded turn, and what the new graph made of it. `skipped` says why it did not run.
+
+    `recorded` and `answer` are each the text of the turn's last message, or the values of the interrupts that it
+    stopped at. In a graph without messages, they are what the nodes wrote.
+    """
 
     thread_id: str
     # None if the thread does not open.
@@ -107,6 +129,8 @@ class Replayed:
 
 @dataclass(frozen=True)
 class Snapshot:
+    """One moment of the threads and the store, which `fork` and `restore` take in the place of its name."""
+
     version: str
     name: str | None
     created_at: datetime
@@ -133,7 +157,12 @@ class Changes:
 
 @dataclass
 class SweepReport:
-    """`threads` and `checkpoints` no longer read. `objects` and `bytes` were deleted; `waiting` will be."""
+    """`threads` and `checkpoints` no longer read. `objects` and `bytes` were deleted; `waiting` will be.
+
+    `skipped` has the reason for each thread that does not open. `versions` were purged. `interrupted` counts the
+    expired threads that were at a pause, and `spared` the idle ones that were held, busy or kept by
+    `spare_interrupted`.
+    """
 
     threads: list[str] = field(default_factory=list)
     checkpoints: int = 0
@@ -163,6 +192,8 @@ class EraseReport:
 
 @dataclass(frozen=True)
 class Problem:
+    """What `verify` found. Nothing uses an "orphaned" object. An "unreadable" one needs another key or release."""
+
     kind: Literal["missing", "damaged", "unreadable", "orphaned"]
     object_key: str
     thread_id: str | None
@@ -172,6 +203,8 @@ class Problem:
 
 @dataclass
 class VerifyReport:
+    """How many `threads`, `checkpoints` and `items` were read, and the `problems` that were found."""
+
     threads: int = 0
     checkpoints: int = 0
     items: int = 0
@@ -203,7 +236,12 @@ class RekeyReport:
 
 @dataclass
 class MigrateReport:
-    """`checkpoints`, `writes` and `items` count what the target was verified to hold; `copied`, what was new."""
+    """`checkpoints`, `writes` and `items` count what the target was verified to hold; `copied`, what was new.
+
+    `replaced` counts what was rolled back. `skipped` and `skipped_items` give the reason for what was not migrated, and
+    `deleted` and `deleted_items` name what `delete=True` removed. If `migrate` raises, the last report that it gave to
+    `progress` has the reasons.
+    """
 
     threads: int = 0
     checkpoints: int = 0

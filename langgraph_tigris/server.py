@@ -4,6 +4,10 @@
 "store": {"path": "langgraph_tigris.server.store"}
 
 The store also takes the `index` and `ttl` that stand beside its path.
+
+That `ttl` applies to what graphs put. The server's HTTP API passes on each request's own, so an item that a client puts
+without one never expires. With LANGGRAPH_STRICT_MSGPACK=true, the server loads your own types as plain dicts until
+LANGGRAPH_TIGRIS_ALLOW lists them, and the log names each one that is missing.
 """
 
 import functools

@@ -28,7 +28,23 @@ Compiled = TypeVar("Compiled", bound="Pregel[Any, Any, Any, Any]")
 
 @contextmanager
 def open_persistence(url: ConnString | None = None, **options: Unpack[PersistenceOptions]) -> Iterator[Persistence]:
-    """A checkpointer, a store and a cache on one client. Without a URL, LANGGRAPH_TIGRIS_URL or a local folder."""
+    """A checkpointer, a store and a cache on one client. Without a URL, LANGGRAPH_TIGRIS_URL or a local folder.
+
+    It creates a missing bucket, unless `setup=False`. A `url` overrides both URL and STORE_URL of the settings.
+
+    A database URL opens LangGraph's own classes, and an option that they cannot honour raises UnsupportedError:
+
+    - With the threads in a database, runs do not wait for each other. The bundle's methods, `wait_seconds` and
+      `thread_ttl` are refused.
+    - A store in a database cannot be forked or encrypted. With both there, the node cache is in memory.
+    - MongoDB refuses `index` and `store_ttl`, and a TTL on an item.
+    - Redis refuses encryption, `allow`, `setup=False`, and any `serde` but a JsonPlusRedisSerializer. It needs the
+      RediSearch and RedisJSON modules. Neither its store nor MongoDB's has a sweeper.
+
+    The path of a MongoDB URL names the database, which is `checkpointing_db` without one. LangGraph's own
+    `from_conn_string` ignores the path, so put there the name that the application really uses. The collections are
+    `checkpoints`, `checkpoint_writes` and `persistent-store`. Percent-encode any of `@ : / ? # % [ ]` in a password.
+    """
     opening = Opening(url, options)
     opening.check()
     with fallback_of(opening) as old, opened(opening, old) as persistence:

@@ -79,7 +79,11 @@ class Connected:
         return await self._runner.arun(op, name)
 
     def meter(self) -> Meter:
-        """Counts the requests of a `with` or `async with` block, and of the graphs that it runs. It gives a Usage."""
+        """Counts the requests of a `with` or `async with` block, and of the graphs that it runs. It gives a Usage.
+
+        It counts what the block causes through any saver, store or cache, in the background too, and leaves out other
+        tasks and threads that share them. Read the counts after the block. It also works on a folder.
+        """
         return Meter(self._driver)
 
     def _setup(self, *, location: str | None = None, snapshots: bool | None = None) -> Op[None]:
@@ -87,6 +91,8 @@ class Connected:
 
         On Tigris a new bucket needs a `location`: a region such as "iad", or "usa" or "eur". With `snapshots` it
         forks natively, and keeps what you delete until it is purged.
+
+        It warns if an existing bucket does not match these options.
         """
         yield from self._create_if_missing(location, snapshots)
         yield from check.examine(self._ctx, self._area)
@@ -114,7 +120,10 @@ class Connected:
 
     @known_as("start_ttl_sweeper")
     def _start_ttl_sweeper(self, sweep_interval_minutes: float | None = None) -> Future[None]:
-        """Call `sweep_ttl` in a thread, now and then at each interval. The future is done once it has stopped."""
+        """Call `sweep_ttl` in a thread, now and then at each interval. The future is done once it has stopped.
+
+        The interval defaults to the one in `ttl`, or else to 5 minutes.
+        """
         check_minutes("sweep_interval_minutes", sweep_interval_minutes)
         blocks = self._connection.blocks
         with blocks.lock:

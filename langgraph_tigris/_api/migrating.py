@@ -45,6 +45,44 @@ def migrate(
     items. After an interruption, call it again: until it returns, a thread in the target may be at an earlier turn.
     What could not be copied raises at the end. The report names a thread that has only gone on in the target, unless
     `replace` rolls it back, and a copy of what a database has deleted since, unless `delete` removes it.
+
+    Values are copied as bytes, so the application's classes are not needed. A thread that the source has added to is
+    written again whole, which stops a run on it in the target, and keeps the old turns that only the source has pruned.
+    It counts as last active at its newest checkpoint. The node cache and forks are not copied.
+
+    **Refused before anything moves** are a database that lacks LangGraph's tables or hides rows, a source with items if
+    the target is only a saver, and an encrypted source if the target would not be, unless `allow_unencrypted=True`. An
+    empty bucket or folder raises too, since its prefix may be mistyped.
+
+    **`replace`** also replaces what is damaged, and keeps a thread's hold. In a database it deletes a thread once its
+    source has been read to the end, and then writes it. It is refused for a target that has had a fallback.
+
+    **`delete`** works from SQLite, PostgreSQL and MongoDB into a bucket or a folder. It spares a copy that has been
+    written to, is on hold or was moved by a fallback, and one of release 0.2 that no later run has seen in the
+    database. If the database has used the id again, the new thread replaces the copy. A database that is wholly empty
+    is refused, unless `thread_ids` is given. A SQLite file is known by its path, and the others by an id from the
+    server, so a restored dump counts as another database. A PostgreSQL role must be able to call `pg_control_system()`,
+    as it can by default.
+
+    **Vectors** of a database's items are computed again if there is an `index`, and otherwise copied from SQLite or
+    PostgreSQL into a bucket. Between other ends that raises, unless `index={}` does without them.
+
+    **To a database**, an item's times and TTL start again, and a date, bytes or NUL in metadata or an item is refused.
+    **From one**, a namespace label with a dot arrives as two labels.
+
+    - PostgreSQL: SELECT is enough, and row-level security needs the tables' owner or BYPASSRLS. Name another schema
+      with `?options=-csearch_path%3Dagents`. SQL_ASCII is read as UTF-8, so add `client_encoding=utf8` to a connection
+      that you open yourself. The tables of LangGraph 0.2 or later and of ShallowPostgresSaver are read as they are.
+      Values that early releases stored as JSON stay JSON, so they cannot go to SQLite, and your own classes in them
+      need `allowed_json_modules`.
+    - SQLite: pickled checkpoints need your own `serde`.
+    - MongoDB: a read-only role is enough, and an item keeps the time that a TTL index had left it. Pass your own
+      MongoDBSaver if the collections have other names. Threads in `checkpoints_aio`, or with ids that are not text, are
+      refused. As a target it skips an item with a TTL or with "/" in a label, and its threads can be continued by the
+      saver from `open_persistence` but not by a plain MongoDBSaver.
+    - Redis: each value has to be loaded, so use only data that you trust. The search indexes must exist. It skips a
+      thread with a class that cannot be imported, or with 10,000 checkpoints or more. `allow` is refused, and `serde`
+      and keys apply only to the other end.
     """
     chosen = None if thread_ids is None else many("thread_ids", thread_ids)
     report = attempt(source, target, Choices(chosen, workers, replace, delete, progress or (lambda _: None)), options)

@@ -182,6 +182,9 @@ class Bundle:
         """Erase the user's threads, and the store items in and below `namespaces`. Read the report's `unreached`.
 
         The node cache is not kept by user, so it always goes whole, and `clear_cache` can only be True.
+
+        A store in PostgreSQL, SQLite or MongoDB is erased too, with vectors and expired items, and one in Redis is
+        refused. PostgreSQL keeps a deleted row on disk until it is vacuumed.
         """
         if not clear_cache:
             raise InvalidArgumentError("erase always empties the node cache, which may hold the user's answers.")

@@ -109,7 +109,13 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
 
     @classmethod
     def from_conn_string(cls, conn_string: ConnString, **options: Unpack[SaverOptions]) -> Self:
-        """A saver for a `with` or `async with` block, which closes its connections."""
+        """A saver for a `with` or `async with` block, which closes its connections.
+
+        Like the constructor, it sends no request. Blocks on one saver may nest or overlap. The last to end stops the
+        sweeper, waits up to two seconds for garbage collection that is under way, and closes the connections. A forked
+        process never closes its parent's. `copy.deepcopy` gives another handle on the same client. A saver cannot be
+        pickled, so pass its `url` to another process.
+        """
         return cls(conn_string, **options)
 
     @property
@@ -127,7 +133,13 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         return f"{number + 1:032}.{secrets.randbelow(10**14):014}"
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        """A graph's run that reads its thread waits here for any other run on it. No other read waits."""
+        """A graph's run that reads its thread waits here for any other run on it. No other read waits.
+
+        To see runs begin and end, the first saver adds a callback handler to every LangChain `Runnable` in the process,
+        which costs about 30 microseconds a call. A run that it does not recognize, as could happen with a later
+        LangGraph, holds the thread only while it saves, and gets ConflictError if another writer has added to the
+        thread. So does a run whose first read takes longer than its lease, before any node has started.
+        """
         ctx, runner = self._ctx, self._runner
         if (run := running.begin(ctx, locate(ctx, config)[0], config)) is None:
             return runner.run(get.get_tuple(ctx, config), "get_tuple")
@@ -152,7 +164,15 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
-        """Newest first. Without a thread in the config or a user_id in the filter, one thread after another."""
+        """Newest first. Without a thread in the config or a user_id in the filter, one thread after another.
+
+        As in PostgresSaver, a checkpoint matches if its metadata contains `filter`, which has no operators. So `{"app":
+        {"team": "a"}}` matches an `app` with more fields, and `{"tags": ["x"]}` a longer list. Values compare as in the
+        store's filters. Unlike in PostgresSaver, `{"a": None}` also matches metadata that lacks `a`.
+
+        With no thread in the config it reads every thread, unless the filter has a `user_id` that is a string, a UUID
+        or an integer. That is looked up in the index.
+        """
         return self._runner.stream(History(self._ctx, config, filter, before, limit).run(), "list")
 
     def alist(
@@ -232,7 +252,11 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         return await self._arun(get.get_delta_channel_history(self._ctx, config, channels), "get_delta_channel_history")
 
     def delete_thread(self, thread_id: str, *, fence: bool = True) -> None:
-        """Delete the thread, and stop a run in flight on it. A versioned bucket keeps old versions until `erase`."""
+        """Delete the thread, and stop a run in flight on it. A versioned bucket keeps old versions until `erase`.
+
+        The run gets ConflictError, and nothing of it is kept. An object with the thread's id in its key stays for an
+        hour or more. `fence` can only be True.
+        """
         self._run(self._delete_thread(thread_id, fence), "delete_thread")
 
     async def adelete_thread(self, thread_id: str, *, fence: bool = True) -> None:
@@ -244,7 +268,10 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         return delete.delete_thread(self._ctx, str(thread_id))
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        """The target must be new, and appears whole or not at all."""
+        """Copy a thread with its history. The target must be new, and appears whole or not at all.
+
+        Each object is read and written again, so an encrypted thread needs its keys.
+        """
         self._run(copy.copy_thread(self._ctx, str(source_thread_id), str(target_thread_id)), "copy_thread")
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
@@ -265,6 +292,9 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
 
         What goes is hidden at once. It is freed in the background, once `grace_seconds` have passed.
         Lower that only when no graph is running.
+
+        A checkpoint that is kept may be stored as changes to one that goes, and those bytes then stay. The ancestors
+        that a DeltaChannel replays leave the history, and stay readable by id.
         """
         return self._run(Removal(self._ctx, grace_seconds, dry_run).prune(thread_ids, strategy, keep_last), "prune")
 
@@ -308,6 +338,11 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
 
         It raises ThreadBusyError if the thread is not free within `wait_seconds`. It renews itself, and comes free
         `lease_seconds` after its holder has died. The puts of a holder that has lost it raise ConflictError.
+
+        Locks on one thread do not nest. The block lets in only the runs that use this saver, in the OS thread or task
+        that entered it or in a copy of that context, as `asyncio.create_task` and `asyncio.to_thread` make. They still
+        take turns. To hand a run to a thread pool, submit `contextvars.copy_context().run`. A block whose context is
+        discarded, as that of a sync FastAPI dependency is, lets in all of the saver's runs.
         """
         return ThreadLock(self._runner, self._ctx, str(thread_id), wait_seconds, lease_seconds)
 
@@ -336,6 +371,25 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
 
         It copies nothing: a Tigris snapshot bucket forks natively, and any other bucket or folder gets an overlay.
         With mode="copy", or on a server that cannot hold an overlay, it copies and calls `progress(done, total)`.
+
+        `mode` asks for one kind, and the new saver's `fork_kind` says what it got. A name that is taken is an error.
+
+        A native fork is a new Tigris bucket in its source's location. In a folder, mode="native" gives an overlay.
+
+        An overlay reads its source's objects, and stores only its own changes. It has these limits:
+
+        - It takes about three seconds to make on a server (four on S3), as `snapshot` explains. A write that is under
+          way at that moment may appear in it. Its node cache starts empty.
+        - Until `drop_fork`, the source frees nothing that the overlay can see, and neither side can `rekey`.
+        - It needs a server that honours create-only PUTs, and overlays nest to a depth of four.
+        - It rests on the modification times of the source's objects, so it does not survive a copy of the bucket. Copy
+          a folder with `cp -a` or `rsync -a`.
+
+        A copy holds only the checkpoints that are complete, and its threads' idle time starts again. It does not read
+        what it copies, so damage is copied too. If something cannot be copied, the fork is made without it, and an
+        error names it.
+
+        In any fork, threads expire only by `sweep` and `sweep_ttl`.
         """
         if snapshot is None:
             yield from self._connection.upgrades.before_forking(self._ctx)
@@ -350,7 +404,7 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         return self._forking().drop(name)
 
     def _forks(self) -> Op[builtins.list[str]]:
-        """The names of this saver's forks."""
+        """The names of this saver's forks. It warns of one whose record is damaged, which `drop_fork` removes."""
         return self._forking().names()
 
     def _changes(self, name: str) -> Op[Changes]:
@@ -368,13 +422,26 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
 
         Those that have changed here too, or are busy, are left alone. After taking the others, it raises ConflictError
         to name them.
+
+        It never merges. With `dry_run`, those names are in the report's `refused`. A put to one of the items during the
+        call is never lost: either its namespace is refused, or the put wins.
+
+        For an overlay it reads only what the fork wrote, as `changes` does. For the other kinds both compare
+        everything, and tell by modification times which side made a change.
         """
         selection = Selection.of(thread_ids, namespaces)
         report = yield from promote.promote(self._forking(), self._place, name, selection, dry_run=dry_run)
         return report if dry_run else promote.unless_refused(report)
 
     def _snapshot(self, name: str) -> Op[Snapshot]:
-        """Keep the threads and items as they are now, to fork or restore later. It copies nothing."""
+        """Keep the threads and items as they are now, to fork or restore later. It copies nothing.
+
+        A Tigris bucket with snapshots on takes one of its own, which covers the whole bucket. Anywhere else it covers
+        the prefix, and is like an overlay that nobody writes to.
+
+        On a server it takes about three seconds (four on S3, and two for Tigris's own). It waits on both sides of its
+        moment, to allow for gateways whose clocks are up to a second apart.
+        """
         yield from self._connection.upgrades.before_forking(self._ctx)
         return (yield from self._forking().snapshots.take(name))
 
@@ -396,6 +463,12 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         """Put these threads and namespaces, or everything, back as a snapshot had them. What it lacks is deleted.
 
         Each thread changes over in one step, and a run in flight on it gets ConflictError.
+        Each namespace changes over in one step too, for up to 64 MiB of changes, and an item that is put or deleted
+        meanwhile keeps that change. If you name only threads it touches no namespace, and the reverse. A namespace
+        includes those below it. Idle times and the TTLs of items start again.
+
+        Like `promote`, it waits a second for every 64 namespaces among which it changes something. It reads one of
+        Tigris's own snapshots through a temporary native fork.
         """
         return restore.restore(self._forking(), self._place, name, Selection.of(thread_ids, namespaces), dry_run)
 
@@ -427,6 +500,23 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         For the next page, pass the last summary, or its `cursor`, as `before`. `values` names channels to include.
         `thread_ids` keeps the search to those threads, and `since` to those that were active since then.
         `query` finds threads that have all its words, by reading the others' turns, so narrow it where you can.
+
+        An indexed field comes from a run's `configurable`, `metadata` or `context`. It is indexed as text, and a list
+        by its members. It keeps its value until a run with new input gives it another, so a thread stays Ann's when a
+        manager answers its interrupt or edits its state.
+
+        `query` looks in titles, messages, questions and errors. It ignores case, and a part of a word counts. There is
+        no index of text: it reads 16 candidates at a time until the page is full, so a word that no thread has reads
+        them all.
+
+        `limit` is at most 1,000, and `before` also takes a datetime. `values` refuses a DeltaChannel, whose value only
+        its graph can build. A page is sorted by `updated_at`, and from one page to the next the order is accurate to a
+        minute. No thread is repeated or left out, unless it is written to while you page.
+
+        A row costs one LIST, and a GET each for its checkpoint, its pending writes and its own metadata, unless they
+        are cached. A DeltaChannel's last message adds a LIST, and about two GETs for each step back. A thread that
+        release 0.2 began adds a listing and a GET. A search lists every candidate, and not just a page of them, if it
+        is by `run_id` or if older data has yet to be upgraded.
         """
         ctx = self._ctx
         ours, matches = running.tickets_here(ctx), words.matcher(ctx, query)
@@ -434,7 +524,11 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         return search.run()
 
     def _turns(self, thread_id: str) -> Stream[Turn]:
-        """The thread's runs and updates, oldest first and lazily, on every branch. It needs no graph."""
+        """The thread's runs and updates, oldest first and lazily, on every branch. It needs no graph.
+
+        It takes one GET for each stored object, which is five for a turn of one node, and holds the thread's compressed
+        checkpoints in memory. After a prune, the first turn has the messages of the turns that are gone.
+        """
         return turns.turns(self._ctx, str(thread_id))
 
     def _export(
@@ -443,6 +537,15 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         """A line of JSON for each turn, of one user or of all, in that span of time. The store has an `export` too.
 
         It imports no type that the data names. If a thread does not open, it raises after the last line.
+
+        A user gets the whole of their own threads. From a thread that they share, or in which they only approved a
+        step, they get only their own turns, and an empty `thread_metadata`.
+
+        Every line has the same fields, and its `type` is "turn" or "item". A turn has the fields of a Turn, with
+        `updates` in the place of `steps`, checkpoint ids for `before` and `after`, and what `update_thread` has set in
+        `thread_metadata`. An item has `namespace`, `key` and `value`, and its times are in `started_at` and `ended_at`.
+        Whatever the application chose the shape of, such as `input`, is JSON text. If only some thread ids are UUIDs,
+        DuckDB needs `read_json('turns.jsonl', sample_size = -1)`.
         """
         return Export(self._ctx, user_id, since, until).threads()
 
@@ -459,6 +562,16 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
 
         Each starts from the state and the memories that production had. `index` is the store's, and `context` gives
         a turn's runtime context.
+
+        `builder` is a StateGraph or a compiled graph, and `metadata` and `since` choose the turns. Eight run at a time,
+        with the recorded thread id and `configurable` values, and with no node cache.
+
+        - A turn sees the store as it was when the turn began, and its own writes. The store keeps no old values, so an
+          item that production has overwritten since is hidden, and named in `overwritten`. One that was deleted is
+          absent.
+        - It never answers an interrupt. A resume, an update and a turn whose input was not recorded are `skipped`.
+        - Each new run stays in the fork as a thread of its own, until `drop_fork`. Its metadata names the original in
+          `replay_of_thread` and `replay_of_checkpoint`.
         """
         store = TigrisStore(self._connection.shared(ctx=self._ctx), index=index)
         return self._replay_with(store, builder, metadata, since, limit, context)
@@ -486,6 +599,20 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         """Merge JSON values, such as a title, into the thread's own metadata. None removes a key.
 
         It writes no checkpoint and waits for no run, so a pending approval stays as it is.
+
+        The thread also keeps its place in the order, and its idle time. Updates of different keys at the same moment
+        all stay, and for one key the later wins. It costs two LISTs, a PUT, and a GET and a delete of the version that
+        it replaces.
+
+        - A thread's own metadata holds up to 16 KiB.
+        - An indexed field that is set here overrules a run's value, and `erase` finds the thread by it. A thread that
+          lacks a field matches no value of it.
+        - On a thread with no checkpoint, the metadata waits a week for the first run. Forks, restores and migrations
+          leave it out meanwhile.
+        - It raises ConflictError, and leaves nothing, if it meets a delete, an expiry or a restore of the thread, or if
+          the thread has just been erased.
+        - The metadata is encrypted, copied, forked, restored, expired and erased with its thread. `migrate` takes it to
+          another bucket, but a database has no place for it.
         """
         return update.update_thread(self._ctx, str(thread_id), changes)
 
@@ -501,6 +628,17 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         """Upgrade what earlier releases stored, now. A process's first write starts that in the background.
 
         It is safe beside traffic, and to stop and call again. `progress` gets the report so far.
+
+        It indexes the threads, packs the store items of 0.1, and clears 0.2's records of deleted threads. It rewrites
+        no checkpoint, and any number of pods can run it at once. Runs and store calls never wait for it, while `erase`,
+        `fork`, `snapshot` and `rekey` do. A read never starts it, and a read-only key reads everything, though more
+        slowly.
+
+        The end of a `with` block stops the background upgrade, and the next process starts the threads from the
+        beginning. So call this if the bucket is large and processes are short-lived. A fork has an upgrade of its own,
+        and so has a store with another prefix or key. Snapshots stay as they are, and stay readable.
+
+        Put a skipped item again or delete it, and call this once more. Until then `fork` and `snapshot` refuse.
         """
         return self._connection.upgrades.upgrade(self._ctx, [STORE, THREADS], progress)
 
@@ -518,6 +656,14 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         An expired thread reads as absent at once, and a sweep `grace_seconds` later deletes its objects.
         Lower that only when no graph is running. `purge_versions` also removes the old versions of every deleted
         object, from snapshots too. `spare_interrupted` keeps the threads that wait at an interrupt.
+
+        It is a full pass, at one LIST or more for each 1,000 objects. Writers do the same in the background, in shares.
+        After a write, a saver looks for overdue garbage at most every 90 seconds, a store every 5 minutes and a node
+        cache every 10, and a look that finds none is one LIST. Expiry under `ttl=` is late by up to a twentieth of the
+        TTL or six hours, whichever is less.
+
+        A purge can leave incomplete threads in Tigris's earlier snapshots. A bucket that is a native fork, or has one,
+        is not purged, and `skipped` says so.
         """
         purge_in = self._connection.address.name if purge_versions else None
         return Sweep(Removal(self._ctx, grace_seconds, dry_run), older_than, spare_interrupted).run(purge_in)
@@ -533,6 +679,16 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         """Delete this user's threads and the node cache, old versions too. Read the report's `unreached`.
 
         `scan` also reads every checkpoint's metadata, to find threads that the index lacks.
+
+        A scan reports the threads that name no user at all. This method leaves the store alone: see
+        `Persistence.erase`.
+
+        A run in flight gets ConflictError from its next put, which also removes what the run has saved meanwhile. Until
+        then its nodes can still put store items.
+
+        A marker with the thread's id in its key stays for about a day, or an hour if you sweep. One with a store
+        namespace's labels stays for a week. With a fallback, hashes of the user's id, thread ids and namespaces stay
+        for good, so that they are not imported again.
         """
         erasure = Erasure(self._ctx, dry_run)
         if not dry_run:
@@ -550,6 +706,19 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
 
         Give every pod the new key first. It is safe beside traffic, and to stop and call again. It refuses while
         an overlay or a snapshot exists. Run no prune or sweep with a shortened grace period beside it.
+
+        A new overlay or snapshot is refused while it runs, and for ten minutes after it has crashed. It covers the
+        threads and the store under the prefix, and deletes the node cache entries that are under an old key. It changes
+        modification times, so `promote` from an older copied or native fork then refuses a rewritten thread.
+
+        This is what to do about each thing that the report names:
+
+        - A skipped object is damaged, or none of the keys opens it. Add its key, or `allow_unencrypted=True`.
+        - A copied or native fork needs a `rekey` of its own. The source's report names it for as long as it exists.
+        - Tigris's own snapshots, and threads in a database, cannot be rewritten. Keep the old key while you keep them.
+        - Old versions stay under the old key, and `purge_versions` leaves them, since their objects are not deleted.
+          Use a lifecycle rule for noncurrent versions, or migrate to a new bucket.
+        - A pod that writes without the new key needs that key, and then `rekey` must run again.
         """
         rekeying = Rekeying(self._forking(), progress)
         threads = yield from self._finish_upgrade(THREADS)
@@ -561,6 +730,9 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
         """Read one thread, or everything, and report missing, damaged and orphaned objects.
 
         `repair` removes the checkpoints that cannot be read, so their threads resume from an earlier one.
+
+        Of a damaged store object it keeps the parts that can be read. An item whose newest version was lost then reads
+        as it was before that version.
         """
         verification = Verification(self._ctx, repair)
         yield from verification.threads(None if thread_id is None else str(thread_id))
@@ -570,7 +742,19 @@ class BaseSaver(Connected, BaseCheckpointSaver[str]):
 
 
 class TigrisSaver(BaseSaver):
-    """A LangGraph checkpointer on a Tigris or S3 bucket, a folder, or memory."""
+    """A LangGraph checkpointer on a Tigris or S3 bucket, a folder, or memory.
+
+    It serves both the sync and the async methods of BaseCheckpointSaver. A method that visits many threads goes on past
+    one that it cannot read, and names it in its report. If a request fails for one, it finishes the others and then
+    raises.
+
+    Metadata goes through the serializer, so it is encrypted with the state. Credentials in `configurable`, such as
+    `api_key` or `access_token`, are not copied into it, though whatever you pass as `metadata` is. A run raises
+    ConflictError if its checkpoint is from over five minutes in this host's future.
+
+    `ttl` refuses `refresh_on_read` and `omit_expired=True`, since an idle thread stays readable until it expires.
+    LangGraph's beta TranscriptChannel is refused too. With `add_messages`, each message is also stored only once.
+    """
 
     setup = blocking(BaseSaver._setup)
     upgrade = blocking(BaseSaver._upgrade)

@@ -61,7 +61,12 @@ class Store(Connected, BaseStore):
         return cls(conn_string, **options)
 
     def batch(self, ops: Iterable[base.Op]) -> list[base.Result]:
-        """Runs in parallel. Reads see the state before the batch, and the last put to a key wins."""
+        """Runs in parallel. Reads see the state before the batch, and the last put to a key wins.
+
+        Each namespace is written by itself, so a failure can leave some of them done. A bad argument, such as a
+        negative `limit`, raises before any of the batch runs. Calls of one kind on one namespace that wait at the same
+        moment run as one batch, in the context of the first, and a bad one fails alone.
+        """
         listed = self._listed(ops)
         lane = lane_of(listed)
         with span("batch", self._connection.address.name):
@@ -122,7 +127,13 @@ class Store(Connected, BaseStore):
         return listed
 
     def _sweep_ttl(self) -> Op[int]:
-        """Free the bytes of expired, deleted and overwritten items, and give the number that had expired."""
+        """Free the bytes of expired, deleted and overwritten items, and give the number that had expired.
+
+        Those bytes share an object with other items. Without this call, they go when writers merge the namespace, or in
+        the background: within seconds of a delete in a namespace of up to 4 MiB, and after about an hour in one of up
+        to 64 MiB. After an expiry that is late by up to a quarter of the TTL or a day, whichever is less, and a
+        namespace is rewritten about once an hour at most. The key of a deleted item goes an hour after its value.
+        """
         return logging_skips(self._sweep_items)
 
     def _sweep_items(self, skips: Skips) -> Op[int]:
@@ -130,7 +141,39 @@ class Store(Connected, BaseStore):
 
 
 class TigrisStore(Store):
-    """LangGraph's long-term memory on a Tigris or S3 bucket, a folder, or memory."""
+    """LangGraph's long-term memory on a Tigris or S3 bucket, a folder, or memory.
+
+    **Items.** Values go through the serializer, so dates and bytes come back as they were, and a tuple as a list. As in
+    PostgresStore, `created_at` survives an overwrite, a search without a query is newest first, and `list_namespaces`
+    shows only those that hold an item, here in Python's order of tuples. One object holds many items, so an unreadable
+    one fails a search of its namespace, and a `get` of any key that has not been put since. A saver's `verify` repairs
+    that.
+
+    **`ttl`** takes LangGraph's keys, and refuses others. An expired item is invisible at once, so `omit_expired=False`
+    warns. A refresh that would add less than 1% of the TTL is skipped. With `sweep_interval_minutes`, a `with` block
+    starts the sweeper.
+
+    **`index`** takes LangGraph's keys, with SqliteStore's `text_fields` for `fields`, and refuses others. An async
+    `embed` also serves sync calls, and a query goes to `embed_query`. `distance_type` is "cosine", "inner_product" or
+    "l2", which scores the negated distance. A search is exact, on float32 vectors, which meets any `ann_index_config`.
+    An item without a vector comes last, with a score of None. An overwrite drops all of an item's old vectors.
+
+    **Without an index**, `query=` ranks items by keywords, with BM25. It looks at the names and values of all fields,
+    and ignores case, accents and English word endings. Chinese, Japanese, Korean and Thai are matched by characters and
+    pairs of them. A query has no operators. Items with none of its words come last, with a score of 0.
+
+    **Filters** take `$eq`, `$ne`, `$gt`, `$gte`, `$lt`, `$lte`, `$in`, `$nin`, `$and` and `$or`, and refuse any other
+    operator. Values compare as JSON: 1 equals 1.0 but not True or "1", a tuple equals a list, a UUID or a date equals
+    its text, the key 7 is the key "7", and NaN equals NaN. `$eq`, `$ne`, `$in` and `$nin` compare the whole field with
+    a literal operand. PostgresStore has no `$in`, `$nin`, `$and` or `$or`, and differs in these cases:
+
+    - A missing field counts as None, so it matches `{"a": None}` and `{"a": {"$ne": 1}}`.
+    - For `$gt` and the like, numbers and strings that spell them compare as numbers, dates and ISO strings as times (in
+      UTC if they have no zone), and other strings by code point. Other mixes never match.
+    - `{"a": {"b": 1}}` matches a dict whose `b` is 1, and `{"a": {}}` any dict. Lists are matched element by element,
+      and a stored dict in one may have more fields.
+    - A field such as `$price` needs `{"$price": {"$eq": 5}}`, though `$schema`, `$id`, `$ref` and `$type` do not.
+    """
 
     setup = blocking(Store._setup)
     upgrade = blocking(Store._upgrade)
@@ -154,7 +197,10 @@ class AsyncTigrisStore(Store):
 
 
 class TigrisCache(Connected, BaseCache[Any]):
-    """LangGraph's node cache, for `CachePolicy`, shared by every process on the bucket."""
+    """LangGraph's node cache, for `CachePolicy`, shared by every process on the bucket.
+
+    An entry that cannot be read counts as a miss. Expired entries are deleted in the background.
+    """
 
     _area = CACHE
 

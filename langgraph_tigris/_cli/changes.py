@@ -52,7 +52,7 @@ def promote(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Take a fork's changes into its source. Exits with 1 if it refused some, since the source has changed them too.
+    """Take a fork's changes into its source. Exits with 1 if it refused some, as busy or changed in the source too.
 
     Example: langgraph-tigris promote exp --thread chat-7
     """

@@ -14,7 +14,9 @@ Namespace = Annotated[str, typer.Option("--ns", help="A subgraph's namespace, as
 
 def threads(
     user: Annotated[str | None, typer.Option(help="Only the threads that this user_id was ever in.")] = None,
-    where: Annotated[list[str] | None, typer.Option(help="FIELD=VALUE, of an indexed field.")] = None,
+    where: Annotated[
+        list[str] | None, typer.Option(help="FIELD=VALUE: a value that an indexed field has ever had.")
+    ] = None,
     status: Annotated[str | None, typer.Option(help="idle, interrupted, error, busy or unfinished.")] = None,
     since: Since = None,
     query: Annotated[str | None, typer.Option(help="Only the threads that have all these words.")] = None,

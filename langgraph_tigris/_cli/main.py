@@ -26,7 +26,11 @@ from langgraph_tigris._cli import (
 )
 
 app = typer.Typer(
-    help="See, fork, clean and move LangGraph state in a Tigris or S3 bucket.",
+    help="""See, fork, clean and move LangGraph state in a Tigris or S3 bucket.
+
+    Write a duration as 15min, 12h, 7d or '30 days', and a store namespace with dots, as in memories.ann.
+    A command that only reads imports no type that the data names, and refreshes no TTL. Ctrl-C exits with 130.
+    """,
     epilog="Example: langgraph-tigris demo",
     no_args_is_help=True,
     add_completion=False,

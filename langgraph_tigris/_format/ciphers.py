@@ -15,6 +15,8 @@ class KeyRing(CipherProtocol):
 
     Each key is an AES key of 16, 24 or 32 bytes, or a cipher of your own. Write a binary key as text with
     "hex:" or "base64:" before it.
+
+    Text that is itself 16, 24 or 32 bytes long is always taken literally. AES needs pycryptodome.
     """
 
     def __init__(self, newest: bytes | str | CipherProtocol, *older: bytes | str | CipherProtocol) -> None:

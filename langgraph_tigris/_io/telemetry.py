@@ -34,7 +34,12 @@ _KIND, _DIRECTION, _RESULT = f"{SCOPE}.request.kind", "network.io.direction", f"
 
 @dataclass
 class Usage:
-    """What a block has used so far. `trips` is the longest chain of requests that followed one another."""
+    """What a block has used so far. `trips` is the longest chain of requests that followed one another.
+
+    `requests_by_kind` counts GET, HEAD, PUT, COPY, LIST, DELETE and OTHER. It includes `retries`, which followed a
+    failure, and `hedges`, which followed a request that was slow. `cache_hits` are objects found in this process's
+    memory.
+    """
 
     requests_by_kind: Counter[str] = field(default_factory=Counter)
     trips: int = 0
