@@ -16,6 +16,8 @@ from langgraph_tigris._locks.tickets import HELD, RELEASED, ROUNDING, Ticket, Ti
 _LONGEST_LEASE = 86400
 # How long the first of several contenders waits for the others to withdraw.
 _PAUSES = (0.005, 0.02, 0.05, 0.1, 0.2, 0.4, 0.8)
+# How often one whose wait is over tries again for a thread that looks free.
+_LATE_TRIES = 5
 
 
 def check_wait(wait_seconds: object) -> None:
@@ -34,6 +36,14 @@ class Patience:
     def __init__(self, ctx: Context, thread_id: str, wait_seconds: float) -> None:
         self._clock, self._thread_id = ctx.clock, thread_id
         self._give_up, self._pause = ctx.clock() + wait_seconds, 0.02
+        self._late_tries = _LATE_TRIES
+
+    def after_a_try(self) -> Op[None]:
+        """A try also fails when a fence goes up, or our process stands still. So we look before we give up."""
+        if self._clock() >= self._give_up and self._late_tries:
+            self._late_tries -= 1
+        else:
+            yield from self.pause()
 
     def pause(self) -> Op[None]:
         if (left := self._give_up - self._clock()) <= 0:
@@ -44,7 +54,7 @@ class Patience:
         yield [Sleep(min(left, self._pause * random.uniform(0.5, 1.5)))]
 
     def end(self) -> None:
-        self._give_up = -float("inf")
+        self._give_up, self._late_tries = -float("inf"), 0
 
 
 class Contender:
@@ -60,7 +70,7 @@ class Contender:
         while (lease := (yield from self._try())) is None:
             # Waiting is done with no ticket, which would stand in the way of the others.
             yield from self.withdraw()
-            yield from patience.pause()
+            yield from patience.after_a_try()
             while not (yield from self.looks_free()):
                 yield from patience.pause()
         return lease

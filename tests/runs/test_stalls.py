@@ -9,7 +9,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 
 from langgraph_tigris import ConflictError
-from langgraph_tigris._io.requests import Get, Put
+from langgraph_tigris._io.requests import Delete, Get, Put
 from tests.runs.test_endings import frozen, is_free
 from tests.runs.test_one_at_a_time import T, echo, log_of, refunding
 from tests.support.backends import set_clock
@@ -32,6 +32,15 @@ def stalling(backend, is_the_moment, meanwhile, seconds=40):
 
     saver._driver._wave = wave
     return saver
+
+
+def test_a_run_that_stands_still_past_its_wait_still_takes_a_free_thread(memory):
+    holder = memory.saver().lock("t")
+    Context().run(holder.__enter__)
+    saver = stalling(memory, lambda request: isinstance(request, Delete), lambda: holder.__exit__(None, None, None), 90)
+    assert line(Log, ("say", lambda state: {"log": ["said"]})).compile(saver).invoke({"log": []}, T) == {
+        "log": ["said"]
+    }
 
 
 def reads_a_manifest(request):
