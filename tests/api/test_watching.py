@@ -43,6 +43,10 @@ async def main():
         await graph.ainvoke(hello, on("t"))
         [each async for each in saver.alist(on("t"))]
 
+# Garbage collection belongs to no call, so a meter leaves it out.
+from langgraph_tigris._api.background import BACKGROUND
+BACKGROUND.is_on = False
+
 with saver.meter() as used:
     with tracer.start_as_current_span("sync"):
         graph.invoke(hello, on("t"))

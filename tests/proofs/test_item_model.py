@@ -11,6 +11,7 @@ from langgraph_tigris._format import packs
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._retention.erase import Erasure
 from langgraph_tigris._store import listing, merge, pack
+from langgraph_tigris._upgrade import items
 from tests.support.graphs import encrypted, prose
 from tests.support.items import put_old, stored_values
 from tests.support.simulation import LONG, World
@@ -147,6 +148,8 @@ def test_the_store_agrees_with_a_dict(part, monkeypatch):
     monkeypatch.setattr(merge, "_GROWTH", 2)
     for name in ("_WHOLE_FOR_GET", "_WHOLE_FOR_SEARCH", "_GAP_BYTES"):
         monkeypatch.setattr(pack, name, 300 * part)
+    # The simulator runs a background migration at once, and its wait would put off the write that started it.
+    monkeypatch.setattr(items, "_WAIT_SECONDS", 0)
     for seed in range(part, SEQUENCES, 2):
         try:
             Model(seed).run()

@@ -3,7 +3,6 @@
 Each turn adds its name to the thread. Some pods freeze on return, some stall past their lease, and some die with it.
 """
 
-import functools
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,7 +12,6 @@ import pytest
 from langgraph.checkpoint.base import empty_checkpoint
 
 from langgraph_tigris import ConflictError, ThreadBusyError, UnavailableError
-from langgraph_tigris._api import settings
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._io.requests import Later, Put, Sleep
 from langgraph_tigris._io.waves import relayed
@@ -27,12 +25,6 @@ from tests.support.graphs import on
 from tests.support.simulation import World, parts, schedules, sleep
 
 ROOT = on("t", checkpoint_ns="")
-
-
-@pytest.fixture(autouse=True)
-def _settings_are_read_once(monkeypatch):
-    """Reading them for each pod would take most of the time."""
-    monkeypatch.setattr(settings, "load", functools.cache(settings.load))
 
 
 @dataclass

@@ -85,7 +85,7 @@ class MoveRace:
     async def pod(self):
         saver = self.open()
         for _ in range(2):
-            contender = locks.Contender(saver._ctx, "t", 3000)
+            contender = locks.Contender(saver._ctx, "t", 3000, "pods/")
             await saver._arun(contender.acquire(3000))
             try:
                 arguments = self.next_after(await self.read(saver, __pregel_runtime=object()), "new")

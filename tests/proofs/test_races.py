@@ -1,10 +1,7 @@
 """Seeded schedules of `thread_race`."""
 
-import functools
-
 import pytest
 
-from langgraph_tigris._api import settings
 from langgraph_tigris._checkpoints import pieces
 from tests.proofs.thread_race import Race
 from tests.support.simulation import parts, schedules
@@ -13,8 +10,6 @@ from tests.support.simulation import parts, schedules
 @pytest.fixture(autouse=True)
 def _small_values_count_as_large(monkeypatch):
     monkeypatch.setattr(pieces, "_INLINE_BYTES", 600)
-    # Reading the settings for each saver would take most of the time.
-    monkeypatch.setattr(settings, "load", functools.cache(settings.load))
 
 
 @pytest.mark.parametrize("seeds", parts(70, 10_000), ids=str)
@@ -26,6 +21,7 @@ def test_races_on_a_thread(seeds):
         "objects freed",
         "objects rekeyed",
         "searches checked",
+        "titles checked",
         "puts that a fence stopped",
         "threads expired",
         "deletes that failed halfway",

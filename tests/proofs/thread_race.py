@@ -1,4 +1,4 @@
-"""A writer, a reader, two pruners, a search, a sweep, a copy, a rekey and a delete on one thread, request by request.
+"""A writer, a reader, a rename, a search, a copy, a rekey and every kind of removal on one thread, request by request.
 
 What may be gone is judged from what was asked and when, never by repeating the library's reasoning.
 To add an actor, write a coroutine and name it in `Race.run`.
@@ -12,9 +12,11 @@ from types import SimpleNamespace
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
-from langgraph_tigris import ConflictError, ThreadBusyError, UnavailableError
-from langgraph_tigris._format.limits import GRACE_SECONDS
-from langgraph_tigris._io.requests import Put
+from langgraph_tigris import ConflictError, UnavailableError
+from langgraph_tigris._format.limits import FIRST_RUN_SECONDS, GRACE_SECONDS
+from langgraph_tigris._io import notes
+from langgraph_tigris._io.requests import Delete, Put
+from langgraph_tigris._retention.upkeep import Upkeep
 from langgraph_tigris._runs import get
 from langgraph_tigris._runs.put import CheckpointPut
 from tests.support import runs
@@ -87,6 +89,8 @@ class Race:
             self.pruner(),
             self.sweeper(),
             self.copier(),
+            self.collector(),
+            self.renamer(),
         ]
         actors += [self.rekeyer()] if self.rekeys else []
         self.world.race(*actors, self.searcher(), *[self.deleter() for _ in range(self.random.random() < 0.5)])
@@ -171,7 +175,7 @@ class Race:
             assert not self.is_fenced_off(mine, mine.started), "not stopped"
         except ConflictError:
             self.seen["puts that a fence stopped"] += self.may_be_fenced_off(run)
-            assert self.may_be_stopped(run, parent or root)
+            assert self.may_be_stopped(run, parent or root) or (not parent and self.may_be_revived_under(run))
             raise Excused from None
         finally:
             mine.ended = self.world.step
@@ -190,6 +194,11 @@ class Race:
     def may_be_stopped(self, run, parent):
         own = (each for each in self.of("") if each.run is run and each.acknowledged < NEVER)
         return self.may_be_fenced_off(run) or any(map(self.may_have_expired, filter(None, [parent, *own])))
+
+    def may_be_revived_under(self, run):
+        """It read an expired thread as empty, and then a rename made the expiry take itself back."""
+        since = [event.request for event in self.world.events if event.step >= run.began]
+        return any("threads/t/root/!hidden" in each.keys[0] for each in since if isinstance(each, Delete))
 
     def of(self, ns):
         return [each for each in self.written.values() if each.ns == ns]
@@ -228,9 +237,7 @@ class Race:
             )
         except ConflictError as error:
             # Hours may pass under a run's first read, and no keeper renews its lease here.
-            # A fence makes it try again, and by then its wait may be over.
-            is_out_of_time = isinstance(error, ThreadBusyError) and self.may_be_fenced_off(Run(since))
-            if recognized and (is_out_of_time or "longer than this run's lease" in str(error)):
+            if recognized and "longer than this run's lease" in str(error):
                 raise Excused from None
             raise
         assert running or not (found and self.is_fenced_off(self.written[found.checkpoint["id"]], since)), "came back"
@@ -322,6 +329,33 @@ class Race:
                 self.seen["threads expired"] += len((await saver.sweep(IDLE_SECONDS)).threads)
             span[0] = self.world.now
 
+    async def collector(self):
+        """What any process that writes does in the background."""
+        saver = self.world.open()
+        for _ in range(2):
+            await self.wait()
+            self.sweeps.append(span := [NEVER])
+            with suppress(UnavailableError):
+                await saver._arun(Upkeep(saver._ctx, notes.THREADS, IDLE_SECONDS).run())
+            span[0] = self.world.now
+
+    async def renamer(self):
+        saver = self.open()
+        for title in range(2):
+            await self.wait()
+            run, time = Run(self.world.step), self.world.now
+            try:
+                await saver.update_thread("t", {"title": title})
+                summary = await saver.get_thread("t")
+                is_kept = summary is None or summary.metadata.get("title") == title
+                self.seen["titles checked"] += summary is not None
+            except ConflictError:
+                is_kept = False
+            except UnavailableError:
+                continue
+            is_old = any(each.time <= time and self.may_have_expired(each) for each in self.of(""))
+            assert is_kept or self.may_be_fenced_off(run) or is_old, "the title is lost"
+
     async def rekeyer(self):
         await self.wait()
         self.rekeying = True
@@ -380,6 +414,8 @@ class Race:
         if await saver.aget_tuple(ROOT):
             assert "t" in [row.thread_id for row in await saver.search_threads({"user_id": "ann"})]
             assert "t" in [thread.thread_id async for thread in saver.threads(user_id="ann")]
+        # A title that came after a delete waits that long for a run.
+        self.world.now += FIRST_RUN_SECONDS
         for _ in range(4):
             self.world.now += GRACE_SECONDS + 1
             await saver.sweep(1)

@@ -4,6 +4,7 @@ Sync calls run request by request, and can be stopped at one. Async calls hand t
 """
 
 import contextvars
+import functools
 import os
 import random
 import re
@@ -12,8 +13,10 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
+from unittest import mock
 
 from langgraph_tigris import UnavailableError
+from langgraph_tigris._api import runs, settings
 from langgraph_tigris._buckets.memory import MemoryBucket
 from langgraph_tigris._io import driver
 from langgraph_tigris._io.requests import Call, Delete, Emit, Get, Later, List, Page, Put, Settle, Sleep
@@ -22,6 +25,7 @@ from langgraph_tigris._io.waves import outcome_of
 from langgraph_tigris.aio import AsyncTigrisSaver
 
 LONG = bool(os.environ.get("TEST_LONG"))
+_settings = functools.cache(settings.load)
 
 
 class Killed(BaseException):
@@ -178,7 +182,9 @@ class World:
             self.now += 1e-5
             return self.now + skew
 
-        holder = cls(f"memory://world-{id(self)}", **self.options | options)
+        # Reading the settings for each saver would take most of the time.
+        with mock.patch.object(settings, "load", _settings):
+            holder = cls(f"memory://world-{id(self)}", **self.options | options)
         sequencer = Sequencer(clock, lambda: self.random.getrandbits(32))
         ctx = replace(holder._connection.ctx, clock=clock, sequencer=sequencer)
         holder._connection = replace(holder._connection, ctx=ctx)
@@ -197,7 +203,11 @@ class World:
 
     def race(self, *coroutines):
         """Run them to their ends, one request at a time. A few get far ahead while the others stall."""
-        tasks = [_Task(self, coroutine) for coroutine in coroutines]
+        # There is no event loop, and nothing is cancelled.
+        with mock.patch.object(runs, "to_its_end", lambda work, on_cancel=None: work):
+            self._race([_Task(self, coroutine) for coroutine in coroutines])
+
+    def _race(self, tasks):
         while waiting := [(task, part) for task in tasks for part in task.parts]:
             if self.random.random() < 0.1:
                 self.random.choice(tasks).speed = self.speed()

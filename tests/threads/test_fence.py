@@ -63,7 +63,7 @@ def test_async_on_a_versioned_bucket(minio):
     saver.sweep()
     assert every_version(minio) == []
     saver.sweep(grace_seconds=0)
-    assert "threads/" not in str(minio.s3.list_object_versions(Bucket=minio.name))
+    assert f"{minio.prefix}threads/" not in str(minio.s3.list_object_versions(Bucket=minio.name))
 
 
 @pytest.mark.parametrize("earlier", [0, 1, 2])
