@@ -10,20 +10,19 @@ nav:
   - Home: index.md
   - Guide:
       - cookbook.md
-      - reference.md
+      - runs.md
+      - store.md
       - production.md
       - permissions.md
-      - observability.md
       - migrating.md
-      - databases.md
-      - upgrading.md
-      - changelog.md
-  - Internals:
+      - reference.md
       - performance.md
-      - reliability.md
+      - changelog.md
+  - For those who change the library:
       - architecture.md
       - format.md
       - design.md
+      - reliability.md
 
 validation:
   omitted_files: warn

@@ -39,7 +39,12 @@ _LINGER_SECONDS = 1.0
 
 
 class Options(TypedDict, total=False):
-    """The keywords that every class takes. docs/reference.md describes them."""
+    """The keywords that every class takes. docs/reference.md describes them.
+
+    An `endpoint_url` that has a path, or starts with the bucket's name, is checked with one listing before its first
+    use. A given `client` sends every request, is never changed, and gives `max_connections` the size of its pool. One
+    from aioboto3 cannot serve sync calls that are made on its own event loop. Connecting may take 3 seconds at most.
+    """
 
     prefix: str
     endpoint_url: str | None

@@ -143,36 +143,29 @@ class Store(Connected, BaseStore):
 class TigrisStore(Store):
     """LangGraph's long-term memory on a Tigris or S3 bucket, a folder, or memory.
 
-    **Items.** Values go through the serializer, so dates and bytes come back as they were, and a tuple as a list. As in
-    PostgresStore, `created_at` survives an overwrite, a search without a query is newest first, and `list_namespaces`
-    shows only those that hold an item, here in Python's order of tuples. One object holds many items, so an unreadable
-    one fails a search of its namespace, and a `get` of any key that has not been put since. A saver's `verify` repairs
-    that.
+    docs/store.md describes its searches and filters. These are the finer points.
 
-    **`ttl`** takes LangGraph's keys, and refuses others. An expired item is invisible at once, so `omit_expired=False`
-    warns. A refresh that would add less than 1% of the TTL is skipped. With `sweep_interval_minutes`, a `with` block
+    **Items.** A tuple in a value comes back as a list. As in PostgresStore, `created_at` survives an overwrite, a
+    search without a query is newest first, and `list_namespaces` shows only those that hold an item, here in Python's
+    order of tuples. An unreadable object fails a search of its namespace, and a `get` of any key there that has not
+    been put since. If the object is damaged, a saver's `verify` repairs it.
+
+    **`ttl`** takes LangGraph's keys, and refuses others. `omit_expired=False` warns, since an expired item is never
+    returned. A refresh that would add less than 1% of the TTL is skipped. With `sweep_interval_minutes`, a `with` block
     starts the sweeper.
 
     **`index`** takes LangGraph's keys, with SqliteStore's `text_fields` for `fields`, and refuses others. An async
     `embed` also serves sync calls, and a query goes to `embed_query`. `distance_type` is "cosine", "inner_product" or
-    "l2", which scores the negated distance. A search is exact, on float32 vectors, which meets any `ann_index_config`.
-    An item without a vector comes last, with a score of None. An overwrite drops all of an item's old vectors.
+    "l2", which scores the negated distance. An exact search on float32 vectors meets any `ann_index_config`. An
+    overwrite drops all of an item's old vectors.
 
-    **Without an index**, `query=` ranks items by keywords, with BM25. It looks at the names and values of all fields,
-    and ignores case, accents and English word endings. Chinese, Japanese, Korean and Thai are matched by characters and
-    pairs of them. A query has no operators. Items with none of its words come last, with a score of 0.
+    **Keywords** are plain text, with no operators. Chinese, Japanese, Korean and Thai are matched by characters and
+    pairs of them.
 
-    **Filters** take `$eq`, `$ne`, `$gt`, `$gte`, `$lt`, `$lte`, `$in`, `$nin`, `$and` and `$or`, and refuse any other
-    operator. Values compare as JSON: 1 equals 1.0 but not True or "1", a tuple equals a list, a UUID or a date equals
-    its text, the key 7 is the key "7", and NaN equals NaN. `$eq`, `$ne`, `$in` and `$nin` compare the whole field with
-    a literal operand. PostgresStore has no `$in`, `$nin`, `$and` or `$or`, and differs in these cases:
-
-    - A missing field counts as None, so it matches `{"a": None}` and `{"a": {"$ne": 1}}`.
-    - For `$gt` and the like, numbers and strings that spell them compare as numbers, dates and ISO strings as times (in
-      UTC if they have no zone), and other strings by code point. Other mixes never match.
-    - `{"a": {"b": 1}}` matches a dict whose `b` is 1, and `{"a": {}}` any dict. Lists are matched element by element,
-      and a stored dict in one may have more fields.
-    - A field such as `$price` needs `{"$price": {"$eq": 5}}`, though `$schema`, `$id`, `$ref` and `$type` do not.
+    **In a filter**, a tuple equals a list, a UUID or a date equals its text, the key 7 is the key "7", and NaN equals
+    NaN. `{"a": {}}` matches any dict. `$eq`, `$ne`, `$in` and `$nin` compare the whole field with a literal operand.
+    For `$gt` and the like, a time without a zone is in UTC, other strings compare by code point, and a mix of types
+    never matches. The fields `$schema`, `$id`, `$ref` and `$type` need no `$eq`.
     """
 
     setup = blocking(Store._setup)

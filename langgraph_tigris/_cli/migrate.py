@@ -25,7 +25,7 @@ def migrate(
     """Copy and verify threads and store items between buckets, folders and databases. Run it again to resume.
 
     Exits with 6 when the source is an empty prefix, lacks a --thread, is behind the target, or has deleted what an
-    earlier run copied.
+    earlier run copied. Exits with 1 when a thread has new turns at both ends, or an item is newer in the target.
 
     Example: langgraph-tigris migrate postgresql://localhost/app my-bucket
     """

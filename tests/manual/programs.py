@@ -7,7 +7,7 @@ import shlex
 import sys
 import tempfile
 import warnings
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from unittest.mock import patch
 
 import pytest
@@ -50,14 +50,12 @@ def run(code, *args, folder, env):
             return file.read().splitlines()
 
 
-def shell(lines):
-    """Runs lines of `export` and of our command in this process. What they print goes to stderr."""
-    with patch.dict(os.environ), redirect_stdout(sys.stderr), warnings.catch_warnings():
-        for line in lines:
-            words = [os.path.expandvars(word) for word in shlex.split(line, comments=True)]
-            if words[0] == "export":
-                os.environ.update(word.split("=", 1) for word in words[1:])
-                continue
-            with patch.object(sys, "argv", words), pytest.raises(SystemExit) as exited:
-                main.main()
-            assert exited.value.code == 0, line
+def shell(line):
+    """Runs a line of our command in this process. What it prints goes to the file after `>`, or else to stderr."""
+    command, _, path = line.partition(" > ")
+    with ExitStack() as stack:
+        stack.enter_context(redirect_stdout(stack.enter_context(open(path, "w")) if path else sys.stderr))
+        stack.enter_context(warnings.catch_warnings())
+        with patch.object(sys, "argv", shlex.split(command, comments=True)), pytest.raises(SystemExit) as exited:
+            main.main()
+    assert exited.value.code == 0, line

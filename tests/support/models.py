@@ -4,6 +4,8 @@ import re
 import zlib
 
 from langchain_core.embeddings import Embeddings
+from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage
 
 
 class Words(Embeddings):
@@ -25,3 +27,14 @@ class Words(Embeddings):
         for word in re.findall(r"\w+", text.lower()):
             vector[zlib.crc32(word.encode()) % self.dims] += 1
         return vector
+
+
+class _Scripted(GenericFakeChatModel):
+    def bind_tools(self, tools, **options):
+        return self
+
+
+def model_that_calls(*calls):
+    """In each turn it calls the next tool, given as a name and its arguments, and then says that it is done."""
+    requests = (AIMessage("", tool_calls=[{"name": name, "args": args, "id": "1"}]) for name, args in calls)
+    return _Scripted(messages=(message for request in requests for message in (request, "Done.")))
