@@ -62,6 +62,10 @@ class MissingObjectError(DamagedObjectError):
     """Told apart from damage because a removal running beside the reader can explain it."""
 
 
+class LateError(UnavailableError):
+    """A write was held back, since what it rests on is too old. Told apart so that its operation can look again."""
+
+
 class StoppedError(ConflictError):
     """A fence has stopped the run. Told apart so that a write can take back what it has sent."""
 

@@ -17,6 +17,7 @@ from langgraph_tigris._errors import (
     ConfigurationError,
     ConflictError,
     InvalidArgumentError,
+    LateError,
     UnavailableError,
     UnsupportedError,
 )
@@ -167,7 +168,8 @@ class Rekeying:
             except UNREADABLE as error:
                 self.report.skipped[meta.key] = str(error)
                 continue
-            puts += [] if is_current else [Put(meta.key, ctx.codec.seal(listing.thread, meta.key, bytes(content)))]
+            if not is_current:
+                puts.append(Put(meta.key, ctx.codec.seal(listing.thread, meta.key, bytes(content)), is_late=is_stale))
         if not puts:
             return True
         yield from self._announce()
@@ -176,14 +178,15 @@ class Rekeying:
         # Or the thread's idle time would start again.
         yield from dating.date(listing, listing.last_activity)
         try:
-            if is_fresh := not is_stale():
-                yield from each(puts)
-                self._advance(len(puts))
-        except Exception:
+            yield from each(puts)
+        except Exception as error:
             yield from self._undo(listing)
+            if isinstance(error, LateError):
+                return False
             raise
         yield from self._undo(listing)
-        return is_fresh
+        self._advance(len(puts))
+        return True
 
     def _undo(self, listing: ThreadListing) -> Op[None]:
         """1. We read an object. 2. A delete takes it. 3. We write it back. The fence keeps anyone from reading it."""

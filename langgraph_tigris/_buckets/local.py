@@ -45,6 +45,7 @@ class LocalBucket(Bucket):
         return r.Page(objects, objects[-1].key if len(ahead) > request.limit else None, now)
 
     def perform(self, request: r.Request[Any]) -> Any:
+        r.refuse_if_late(request)
         with telemetry.attempt(request) as attempt:
             result = self.answer(request)
             attempt.received = telemetry.size_of(result)

@@ -30,6 +30,7 @@ current: ContextVar["S3Call | None"] = ContextVar("langgraph_tigris_call", defau
 def hook(client: Any) -> None:
     client.meta.events.register("before-sign.s3", _before_sign, unique_id="langgraph-tigris-sign")
     client.meta.events.register("before-endpoint-resolution.s3", _keep_virtual, unique_id="langgraph-tigris-host")
+    client.meta.events.register_first("before-send.s3", _before_send, unique_id="langgraph-tigris-send")
 
 
 def _keep_virtual(builtins: dict[str, Any], **_: Any) -> None:
@@ -54,6 +55,11 @@ def _before_sign(request: Any, **_: Any) -> None:
         elif isinstance(call.request, r.Put) and "request_algorithm" not in request.context.get("checksum", {}):
             # Object Lock requires a checksum. The caller's own client may have added one.
             _set_md5(request, call.request.data)
+
+
+def _before_send(**_: Any) -> None:
+    if call := current.get():
+        r.refuse_if_late(call.request)
 
 
 def _set_md5(request: Any, body: bytes) -> None:

@@ -26,6 +26,7 @@ from botocore.utils import get_environ_proxies
 from langgraph_tigris._buckets.s3_calls import S3Call, content_md5
 from langgraph_tigris._buckets.s3_errors import WRONG_REGION, asking_the_provider
 from langgraph_tigris._errors import ConfigurationError
+from langgraph_tigris._io.requests import refuse_if_late
 
 METHODS = {"get_object": "GET", "head_object": "HEAD", "put_object": "PUT", "list_objects_v2": "GET"}
 _HEADERS = {
@@ -123,6 +124,7 @@ class Route:
         _Signer(credentials, self.service, self.region).add_auth(request)
         headers["User-Agent"], headers["Accept-Encoding"] = f"langgraph-tigris {library}", "identity"
         add_recursion_detection_header({"headers": headers})
+        refuse_if_late(call.request)
         return request
 
 

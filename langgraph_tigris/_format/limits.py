@@ -33,6 +33,9 @@ SKEW_SECONDS = 1.0
 SLOW_WRITE_SECONDS = 1.0
 # How long hidden objects wait to be freed. It must be well above the deadline.
 GRACE_SECONDS = 3600.0
+# A write is not sent later than this after the look that it rests on. Its signature lasts 15 minutes more, so it lands
+# within the grace period or never.
+SEND_SECONDS = GRACE_SECONDS / 2
 # How long the metadata of a thread with no checkpoint waits for its first run.
 FIRST_RUN_SECONDS = 7 * 86400
 

@@ -56,6 +56,10 @@ class Context:
             for thread_id in thread_ids:
                 yield from self.fallback.move(self, thread_id, for_good)
 
+    def is_past(self, time: float) -> Callable[[], bool]:
+        """For the `is_late` of a request."""
+        return lambda: self.clock() > time
+
     def with_serde(self, serde: SerializerProtocol) -> "Context":
         if serde is self.codec.serde:
             return self

@@ -11,6 +11,8 @@ from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
+from langgraph_tigris._errors import LateError
+
 PAGE = 1000
 
 T = TypeVar("T")
@@ -86,6 +88,8 @@ class Put(Request[str | None]):
     urgent: bool = False
     # The driver may send an immutable PUT twice. It runs this if both copies turn out to have created the object.
     if_repeated: "Callable[[], Op[None]] | None" = field(default=None, repr=False, compare=False)
+    # See `refuse_if_late`.
+    is_late: Callable[[], bool] | None = field(default=None, repr=False, compare=False)
 
     @property
     def create_only(self) -> bool:
@@ -108,6 +112,7 @@ class Delete(Request[None]):
     keys: Sequence[str]
     versions: Sequence[str | None] | None = None
     urgent: bool = False
+    is_late: Callable[[], bool] | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(slots=True)
@@ -225,6 +230,16 @@ ABOUT_OBJECTS = (Get, Head, Put, Copy, Delete, List, ListVersions)
 def is_urgent(request: Request[object]) -> bool:
     """Whether it takes, keeps or ends a lease. Such requests have connections and threads of their own."""
     return isinstance(request, Put | List | Delete) and request.urgent
+
+
+def refuse_if_late(request: Request[object]) -> None:
+    """A bucket calls this last thing before each attempt, since a process can freeze at any point up to there.
+
+    The request is signed by then, so if the process freezes after it, the signature runs out. An earlier attempt may
+    have landed.
+    """
+    if isinstance(request, Put | Delete) and request.is_late and request.is_late():
+        raise LateError("This process stood still for too long before a write, and gave it up. Try again.")
 
 
 Wave: TypeAlias = Sequence[Request[object]]

@@ -1,16 +1,17 @@
 """Expiring a thread that has been idle for too long."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing, list_thread
-from langgraph_tigris._errors import UNREADABLE
+from langgraph_tigris._errors import UNREADABLE, LateError
 from langgraph_tigris._format import activity, keys
-from langgraph_tigris._format.limits import GRACE_SECONDS
+from langgraph_tigris._format.limits import DEADLINE_SECONDS, GRACE_SECONDS
 from langgraph_tigris._index import verdict
 from langgraph_tigris._io.context import Context
-from langgraph_tigris._io.requests import Op, Put
-from langgraph_tigris._io.waves import both, delete, each
+from langgraph_tigris._io.requests import PAGE, Delete, Op, Put
+from langgraph_tigris._io.waves import batches, both, delete, each
 from langgraph_tigris._locks import tickets
 from langgraph_tigris._locks.tickets import Tickets
 from langgraph_tigris._retention.prune import Removal
@@ -78,6 +79,7 @@ class Expiry:
             yield from removal.note(listing)
             markers = yield from _hide_all(listing)
             ctx.cache.drop_under(listing.thread)
+            is_late = ctx.is_past(ctx.clock() + DEADLINE_SECONDS)
             after = yield from list_thread(ctx, listing.thread_id)
             known = {meta.key for meta in listing.objects}
             written = (part for checkpoint in after.checkpoints() for part in checkpoint.manifests + checkpoint.writes)
@@ -87,8 +89,10 @@ class Expiry:
             # clock: if we froze for hours before it landed, it is new, and the thread may have been in use since.
             is_new = any(meta.key in markers[:1] and not after.older(meta, GRACE_SECONDS / 2) for meta in after.objects)
             if is_wanted and is_new:
-                yield from delete(reversed(markers))
-                return False
+                with suppress(LateError):
+                    for batch in batches(reversed(markers), PAGE):
+                        yield [Delete(batch, is_late=is_late)]
+                    return False
             yield from removal.note(listing)
             if not is_wanted:
                 yield from _leave_the_lists(ctx, listing)

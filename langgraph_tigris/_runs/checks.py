@@ -1,12 +1,13 @@
 """What a run checks before and beside its writes: that no fence has stopped it, and no other writer overtaken it."""
 
+from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 from langgraph_tigris._checkpoints.cursor import Cursor, list_top
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.reader import ObjectReader
-from langgraph_tigris._errors import ThreadBusyError, TigrisError
+from langgraph_tigris._errors import LateError, ThreadBusyError, TigrisError
 from langgraph_tigris._first_use import check as first_use
 from langgraph_tigris._first_use.encryption import THREADS
 from langgraph_tigris._format import keys, limits, seqs
@@ -19,12 +20,22 @@ from langgraph_tigris._locks.tickets import CLAIM, list_tickets
 from langgraph_tigris._runs.run import Run, overtaken
 from langgraph_tigris._threads import draft, fencing
 
+T = TypeVar("T")
 # How long a look at the bucket spares a write from looking first.
 FRESH_SECONDS = 60
 # For this long after a listing, a HEAD of the witness does in place of another. It is a tenth of the price.
 _WITNESS_SECONDS = 2
 # A run that has lost its lease waits out a reader's lock, but not another run.
 _REGAIN_SECONDS = 2
+_ATTEMPTS = 8
+
+
+def again_if_late(write: Callable[[], Op[T]]) -> Op[T]:
+    """A write that was held back starts again, and so looks at the thread afresh."""
+    for _ in range(_ATTEMPTS - 1):
+        with suppress(LateError):
+            return (yield from write())
+    return (yield from write())
 
 
 def before_writing(ctx: Context, run: Run, needs_the_lease: bool = True) -> Op[None]:
@@ -170,7 +181,7 @@ def take_back(ctx: Context, run: Run, sent: list[str]) -> Op[None]:
         yield from fencing.clear_thread(ctx, run.root.thread_id)
 
 
-def once(run: Run, key: str, seq: Seq, body: bytes = b"") -> Put:
+def once(run: Run, is_late: Callable[[], bool], key: str, seq: Seq, body: bytes = b"") -> Put:
     """A PUT of an object that never changes, which the driver may therefore send twice."""
 
     def undo_if_ended() -> Op[None]:
@@ -179,4 +190,4 @@ def once(run: Run, key: str, seq: Seq, body: bytes = b"") -> Put:
             # It is no object that a snapshot taken meanwhile should keep.
             yield from raw(delete([key]))
 
-    return Put(key, body, immutable=True, if_repeated=undo_if_ended)
+    return Put(key, body, immutable=True, if_repeated=undo_if_ended, is_late=is_late)

@@ -7,6 +7,7 @@
 5. Store the manifest. That PUT is the commit. Beside it, check that nothing has stopped or overtaken the run.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -19,7 +20,7 @@ from langgraph_tigris._checkpoints.config import config_of, locate
 from langgraph_tigris._checkpoints.cursor import Finder
 from langgraph_tigris._checkpoints.load import HEADLINE
 from langgraph_tigris._checkpoints.reader import ObjectReader, OpenedObject, remember
-from langgraph_tigris._errors import ConflictError, MissingObjectError, StoppedError, TigrisError
+from langgraph_tigris._errors import ConflictError, LateError, MissingObjectError, StoppedError, TigrisError
 from langgraph_tigris._format import keys, limits, seqs
 from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._index import headline
@@ -74,7 +75,7 @@ class CheckpointPut:
     def run(self) -> Op[RunnableConfig]:
         yield from self.ctx.moving(self.namespace.thread_id)
         try:
-            yield from self._store_under_a_lease() if self.takes_the_lease else self._store()
+            yield from self._store_under_a_lease() if self.takes_the_lease else checks.again_if_late(self._store)
         except StoppedError:
             yield from checks.take_back(self.ctx, self.writer, self.sent)
             raise
@@ -92,7 +93,7 @@ class CheckpointPut:
                     writer.has_read(arrival.top.latest, arrival.top.at)
             else:
                 yield from checks.look(ctx, writer)
-            yield from self._store()
+            yield from checks.again_if_late(self._store)
         except Exception:
             with suppress(TigrisError):
                 yield from writer.holder.let_go(ctx)
@@ -154,6 +155,7 @@ class CheckpointPut:
         parent = (yield from self._open(seen)) if seen else None
         values = sort_values(self.reader, new, parent)
         yield from checks.before_writing(ctx, writer)
+        is_late = ctx.is_past(min(writer.checked_at, seen.at if seen else writer.checked_at) + limits.SEND_SECONDS)
         seq = self._next_seq()
         key = keys.part(self.namespace.folder, new.id, keys.MANIFEST, seq)
         indexing = Indexing(ctx, writer, new, parent and parent.manifest, bool(seen and seen.is_own))
@@ -164,17 +166,27 @@ class CheckpointPut:
         body, size = ctx.codec.pack(thread, key, built.manifest)
 
         # A crash here leaves objects that nothing names, and never a manifest that names what is missing.
-        etags = yield from self._send(seq, built.large | dict.fromkeys(indexing.before, b""))
+        etags = yield from self._send(seq, built.large | dict.fromkeys(indexing.before, b""), is_late)
         yield from checks.before_the_commit(ctx, writer)
         started = ctx.clock()
-        commit = self._send(seq, {key: body} | dict.fromkeys(indexing.beside(), b""))
-        (etag, *_), _ = yield from both(commit, self._check())
-        yield from checks.after_the_commit(ctx, writer, self._storing, started)
+        etag = yield from self._send_the_manifest(seq, {key: body} | dict.fromkeys(indexing.beside(), b""), is_late)
 
         remember(ctx, key, OpenedObject(built.manifest, etag, True), size)
         self._remember_large(built, etags)
         yield from indexing.finish()
         return Sighting(new.id, seq, started, is_own=True)
+
+    def _send_the_manifest(self, seq: Seq, bodies: dict[str, bytes], is_late: Callable[[], bool]) -> Op[str | None]:
+        ctx, tenure, started = self.ctx, self.writer.holder.tenure, self.ctx.clock()
+        commit = self._send(seq, bodies, lambda: is_late() or bool(tenure and tenure.lease.lapsed))
+        try:
+            (etag, *_), _ = yield from both(commit, self._check())
+        except LateError:
+            # An earlier attempt may have landed, or may yet.
+            yield from checks.after_the_commit(ctx, self.writer, self._storing, started)
+            raise
+        yield from checks.after_the_commit(ctx, self.writer, self._storing, started)
+        return etag
 
     @property
     def _storing(self) -> str | None:
@@ -202,9 +214,9 @@ class CheckpointPut:
         opened = self.reader[key]
         return Parent(opened.content, seen.seq, sorted(self.writer.writes.pop(seen.checkpoint_id, ())), opened.current)
 
-    def _send(self, seq: Seq, bodies: dict[str, bytes]) -> Op[list[str | None]]:
+    def _send(self, seq: Seq, bodies: dict[str, bytes], is_late: Callable[[], bool]) -> Op[list[str | None]]:
         self.sent += bodies
-        return each(checks.once(self.writer, key, seq, body) for key, body in bodies.items())
+        return each(checks.once(self.writer, is_late, key, seq, body) for key, body in bodies.items())
 
     def _remember_large(self, built: Built, etags: list[str | None]) -> None:
         for (key, data), etag in zip(built.large.items(), etags, strict=False):

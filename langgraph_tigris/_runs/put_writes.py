@@ -54,9 +54,10 @@ def put_writes(
         statuses = {STATUSES[write.channel] for write in record.writes if is_entered and write.channel in STATUSES}
         entering = enter_statuses(ctx, writer, given_tags(ctx, config, {}), checkpoint_id, seq, statuses)
         record_values = writer.record_values
+        is_late = ctx.is_past(writer.checked_at + limits.SEND_SECONDS)
         puts = [
-            checks.once(writer, key, seq, body),
-            *(checks.once(writer, name, seq) for name in entering.keys_to_put()),
+            checks.once(writer, is_late, key, seq, body),
+            *(checks.once(writer, is_late, name, seq) for name in entering.keys_to_put()),
         ]
         try:
             # No put follows an interrupt or an error, so the run has no later chance to find that it was stopped.
@@ -72,10 +73,10 @@ def put_writes(
         if statuses and writer.record_values != record_values:
             # `update_thread` has changed an indexed field during the run, and no later write would enter the thread.
             entering = enter_statuses(ctx, writer, given_tags(ctx, config, {}), checkpoint_id, seq, statuses)
-            yield from each(checks.once(writer, name, seq) for name in entering.keys_to_put())
+            yield from each(checks.once(writer, is_late, name, seq) for name in entering.keys_to_put())
             yield from entering.finish()
 
-    return store()
+    return checks.again_if_late(store)
 
 
 def _serialized(ctx: Context, writes: Sequence[tuple[str, Any]]) -> tuple[Write, ...]:

@@ -43,6 +43,8 @@ class ItemListing:
     ctx: Context
     folder: str
     listed: list[Pack] = field(default_factory=list)
+    # When it was asked for, where that is known.
+    at: float | None = field(default=None, kw_only=True)
 
     @property
     def top(self) -> str:
@@ -158,6 +160,7 @@ class ItemScan:
 
     def __init__(self, ctx: Context, start: str, limit: int = PAGE) -> None:
         self._ctx, self._pager = ctx, Pager(start, limit=limit)
+        self._asked_at = ctx.clock()
         self._ahead: deque[ItemListing] = deque()
         # Files that the folder bucket was writing when it crashed, with their ages.
         self.temporary: dict[str, float] = {}
@@ -173,6 +176,7 @@ class ItemScan:
     def batch(self, size: int = WIDTH) -> Op[list[ItemListing]]:
         """Empty only at the end. The last namespace of a page may go on in the next."""
         while len(self._ahead) < 2 and not self._pager.done:
+            self._asked_at = self._ctx.clock()
             self._add((yield from self._pager.next()))
         return [self._ahead.popleft() for _ in range(min(size, len(self._ahead) - (not self._pager.done)))]
 
@@ -187,7 +191,7 @@ class ItemScan:
                 self.temporary.update({meta.key: age} if keys.is_temporary(meta.key) else {})
                 continue
             if not self._ahead or self._ahead[-1].folder != parsed[0]:
-                self._ahead.append(ItemListing(self._ctx, parsed[0]))
+                self._ahead.append(ItemListing(self._ctx, parsed[0], at=self._asked_at))
             self._ahead[-1].listed.append(Pack(self._ctx, *parsed, meta.size, age))
             self._ctx.sequencer.observe(parsed[1].seq)
 

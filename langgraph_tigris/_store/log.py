@@ -107,7 +107,8 @@ def _is_own(pack: Pack) -> bool:
 def _merge_in_turn(listing: ItemListing, log: Pack, write_seconds: float) -> Op[None]:
     """Pods that write at once would each merge the same logs. So in each turn, the writer of its first log merges."""
     # A LIST that went beside the log's PUT may or may not show it.
-    listing = ItemListing(log.ctx, log.folder, [*(pack for pack in listing.listed if pack.key != log.key), log])
+    others = [pack for pack in listing.listed if pack.key != log.key]
+    listing = ItemListing(log.ctx, log.folder, [*others, log], at=listing.at)
     turn = next((each for each in _TURN_SECONDS if each >= _WRITES_A_TURN * write_seconds), _TURN_SECONDS[-1])
     start = seqs.seconds(log.name.seq) // turn * turn
     # Seqs stand still after a clock that was ahead. Ages, which the server gives in whole seconds, do not.

@@ -37,6 +37,8 @@ FEWEST, _MOST, MOST_BYTES = 8, 256, 64 << 20
 _GROWTH = 4
 _CACHED_BYTES = 8 << 20
 _BUSY_SECONDS = 60
+# An emptied namespace keeps its floor for a week. After that, a late log or pack would bring its items back.
+_SEND_SECONDS = 2 * 86400
 
 
 class Merged(NamedTuple):
@@ -52,12 +54,15 @@ def draft(
     namespace: tuple[str, ...],
     records: Sequence[Record],
     load: Callable[[Record], Record] | None = None,
+    read_at: float | None = None,
 ) -> tuple[Pack, Put]:
+    """`read_at` is for records that come from other objects."""
+    is_late = ctx.is_past((read_at or ctx.clock()) + _SEND_SECONDS)
     name, body = packs.encode(ctx.codec, ctx.keys.prefix, folder, name, namespace, records, _quantize, load)
     pack = Pack(ctx, folder, name, len(body))
     if len(body) <= _CACHED_BYTES:
         ctx.cache.set(pack.key, body, len(body))
-    return pack, Put(pack.key, body, immutable=True, if_repeated=partial(_undo_late_copy, pack))
+    return pack, Put(pack.key, body, immutable=True, if_repeated=partial(_undo_late_copy, pack), is_late=is_late)
 
 
 def _undo_late_copy(pack: Pack) -> Op[None]:
@@ -174,7 +179,7 @@ def merge(listing: ItemListing, inputs: list[Pack], expire_at: float = 0, salvag
         holder, position = places[_identity(record.entry)]
         return record._replace(value=holder.value(position))
 
-    pack, put = draft(ctx, listing.folder, name, tuple(map(names.to_text, labels)), kept, with_value)
+    pack, put = draft(ctx, listing.folder, name, tuple(map(names.to_text, labels)), kept, with_value, listing.at)
     yield from one(put)
     _, after = yield from both(remove([*read, *listing.covered]), mind_erasures(pack, listing.floor))
     yield from _mind_deletes(pack, kept, listing, after)

@@ -6,21 +6,23 @@ draft's seq then ends the old objects and makes the new ones count, in one PUT. 
 
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import TypeVar
 
 from langgraph_tigris._checkpoints.config import NamespaceRef
+from langgraph_tigris._checkpoints.cursor import list_top
 from langgraph_tigris._checkpoints.fences import Fences
 from langgraph_tigris._checkpoints.listing import NamespaceListing
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing, list_thread
-from langgraph_tigris._errors import ConflictError, TigrisError
+from langgraph_tigris._errors import ConflictError, LateError, TigrisError
 from langgraph_tigris._first_use.check import before_writing
 from langgraph_tigris._first_use.encryption import THREADS
-from langgraph_tigris._format import activity, keys
+from langgraph_tigris._format import activity, keys, limits
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Op, Put, Sleep
 from langgraph_tigris._io.versions import purge_keys
-from langgraph_tigris._io.waves import delete, each, gather, one
+from langgraph_tigris._io.waves import WAVE, batches, delete, gather, one
 from langgraph_tigris._threads import fencing
 
 T = TypeVar("T")
@@ -38,6 +40,7 @@ class Draft:
         self._marker = keys.draft(self.thread, self.seq)
         self._written: list[str] = []
         self._checked, self._checked_at = there, ctx.clock()
+        self._open_at = self._checked_at
 
     def writing(self, fill: Op[T]) -> Op[T]:
         """Open the draft, and run what stores its objects and checks them. If that fails, the draft is abandoned."""
@@ -58,8 +61,21 @@ class Draft:
         """Objects of the thread, stamped with `seq`. A tag or an activity brings its index entries."""
         puts = list(puts)
         self._written += [put.key for put in puts]
-        yield from each(puts)
-        yield from each(map(Put, self._entries(put.key for put in puts)))
+        yield from self._while_open(puts)
+        yield from self._while_open([Put(key) for key in self._entries(put.key for put in puts)])
+
+    def _while_open(self, puts: list[Put]) -> Op[None]:
+        """1. We freeze. 2. A delete takes the draft. 3. Its fence goes too. 4. Our objects would count."""
+        for wave in batches(puts, WAVE):
+            while True:
+                is_late = self.ctx.is_past(self._open_at + limits.SEND_SECONDS)
+                with suppress(LateError):
+                    yield [replace(put, is_late=is_late) for put in wave]
+                    break
+                self._open_at = self.ctx.clock()
+                top = yield from list_top(NamespaceRef.of(self.ctx, self.thread_id, ""))
+                if self.seq not in top.fences.open_drafts:
+                    raise self.overtaken()
 
     def remove(self, stored: list[str]) -> Op[None]:
         """Take back some of the objects that `store` was given."""
@@ -70,24 +86,38 @@ class Draft:
 
     def check(self) -> Op[ThreadListing]:
         """The last look before the commit. A write that this misses sees the marker, and waits for the outcome."""
-        self._checked_at = self.ctx.clock()
-        yield [Put(self._marker, _COMMITTING)]
-        now = self._checked = yield from list_thread(self.ctx, self.thread_id)
-        # After a long stall, a sweep may have taken some of the draft.
-        is_whole = self.seq in now.fences.drafts and {meta.key for meta in now.objects}.issuperset(self._written)
-        if not is_whole or now.fences.fence not in ("", self._fence):
+        now = self._checked = yield from self._look()
+        if not self._may_commit(now):
             raise self.overtaken()
         return now
 
-    def _check_again_if_stale(self) -> Op[None]:
-        """1. We check. 2. We stand still. 3. A run stops waiting for us, and its turn is acknowledged."""
-        checked, is_stale = self._checked, self.ctx.clock() - self._checked_at > _COMMIT_SECONDS / 2
-        if is_stale and (yield from self.check()).contents != checked.contents:
-            raise self.overtaken()
+    def _look(self) -> Op[ThreadListing]:
+        self._checked_at = self.ctx.clock()
+        yield [Put(self._marker, _COMMITTING)]
+        return (yield from list_thread(self.ctx, self.thread_id))
+
+    def _may_commit(self, now: ThreadListing) -> bool:
+        # After a long stall, a sweep may have taken some of the draft.
+        is_whole = self.seq in now.fences.drafts and {meta.key for meta in now.objects}.issuperset(self._written)
+        return is_whole and now.fences.fence in ("", self._fence)
 
     def commit(self, reason: fencing.Reason) -> Op[None]:
-        yield from self._or_abandon(self._check_again_if_stale())
-        yield from fencing.put_up(self.thread, self.seq, reason)
+        """1. We check. 2. We stand still. 3. A run stops waiting for us, and its turn is acknowledged."""
+        seconds = _COMMIT_SECONDS / 2
+        while True:
+            with suppress(LateError):
+                yield from fencing.put_up(self.thread, self.seq, reason, self.ctx.is_past(self._checked_at + seconds))
+                break
+            now = yield from self._look()
+            if now.fences.fence == self.seq:
+                # An earlier attempt has landed.
+                break
+            if not self._may_commit(now) or now.contents != self._checked.contents:
+                with suppress(TigrisError):
+                    yield from self.abandon()
+                raise self.overtaken()
+            # Listing a very long thread can itself take longer.
+            seconds *= 2
         yield from fencing.clear_thread(self.ctx, self.thread_id)
 
     def overtaken(self) -> ConflictError:

@@ -1,6 +1,6 @@
 """Putting up a fence, and deleting what it has ended. `_checkpoints/fences.py` says how a reader tells."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Literal
 
 from langgraph_tigris._checkpoints.config import NamespaceRef
@@ -35,9 +35,9 @@ def _seq_of(ctx: Context, listing: ThreadListing, key: str) -> Seq:
     return imported[0] if imported else activity.seq_of(ctx.keys, key)
 
 
-def put_up(thread: str, seq: Seq, reason: Reason) -> Op[None]:
+def put_up(thread: str, seq: Seq, reason: Reason, is_late: Callable[[], bool] | None = None) -> Op[None]:
     """From this PUT on, the thread is what was written under the draft of that seq, or else absent."""
-    yield [Put(keys.fence(thread, seq), reason.encode())]
+    yield [Put(keys.fence(thread, seq), reason.encode(), is_late=is_late)]
 
 
 def lift(listing: ThreadListing) -> Op[None]:

@@ -67,6 +67,7 @@ class _Update:
         self.reader = ObjectReader(ctx, self.root.thread)
         self.first = NamespaceListing(self.root)
         self.sent: list[str] = []
+        self.is_late = ctx.is_past(ctx.clock() + limits.SEND_SECONDS)
 
     def read(self) -> Op[Record]:
         self.first = yield from self._list()
@@ -103,7 +104,7 @@ class _Update:
 
     def _put_empty(self, empty: list[str]) -> Op[None]:
         self.sent += empty
-        yield from each(map(Put, empty))
+        yield from each(Put(key, is_late=self.is_late) for key in empty)
 
     def _tag(self, changed: Record) -> Op[None]:
         """An erasure finds the thread through these, so they land before the record."""
@@ -116,7 +117,7 @@ class _Update:
             known = [seqs.of_key(meta.key) for meta in found]
             known = [each for each in known if each > self.first.expired and self.first.fences.counts(each)]
             if known:
-                yield [Put(self.ctx.keys.entry(self.root.thread_id, tag._replace(seq=known[0])))]
+                yield [Put(self.ctx.keys.entry(self.root.thread_id, tag._replace(seq=known[0])), is_late=self.is_late)]
                 tags.remove(tag)
         entries = [self.ctx.keys.entry(self.root.thread_id, tag) for tag in tags]
         yield from self._put_empty([*(keys.tag(thread, tag) for tag in tags), *entries])
@@ -130,7 +131,7 @@ class _Update:
         body, size = ctx.codec.pack(thread, key, version)
         yield from self._put_empty(thread_record.indexed_keys(thread, seq, record))
         self.sent.append(key)
-        etag = yield from one(Put(key, body))
+        etag = yield from one(Put(key, body, is_late=self.is_late))
         remember(ctx, key, OpenedObject(version, etag, True), size)
 
     def _settle(self) -> Op[None]:

@@ -77,7 +77,7 @@ def scan(
         folder = pack_keys.folder(ctx.keys.prefix, labels)
         listing = by_folder.get(folder) or ItemListing(ctx, folder)
         if not isinstance(listing, ListingWithOldItems):
-            listing = by_folder[folder] = ListingWithOldItems(ctx, folder, listing.listed, labels)
+            listing = by_folder[folder] = ListingWithOldItems(ctx, folder, listing.listed, labels, at=listing.at)
         return listing
 
     yield from gather((_add(listing_of(labels), records) for labels, records in old.records.items()), WIDTH)

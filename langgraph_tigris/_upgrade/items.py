@@ -58,12 +58,13 @@ def _pack_batch(ctx: Context, batch: list[ObjectMeta], report: UpgradeReport, sk
     """Gives the keys of the objects that may go."""
     if not (wanted := old_items.by_name(ctx, batch)):
         return []
+    read_at = ctx.clock()
     stamps = yield from old_items.stamps(ctx, "", min(wanted), max(f"{name}.~" for name in wanted))
     old = yield from old_items.read(ctx, wanted, stamps)
     done: list[str] = []
 
     def pack(namespace: tuple[str, ...], records: list[Record]) -> Op[None]:
-        yield from _pack(ctx, namespace, records)
+        yield from _pack(ctx, namespace, records, read_at)
         report.items += len(records)
         done.extend(old_items.key_of(ctx, namespace, record) for record in records)
 
@@ -77,15 +78,15 @@ def _pack_batch(ctx: Context, batch: list[ObjectMeta], report: UpgradeReport, sk
     return done
 
 
-def _pack(ctx: Context, namespace: tuple[str, ...], records: list[Record]) -> Op[None]:
+def _pack(ctx: Context, namespace: tuple[str, ...], records: list[Record], read_at: float) -> Op[None]:
     listing = yield from list_folder(ctx, pack_keys.folder(ctx.keys.prefix, namespace))
     if not (records := (yield from old_items.above_floor(ctx, namespace, records, listing.floor))):
         return
     name = merge.pack_name(ctx, max(record.entry.seq for record in records))
-    pack, put = merge.draft(ctx, listing.folder, name, namespace, records)
+    pack, put = merge.draft(ctx, listing.folder, name, namespace, records, read_at=read_at)
     yield from one(put)
     yield from merge.mind_erasures(pack, listing.floor)
-    yield from merge.merge_if_due(ItemListing(ctx, listing.folder, [*listing.listed, pack]))
+    yield from merge.merge_if_due(ItemListing(ctx, listing.folder, [*listing.listed, pack], at=read_at))
 
 
 def _is_replaced(ctx: Context, name: str) -> Op[bool]:

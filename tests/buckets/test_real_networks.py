@@ -14,7 +14,7 @@ import pytest
 from botocore.config import Config
 from botocore.retries import standard
 
-from langgraph_tigris import ConfigurationError, TigrisSaver
+from langgraph_tigris import ConfigurationError, TigrisSaver, UnavailableError
 from langgraph_tigris._buckets import s3, s3_idle
 from langgraph_tigris._buckets.s3_clients import Clients, ClientSettings
 from langgraph_tigris._io.driver import Driver, Workers
@@ -91,6 +91,13 @@ def test_what_is_transient_is_retried_with_its_condition(way):
     with first_answering(*(answer for fault in faults for answer in (fault, None))) as server:
         assert send(way, server.url, *[CREATE] * len(faults)) == ["etag"] * len(faults)
     assert conditions(server) == [True] * 2 * len(faults)
+
+
+@every_way
+def test_a_write_is_not_tried_again_once_it_is_late(way):
+    with first_answering((503, b"")) as server, pytest.raises(UnavailableError, match="stood still"):
+        send(way, server.url, Put("key", b"data", is_late=lambda: bool(server.seen)))
+    assert len(server.seen) == 1
 
 
 @pytest.mark.parametrize("status", [400, 499])

@@ -18,12 +18,12 @@ from tests.support.simulation import Killed, Stepping, World, driven
 
 
 def before(monkeypatch, world, matches, action):
-    """Run the action once, just before the first request that matches. Gives the requests from that one on."""
+    """Run the action once, while the first request that matches is on its way. Gives the requests from that one on."""
     since = []
 
     def perform(request):
         if not since and matches(request):
-            since.append(request)
+            since.append(request := world.on_its_way(request))
             action()
             del since[1:]
         elif since:

@@ -18,14 +18,16 @@ from unittest import mock
 from langgraph_tigris import UnavailableError
 from langgraph_tigris._api import runs, settings
 from langgraph_tigris._buckets.memory import MemoryBucket
+from langgraph_tigris._errors import LateError
 from langgraph_tigris._io import driver
 from langgraph_tigris._io.requests import Call, Delete, Emit, Get, Later, List, Page, Put, Settle, Sleep
 from langgraph_tigris._io.sequencer import Sequencer
-from langgraph_tigris._io.waves import outcome_of
+from langgraph_tigris._io.waves import Joined, outcome_of
 from langgraph_tigris.aio import AsyncTigrisSaver
 
 LONG = bool(os.environ.get("TEST_LONG"))
 _settings = functools.cache(settings.load)
+SIGNATURE_SECONDS = 900
 
 
 class Killed(BaseException):
@@ -63,7 +65,10 @@ def _one_by_one(request):
     """A server deletes the keys of a batch separately, and in any order."""
     if not isinstance(request, Delete):
         return [request]
-    return [Delete([key], request.versions and [request.versions[at]]) for at, key in enumerate(request.keys)]
+    return [
+        replace(request, keys=[key], versions=request.versions and [request.versions[at]])
+        for at, key in enumerate(request.keys)
+    ]
 
 
 class Stepping(driver.Driver):
@@ -79,7 +84,16 @@ class Stepping(driver.Driver):
 
     def _wave(self, wave):
         order = -1 if self.backwards else 1
-        return [self._step(request) for request in wave[::order]][::order]
+        outcome = outcome_of(wave, [self._unless_late(request) for request in wave[::order]][::order])
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    def _unless_late(self, request):
+        try:
+            return self._step(request)
+        except LateError as error:
+            return error
 
     def _step(self, request):
         if isinstance(request, Sleep) and hasattr(self.bucket, "world"):
@@ -195,6 +209,13 @@ class World:
         stored = (meta.key for meta in self.bucket.scan(prefix, ""))
         return [key for key in stored if not re.search(r"(^|/)(encryption|upgraded|due)/", key)]
 
+    def on_its_way(self, request):
+        """The request as it is once it has left its process. Then only the age of its signature can stop it."""
+        if not getattr(request, "is_late", None) or request.is_late():
+            return request
+        runs_out = self.now + SIGNATURE_SECONDS
+        return replace(request, is_late=lambda: self.now > runs_out and request.is_late())
+
     def clone(self):
         other = World(self.random.random())
         other.now = self.now
@@ -232,8 +253,8 @@ class World:
 
     async def _straggler(self, request, first):
         """The copy of a hedged PUT that lost, and what the driver does once it has landed."""
-        (second,) = await _scheduled([request])
-        if first and second and request.if_repeated:
+        (second,) = await _scheduled(Joined([request]))
+        if isinstance(first, str) and isinstance(second, str) and request.if_repeated:
             await Stepping(self.bucket).arun(request.if_repeated())
         self.stragglers.remove(request)
 
@@ -254,7 +275,10 @@ class World:
             if not (limit := self.random.randint(0, min(request.limit, 6))):
                 return Page([], request.token or request.after, self.now)
             request = replace(request, limit=limit)
-        return self.bucket.perform(request)
+        try:
+            return self.bucket.perform(request)
+        except LateError as error:
+            return error
 
 
 def _in_a_fixed_order(wave):
@@ -287,6 +311,7 @@ class _Task:
             world, self.answers = self.world, [None] * len(wave)
             for at, request in _in_a_fixed_order(wave):
                 may_fail = world.delete_failures and len(_one_by_one(request)) > 1
-                for each in _one_by_one(request):
+                # A request may stall in its process, or in the network.
+                for each in _one_by_one(world.on_its_way(request) if world.step % 2 else request):
                     fails = may_fail and world.random.random() < world.delete_failures
                     self.parts.append(types.SimpleNamespace(at=at, request=each, speed=world.speed(), fails=fails))

@@ -1,0 +1,200 @@
+"""A process freezes just before it sends a write, and dies just after. So only a write that is never sent is safe."""
+
+from contextlib import nullcontext, suppress
+
+import pytest
+
+from langgraph_tigris import ConflictError, Persistence, TigrisSaver, TigrisStore, UnavailableError
+from langgraph_tigris._io import notes
+from langgraph_tigris._io.requests import Delete
+from langgraph_tigris._retention.upkeep import Upkeep
+from tests.proofs.test_named_races import before, puts_a_manifest
+from tests.proofs.test_threads_together import NEW, OLD, puts, rotating, under
+from tests.support.backends import DAY, HOUR
+from tests.support.graphs import dump, on, prose, put, said, script, talk, values
+from tests.support.items import stored_values
+from tests.support.simulation import Killed, World
+
+T, RUNNING = on("t", checkpoint_ns="", user_id="ann"), {"__pregel_runtime": object()}
+
+
+def freeze(monkeypatch, world, matches, meanwhile):
+    """At the first request that matches. If that request takes effect after all, its process dies."""
+    frozen = []
+
+    def perform(request):
+        is_the_moment = not frozen and matches(request)
+        if is_the_moment:
+            frozen.append(request)
+            meanwhile()
+        answer = type(world.bucket).perform(world.bucket, request)
+        if is_the_moment:
+            raise Killed
+        return answer
+
+    monkeypatch.setattr(world.bucket, "perform", perform)
+    return frozen
+
+
+def collect_for(world, days, area=notes.THREADS):
+    """What other processes do by themselves."""
+    for _ in range(2 * days):
+        world.now += DAY / 2
+        (saver := world.open(TigrisSaver))._run(Upkeep(saver._ctx, area).run())
+
+
+def erase(world):
+    saver = world.open(TigrisSaver)
+    Persistence(saver, saver.store(), saver.cache()).erase("ann", [("ann",)])
+
+
+def in_a_run(saver):
+    config = saver.get_tuple(on("t", **RUNNING)).config["configurable"]
+    return on(**config, **RUNNING, user_id="ann")
+
+
+WRITES = {
+    "manifest": lambda saver: put(saver, in_a_run(saver), {"x": "secret"}),
+    "writes": lambda saver: saver.put_writes(in_a_run(saver), [("x", "secret")], "task"),
+    "!meta": lambda saver: saver.update_thread("t", {"title": "secret"}),
+}
+
+
+@pytest.mark.parametrize("kind", WRITES)
+def test_a_write_does_not_outlast_the_fence_of_an_erasure(monkeypatch, kind):
+    def erase_and_collect():
+        erase(world)
+        collect_for(world, 2)
+        assert world.keys("threads/") == []
+
+    put((world := World()).open(TigrisSaver), T, {"x": 1})
+    freeze(monkeypatch, world, puts(kind), erase_and_collect)
+    with pytest.raises((ConflictError, UnavailableError)):
+        WRITES[kind](world.open(TigrisSaver))
+    assert world.keys("threads/") == []
+
+
+@pytest.mark.parametrize("kind", WRITES)
+def test_what_a_stopped_writer_leaves_behind_a_fence_goes_without_a_sweep(monkeypatch, kind):
+    put((world := World()).open(TigrisSaver), T, {"x": 1})
+    freeze(monkeypatch, world, puts(kind), lambda: erase(world))
+    with pytest.raises(Killed):
+        WRITES[kind](world.open(TigrisSaver))
+    assert len(world.keys("threads/")) > 1
+    collect_for(world, 2)
+    assert world.keys("threads/") == []
+
+
+@pytest.mark.parametrize("kind", ["manifest", "writes"])
+def test_a_run_that_froze_goes_on_if_nothing_has_happened(monkeypatch, kind):
+    talk((world := World()).open(TigrisSaver), T, 1)
+    frozen = freeze(monkeypatch, world, puts(kind), lambda: collect_for(world, 1))
+    talk(world.open(TigrisSaver), T, 1, start=1)
+    assert (len(frozen), said(saver := world.open(TigrisSaver), T), len(dump(saver, "t"))) == (1, script(2), 6)
+
+
+def test_a_put_names_no_base_that_was_freed_while_it_froze(monkeypatch):
+    def remove_and_free():
+        world.open(TigrisSaver).delete_for_runs(["first"])
+        collect_for(world, 1)
+
+    config = put(saver := (world := World()).open(TigrisSaver), T, {"text": prose(1)}, run_id="first")
+    freeze(monkeypatch, world, puts_a_manifest, remove_and_free)
+    with suppress(ConflictError):
+        put(saver, config, {"text": prose(1) + "."})
+    assert world.open(TigrisSaver).verify().problems == []
+
+
+def test_a_checkpoint_from_a_fast_clock_is_not_sent_once_its_lease_has_lapsed(monkeypatch):
+    def take_over():
+        world.now += 40
+        other = world.open(TigrisSaver)
+        put(other, other.get_tuple(T).config, {"x": "acknowledged"}, "2")
+
+    put(saver := (world := World()).open(TigrisSaver), T, {"x": 1}, "1")
+    freeze(monkeypatch, world, puts_a_manifest, take_over)
+    with pytest.raises(ConflictError, match="Another writer"):
+        put(saver, saver.get_tuple(T).config, {"x": "late"}, "3")
+    assert values(world.open(TigrisSaver), T) == {"x": "acknowledged"}
+
+
+@pytest.mark.parametrize("has_a_turn", [True, False])
+def test_a_copy_that_froze_at_its_fence_gives_way_only_to_a_turn(monkeypatch, has_a_turn):
+    def meanwhile():
+        world.now += 11
+        talk(world.open(TigrisSaver), on("copy"), int(has_a_turn))
+
+    talk(saver := (world := World()).open(TigrisSaver), T, 2)
+    freeze(monkeypatch, world, puts("!fence"), meanwhile)
+    with pytest.raises(ConflictError) if has_a_turn else nullcontext():
+        saver.copy_thread("t", "copy")
+    assert said(saver, on("copy")) == script(1 if has_a_turn else 2)
+
+
+def test_a_copy_whose_fence_landed_before_it_froze_stays_whole(monkeypatch):
+    def lose_the_reply():
+        world.bucket.put(frozen[0])
+        world.now += HOUR
+        talk(world.open(TigrisSaver), on("copy"), 1, start=2)
+
+    talk(saver := (world := World()).open(TigrisSaver), T, 2)
+    frozen = freeze(monkeypatch, world, puts("!fence"), lose_the_reply)
+    saver.copy_thread("t", "copy")
+    assert said(saver, on("copy")) == script(3)
+
+
+def test_a_copy_does_not_outlast_the_fence_of_a_delete(monkeypatch):
+    def delete_and_collect():
+        world.open(TigrisSaver).delete_thread("copy")
+        collect_for(world, 1)
+
+    talk(saver := (world := World()).open(TigrisSaver), T, 1)
+    freeze(monkeypatch, world, puts_a_manifest, delete_and_collect)
+    with pytest.raises(ConflictError, match="meanwhile"):
+        saver.copy_thread("t", "copy")
+    assert world.keys("threads/copy/") == []
+
+
+def test_rekey_does_not_outlast_the_fence_of_a_delete(monkeypatch):
+    def delete_and_sweep():
+        rotating(world).delete_thread("t")
+        world.now += HOUR
+        rotating(world).sweep()
+
+    put((world := World()).open(TigrisSaver, **under(OLD)), T)
+    freeze(monkeypatch, world, puts_a_manifest, delete_and_sweep)
+    assert rotating(world).rekey().skipped == {}
+    assert world.open(TigrisSaver, **under(NEW)).get_tuple(T) is None
+
+
+def test_an_expiry_does_not_take_back_a_marker_whose_checkpoints_may_be_half_freed(monkeypatch):
+    def resume_and_freeze():
+        put(saver, config, {"x": 2})
+        freeze(monkeypatch, world, lambda it: isinstance(it, Delete) and "!hidden" in it.keys[0], wait)
+
+    def wait():
+        world.now += HOUR
+
+    put(saver := (world := World()).open(TigrisSaver), T, {"x": 1})
+    world.now += DAY
+    config = in_a_run(saver)
+    before(monkeypatch, world, puts("!hidden"), resume_and_freeze)
+    world.open(TigrisSaver).sweep(HOUR)
+    assert [found.checkpoint["channel_values"] for found in saver.list(T)] == [{"x": 2}]
+
+
+@pytest.mark.parametrize("days", [0, 9])
+def test_a_merge_brings_back_nothing_that_was_erased(monkeypatch, days):
+    def erase_and_collect():
+        erase(world)
+        collect_for(world, days, notes.ITEMS)
+
+    store = (world := World()).open(TigrisStore)
+    for key in "ab":
+        store.put(("ann",), key, {"v": "secret"})
+    freeze(monkeypatch, world, puts("1-pack"), erase_and_collect)
+    with pytest.raises(UnavailableError if days else Killed):
+        store.sweep_ttl()
+    assert world.open(TigrisStore).search(()) == []
+    collect_for(world, 9 - days, notes.ITEMS)
+    assert stored_values(world.open(TigrisStore)) == []
