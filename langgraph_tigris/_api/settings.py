@@ -1,6 +1,7 @@
 """Settings from the environment and `.env`, and the serializer that they ask for."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Annotated, Any
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
@@ -50,6 +51,7 @@ class Settings(BaseSettings):
         env_ignore_empty=True,
         str_strip_whitespace=True,
         extra="ignore",
+        frozen=True,
     )
 
     # A database's URL holds its password.
@@ -114,12 +116,22 @@ class Settings(BaseSettings):
         return serde if allow is None else allowing(serde, allow)
 
 
+_KNOWN = {Settings.variable(field) for field in Settings.model_fields} | {f"{PREFIX}TRACEBACK"}
+
+
 def environment() -> Environment:
     return Environment(Settings.model_config.get("env_file"))
 
 
 def load() -> Settings:
-    environment().check({Settings.variable(field) for field in Settings.model_fields} | {f"{PREFIX}TRACEBACK"})
+    found = environment()
+    found.check(_KNOWN)
+    return _parsed(tuple(found.shell.items()), tuple(found.file.items()))
+
+
+@lru_cache(maxsize=1)
+def _parsed(shell: object, file: object) -> Settings:
+    """Once for each state of the variables, since many programs open a saver for each request."""
     try:
         return Settings()
     except ValidationError as error:

@@ -196,7 +196,7 @@ class World:
             self.now += 1e-5
             return self.now + skew
 
-        # Reading the settings for each saver would take most of the time.
+        # Reading the environment for each saver would take much of the time.
         with mock.patch.object(settings, "load", _settings):
             holder = cls(f"memory://world-{id(self)}", **self.options | options)
         sequencer = Sequencer(clock, lambda: self.random.getrandbits(32))
