@@ -21,6 +21,7 @@ FENCE = "!fence"
 HIDDEN = "!hidden"
 
 VALUES = "values/"
+SUBGRAPHS = "sub."
 TAGS = "tags/"
 IMPORTED = "imported."
 HELD = "held."
@@ -145,12 +146,12 @@ class Keys:
 
 
 def namespace(thread: str, checkpoint_ns: str) -> str:
-    return f"{thread}sub.{names.label(checkpoint_ns)}/" if checkpoint_ns else f"{thread}root/"
+    return f"{thread}{SUBGRAPHS}{names.label(checkpoint_ns)}/" if checkpoint_ns else f"{thread}root/"
 
 
 def namespace_of(thread: str, key: str) -> str | None:
     segment, slash, _ = key[len(thread) :].partition("/")
-    return f"{thread}{segment}/" if slash and (segment == "root" or segment.startswith("sub.")) else None
+    return f"{thread}{segment}/" if slash and (segment == "root" or segment.startswith(SUBGRAPHS)) else None
 
 
 def checkpoint(folder: str, checkpoint_id: str) -> str:

@@ -53,7 +53,8 @@ def get_tuple(ctx: Context, config: Any) -> Op[CheckpointTuple | None]:
 
 def begin(ctx: Context, run: Run, config: Any) -> Op[CheckpointTuple | None]:
     """A run's first read. It waits for the thread, and gives what the thread holds once it is the run's."""
-    checkpoint_id, arrived = locate(ctx, config)[2], list[tuple[Top, _Read]]()
+    checkpoint_id, arrived = locate(ctx, config)[2], list[tuple[Top, _Read, set[str] | None]]()
+    answers = run.chain.answers if run.chain else None
 
     def read(top: Top) -> Op[_Read]:
         if top.latest is None and checkpoint_id is None:
@@ -62,7 +63,9 @@ def begin(ctx: Context, run: Run, config: Any) -> Op[CheckpointTuple | None]:
         return (yield from _read(Finder(ctx, run.root), config, checkpoint_id, top.latest if is_latest else None))
 
     def on_arrival(top: Top) -> Op[None]:
-        arrived.append((top, (yield from read(top))))
+        checkpoint, loaded = yield from read(top)
+        subgraphs = None if answers is None else (yield from waiting.subgraphs_at_a_pause(ctx, run.root, loaded))
+        arrived.append((top, (checkpoint, loaded), subgraphs))
 
     yield from ctx.moving(run.root.thread_id, for_good=False)
     run.holder.check_the_lock()
@@ -73,17 +76,19 @@ def begin(ctx: Context, run: Run, config: Any) -> Op[CheckpointTuple | None]:
         # We will not see it end, so each of its puts takes the lease for itself.
         arrival = Arrival((yield from both(read_top(ctx, run.root), before_writing(ctx, THREADS)))[0], None)
         yield from on_arrival(arrival.top)
-    top, (first, (checkpoint, loaded)) = arrival.top, arrived[0]
+    top, (first, (checkpoint, loaded), subgraphs) = arrival.top, arrived[0]
     if (yield from draft.after_its_commit(run.root, top.listing)).fence != top.fence:
         # We came as a restore was about to end, and start from what it has brought.
         yield from run.holder.let_go(ctx)
         return (yield from begin(ctx, run, config))
     yield from waiting.check_the_checkpoint(run, arrival, checkpoint_id)
+    is_of_the_latest = checkpoint_id is None or (top.latest and top.latest.checkpoint_id == checkpoint_id)
     if not waiting.is_unchanged(first, top):
         before, (checkpoint, loaded) = loaded, (yield from read(top))
-        is_of_the_latest = checkpoint_id is None or (top.latest and top.latest.checkpoint_id == checkpoint_id)
-        if run.chain and run.chain.answers is not None and is_of_the_latest:
-            waiting.check_the_question(run.root.thread_id, run.chain.answers, before, loaded)
+        if answers is not None and is_of_the_latest:
+            waiting.check_the_question(run.root.thread_id, answers, before, loaded)
+    elif subgraphs is not None and is_of_the_latest and arrival.rival_base is not None:
+        yield from waiting.check_the_subgraphs(ctx, run.root, loaded, subgraphs)
     if run.holder.tenure and run.holder.tenure.lease.lapsed:
         # Another run may have answered what we have read, and no later check comes before our first node.
         raise ConflictError(

@@ -10,9 +10,13 @@ from typing import Any, NamedTuple
 from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
 from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
 
+from langgraph_tigris._checkpoints import internals
+from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.cursor import Cursor
 from langgraph_tigris._errors import ConflictError
+from langgraph_tigris._format import keys
 from langgraph_tigris._io.context import Context
+from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._locks.holder import Arrival
 from langgraph_tigris._locks.locks import Patience
@@ -56,10 +60,33 @@ def check_the_question(
         )
 
     if not (answers and all(map(is_still_open, answers))):
-        raise ConflictError(
-            f"Thread {thread_id!r} has moved on while this resume waited for it, so its question may have been "
-            "answered already. No node has run. Read the thread again."
-        )
+        raise _moved_on(thread_id)
+
+
+def subgraphs_at_a_pause(ctx: Context, root: NamespaceRef, saved: CheckpointTuple | None) -> Op[set[str] | None]:
+    """The keys of the subgraphs' objects, if the thread may stand at a static pause."""
+    if saved is None or _questions(saved) or not internals.has_work_left(saved.checkpoint["channel_values"]):
+        return None
+    return {meta.key for meta in (yield from Pager(root.thread + keys.SUBGRAPHS).rest())}
+
+
+def check_the_subgraphs(
+    ctx: Context, root: NamespaceRef, saved: CheckpointTuple | None, on_arrival: set[str]
+) -> Op[None]:
+    """For a resume that has waited, and finds the root unchanged.
+
+    1. A subgraph is at a static pause, and two clicks come. 2. The first takes it to its next pause, which stores
+    nothing in the root. 3. The second would pass that one too.
+    """
+    if not on_arrival.issuperset((yield from subgraphs_at_a_pause(ctx, root, saved)) or ()):
+        raise _moved_on(root.thread_id)
+
+
+def _moved_on(thread_id: str) -> ConflictError:
+    return ConflictError(
+        f"Thread {thread_id!r} has moved on while this resume waited for it, so its question may have been "
+        "answered already. No node has run. Read the thread again."
+    )
 
 
 def check_the_checkpoint(run: Run, arrival: Arrival, checkpoint_id: str | None) -> Op[None]:

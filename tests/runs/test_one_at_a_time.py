@@ -150,6 +150,35 @@ def test_four_approvals_at_once_make_one_refund(judged, waiters, durability, how
     assert sorted(type(result).__name__ for result in results) == ["ConflictError"] * 3 + ["dict"]
 
 
+def pausing(saver, ran, depth, during=lambda: None):
+    """It pauses before each of its two nodes."""
+    nodes = [(name, lambda state, name=name: during() or ran.append(name)) for name in "ab"]
+    if not depth:
+        return line(Review, *nodes).compile(saver, interrupt_before=["a", "b"])
+    return line(Review, ("outer", line(Review, *nodes).compile(interrupt_before=["a", "b"]))).compile(saver)
+
+
+@durabilities
+@pytest.mark.parametrize("depth", [0, 1])
+def test_two_clicks_at_once_pass_one_static_pause(judged, waiters, durability, depth):
+    def click():
+        return pausing(judged.saver(), ran, depth, lambda: waiters(1)).invoke(None, T, durability=durability)
+
+    pausing(judged.saver(), ran := [], depth).invoke({"text": "a"}, T, durability=durability)
+    results = at_once(click, click)
+    assert (ran, sorted(type(result).__name__ for result in results)) == (["a"], ["ConflictError", "dict"])
+    click()
+    assert ran == ["a", "b"]
+
+
+def test_a_click_that_waited_for_a_reader_passes_the_pause_in_a_subgraph(judged, waiters):
+    pausing(judged.saver(), ran := [], 1).invoke({"text": "a"}, T)
+    with ThreadPoolExecutor() as pool, judged.saver().lock("t"):
+        pool.submit(pausing(judged.saver(), ran, 1).invoke, None, T)
+        waiters(1)
+    assert ran == ["a"]
+
+
 def test_an_approval_that_comes_when_the_first_has_saved_a_step_is_no_time_travel(judged, waiters):
     def refund(state):
         refunds.append(1)
