@@ -67,7 +67,7 @@ class Export:
             while waiting and size < _BYTES:
                 group.append(waiting.pop(0))
                 size += sum(meta.size for meta in group[-1].objects)
-            readers = {listing: TurnReader(self.ctx, listing.thread_id) for listing in group}
+            readers = {each: TurnReader(self.ctx, each.thread_id, self._is_wanted_whole(each)) for each in group}
             starts = (both(self._more(*pair, is_first=True), self._metadata(pair[0])) for pair in readers.items())
             firsts = yield from gather(starts, _THREADS)
             for (listing, reader), (turns, metadata) in zip(readers.items(), firsts, strict=True):
@@ -111,11 +111,16 @@ class Export:
         if self.user is None or self._is_wanted_whole(listing):
             return True
         # Someone who approved a step, or who shares a thread, gets their own turns and no one else's.
-        theirs = {self.user[:2], self.user.as_guest()[:2]}
+        theirs = {self.user[:2]}
+        # A turn that saved no checkpoint does not say who made it. It may be the owner's answer to a guest's run.
+        if turn.after != turn.before:
+            theirs.add(self.user.as_guest()[:2])
         return any(tag[:2] in theirs for tag in reader.tags_of(turn))
 
     def _is_wanted_whole(self, listing: ThreadListing) -> bool:
-        return self.user is None or {tag.digest for tag in listing.tags if tag.field == USER_ID} == {self.user.digest}
+        # The id of an expired thread may have gone to someone else.
+        owners = {tag.digest for tag in listing.tags if tag.field == USER_ID and tag.seq > listing.top.expired}
+        return self.user is None or owners == {self.user.digest}
 
     def items(self, namespaces: Sequence[tuple[str, ...]]) -> Stream[str]:
         for prefix in namespaces:

@@ -57,8 +57,9 @@ def list_root(ctx: Context, thread_id: str) -> Op[list[CheckpointObjects]]:
 
 
 class TurnReader:
-    def __init__(self, ctx: Context, thread_id: str) -> None:
-        self.ctx, self.thread_id = ctx, thread_id
+    def __init__(self, ctx: Context, thread_id: str, with_the_pruned: bool = True) -> None:
+        """After a prune, the first turn has all that the pruned turns left in the state, if `with_the_pruned`."""
+        self.ctx, self.thread_id, self._with_the_pruned = ctx, thread_id, with_the_pruned
         self._manifests = ObjectReader(ctx, ctx.keys.thread(thread_id))
         self._ahead: deque[Saved] = deque()
         self._by_id: dict[str | None, Saved] = {}
@@ -141,7 +142,8 @@ class TurnReader:
         for channel in compared:
             if not any(call.has(channel) for call in saved.handed):
                 self._add_update(step, channel, since_the_parent(reader, saved, channel))
-        if step.messages or step.updates:
+        is_of_the_pruned = saved.parent_id is not None and saved.parent is None
+        if (step.messages or step.updates) and (self._with_the_pruned or not is_of_the_pruned):
             turn.steps.append(step)
         turn.after, turn.current = saved.config, saved.id in self._current
         turn.ended_at = max(turn.ended_at, saved.time)

@@ -8,13 +8,13 @@ import ormsgpack
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.types import Command
+from langgraph.types import Command, interrupt
 
 from langgraph_tigris import TigrisError
 from langgraph_tigris._format.opaque import Extension, OpaqueSerializer
 from langgraph_tigris.aio import AsyncTigrisSaver
 from tests.conversations.desk import STATES, desk, user
-from tests.support.graphs import encrypted, on, put
+from tests.support.graphs import Review, encrypted, line, on, put
 from tests.support.shell import Shell
 
 
@@ -41,6 +41,41 @@ def test_a_threads_own_metadata_goes_to_its_owner_alone(memory):
     saver.update_thread("t", {"title": "Ann's refund"})
     for user_id, metadata in [(None, {"title": "Ann's refund"}), ("ann", {"title": "Ann's refund"}), ("boss", {})]:
         assert json.loads(json.loads(next(saver.export(user_id)))["thread_metadata"]) == metadata
+
+
+@pytest.mark.parametrize("state", STATES)
+@pytest.mark.parametrize("keep_last", [1, 2, 4])
+def test_a_prune_gives_no_one_the_earlier_turns_of_another(memory, state, keep_last):
+    graph = desk(STATES[state]).compile(saver := memory.saver())
+    for thread_id in ("approved", "shared"):
+        graph.invoke(user("my diagnosis"), on(thread_id, user_id="ann"))
+    graph.invoke(user("refund"), on("approved", user_id="ann"))
+    graph.invoke(Command(resume="yes"), on("approved", user_id="bob"))
+    graph.invoke(user("hello"), on("shared", user_id="bob"))
+    saver.prune(["approved", "shared"], keep_last=keep_last)
+    assert "diagnosis" in "".join(saver.export("ann"))
+    bobs = "".join(saver.export("bob"))
+    assert ("diagnosis" in bobs, "hello" in bobs or keep_last == 1) == (False, True)
+
+
+def test_a_guest_does_not_get_the_owners_answer_to_their_run(memory):
+    def ask(*questions):
+        return lambda state: {"answer": str([interrupt(each) for each in questions])}
+
+    graph = line(Review, ("approve", ask("ok?")), ("pay", ask("card?", "code?"))).compile(saver := memory.saver())
+    graph.invoke({"text": "refund"}, on("t", user_id="ann"))
+    graph.invoke(Command(resume="yes"), on("t", user_id="boss"))
+    graph.invoke(Command(resume="4111"), on("t", user_id="ann"))
+    assert [json.loads(each)["input"] for each in saver.export("boss")] == ['"yes"']
+    assert json.loads(list(saver.export("ann"))[-1])["input"] == '"4111"'
+
+
+def test_the_owner_of_an_expired_thread_does_not_get_the_next_one_of_its_id(memory):
+    graph = desk().compile(saver := memory.saver())
+    graph.invoke(user("I am ann"), on("t", user_id="ann"))
+    saver.sweep(0)
+    graph.invoke(user("I am not"), on("t"))
+    assert list(saver.export("ann")) == []
 
 
 def test_a_span_of_time_in_a_fork_and_async(judged):
