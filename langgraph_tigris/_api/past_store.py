@@ -1,7 +1,7 @@
 """The store as one replayed turn sees it: what production held when the turn began, and the turn's own writes."""
 
 import copy
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from datetime import datetime
 from itertools import takewhile
 from typing import Any, TypeVar
@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from langgraph.store.base import BaseStore, GetOp, Item, ListNamespacesOp, Op, PutOp, Result, SearchItem, SearchOp
 from langgraph.store.memory import InMemoryStore
 
-from langgraph_tigris._conversations.replay import NAME
+from langgraph_tigris._conversations.replay import ITEMS
 
 T = TypeVar("T")
 # Yields an op for the fork's store, and gets its result.
@@ -22,7 +22,7 @@ class PastStore(BaseStore):
     supports_ttl = True
 
     def __init__(self, store: BaseStore, time: datetime, name: str, overwritten: list[_ItemId]) -> None:
-        """The turn's writes go under the label `name`. `overwritten` gets the items whose old value is lost."""
+        """The turn's writes get `name` as their last label. `overwritten` gets the items whose old value is lost."""
         self._store, self._time, self._name, self._overwritten = store, time, name, overwritten
         self._written: set[_ItemId] = set()
 
@@ -53,32 +53,37 @@ class PastStore(BaseStore):
                 results[at] = yield from self._namespaces(op)
         for op in ops:
             if isinstance(op, PutOp):
-                yield op._replace(namespace=(self._name, *op.namespace))
+                yield op._replace(namespace=(ITEMS, *op.namespace, self._name))
                 self._written.add((tuple(op.namespace), op.key))
         return results
 
     def _get(self, op: GetOp) -> _Asking[Item | None]:
         if (tuple(op.namespace), op.key) in self._written:
-            own = yield op._replace(namespace=(self._name, *op.namespace))
+            own = yield op._replace(namespace=(ITEMS, *op.namespace, self._name))
             return _as_named(own) if own else None
         item = yield op
         return item if item and self._is_visible(item) else None
 
     def _search(self, op: SearchOp) -> _Asking[list[SearchItem]]:
+        found = yield from self._first(op, self._is_visible)
+        if self._written:
+            own = yield from self._first(op._replace(namespace_prefix=(ITEMS, *op.namespace_prefix)), self._is_own)
+            found += map(_as_named, own)
+            found.sort(key=lambda item: (item.score or 0, item.updated_at), reverse=True)
+        return found[op.offset : op.offset + op.limit]
+
+    def _first(self, op: SearchOp, counts: Callable[[Item], bool]) -> _Asking[list[SearchItem]]:
+        """The items that count, from the first to the end of the page that `op` asks for."""
         wanted, found, offset = op.offset + op.limit, list[SearchItem](), 0
         while len(found) < wanted:
             page = yield op._replace(offset=offset, limit=(size := max(offset, 2 * wanted)))
             for item in page:
-                if len(found) < wanted and self._is_visible(item):
+                if len(found) < wanted and counts(item):
                     found.append(item)
             offset += size
             if len(page) < size:
                 break
-        if self._written:
-            own = yield op._replace(namespace_prefix=(self._name, *op.namespace_prefix), offset=0, limit=wanted)
-            found += map(_as_named, own)
-            found.sort(key=lambda item: (item.score or 0, item.updated_at), reverse=True)
-        return found[op.offset : wanted]
+        return found
 
     def _namespaces(self, op: ListNamespacesOp) -> _Asking[Result]:
         paths = (condition.path for condition in op.match_conditions or () if condition.match_type == "prefix")
@@ -88,8 +93,8 @@ class PastStore(BaseStore):
         for item in (yield from self._all_under(prefix)):
             if item.created_at <= self._time and self._is_productions(item):
                 matcher.batch([PutOp(item.namespace, "", {})])
-        for item in (yield from self._all_under((self._name, *prefix))):
-            matcher.batch([PutOp(item.namespace[1:], "", {})])
+        for item in filter(self._is_own, (yield from self._all_under((ITEMS, *prefix)))):
+            matcher.batch([PutOp(_as_named(item).namespace, "", {})])
         return matcher.batch([op])[0]
 
     def _all_under(self, prefix: tuple[str, ...]) -> _Asking[list[SearchItem]]:
@@ -98,8 +103,11 @@ class PastStore(BaseStore):
             found += page
         return found
 
+    def _is_own(self, item: Item) -> bool:
+        return item.namespace[-1] == self._name
+
     def _is_productions(self, item: Item) -> bool:
-        return not NAME.fullmatch(item.namespace[0]) and (item.namespace, item.key) not in self._written
+        return item.namespace[0] != ITEMS and (item.namespace, item.key) not in self._written
 
     def _is_visible(self, item: Item) -> bool:
         if not self._is_productions(item):
@@ -112,5 +120,5 @@ class PastStore(BaseStore):
 def _as_named(own: T) -> T:
     """Under the namespace that the turn gave it."""
     item: Any = copy.copy(own)
-    item.namespace = item.namespace[1:]
+    item.namespace = item.namespace[1:-1]
     return item  # type: ignore[no-any-return]

@@ -21,8 +21,10 @@ from langgraph_tigris._threads.branch import branch
 
 # In the metadata of a replayed run: the thread, and the last checkpoint, of the turn that it repeats.
 OF_THREAD, OF_CHECKPOINT = "replay_of_thread", "replay_of_checkpoint"
-# Each replayed turn has such a name, for its thread and for the first label of what it puts in the store.
+# Each replayed turn has such a name, for its thread and for the last label of what it puts in the store.
 NAME = re.compile(r"replay-[0-9a-f]{12}-[0-9]+")
+# The first label of what it puts there. The graph's own labels follow, so that an erasure of those can find it.
+ITEMS = "__replays__"
 _PAGE = 16
 _NOT_REPEATED = (RUN_ID, "thread_id", "checkpoint_id", "checkpoint_ns")
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing
+from langgraph_tigris._conversations import replay
 from langgraph_tigris._errors import ConflictError, ThreadBusyError
 from langgraph_tigris._forks import comparing, late
 from langgraph_tigris._forks.comparing import Namespace, Selection, note, note_items
@@ -118,6 +119,9 @@ class _Promotion:
     def _thread(self, forked: ThreadListing, there: ThreadListing, base: ThreadListing | None = None) -> Op[None]:
         """If we only look at an overlay, `there` is the thread as of the cut."""
         thread_id, ours, theirs = forked.thread_id, there.contents, forked.contents
+        if replay.NAME.fullmatch(thread_id) and not self.selection.thread_ids:
+            # It has its original's user_id, and would show among that user's conversations.
+            return
         if isinstance(self.origin, Birth):
             we_changed = _is_touched(there, self.origin.seq, self.origin.started)
             is_touched = _is_touched(forked, self.origin.seq, self.origin.ended)
@@ -184,6 +188,8 @@ class _Promotion:
                 we_changed = bool(differing.keys() & (yield from compare.difference(cut, source)).items.keys())
                 we_changed |= self._landed_late(pack.key for pack in base.listed)
                 theirs = {key: differing[key] for key in theirs if key in differing}
+        if namespace[:1] == (replay.ITEMS,) and not self.selection.namespaces:
+            return None
         if theirs and we_changed and not self.looks_only:
             self.report.refused[".".join(namespace)] = _CHANGED
         elif self.looks_only or self.dry_run:
