@@ -10,6 +10,7 @@ from langgraph_tigris._checkpoints.cursor import Finder, list_top
 from langgraph_tigris._checkpoints.load import metadata_of
 from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._checkpoints.thread_listing import ThreadScan, list_thread
+from langgraph_tigris._conversations import replay
 from langgraph_tigris._errors import UNREADABLE, ConfigurationError, ConflictError
 from langgraph_tigris._first_use import legacy
 from langgraph_tigris._forks import tigris, tigris_snapshots
@@ -246,7 +247,8 @@ class Erasure:
     def items(self, namespaces: Sequence[tuple[str, ...]], note_unsearched: bool) -> Op[None]:
         """Erase the store items in and below these namespaces, none of which lies below another."""
         ctx, skips = self.ctx, Skips()
-        for namespace in namespaces:
+        # A replay keeps what it remembers apart from the rest.
+        for namespace in (*namespaces, *((replay.ITEMS, *labels) for labels in namespaces)):
             count = yield from skips.attempt(".".join(namespace), self._namespace(namespace, source_goes=False))
             self.report.items += count or 0
         skips.finish()

@@ -78,6 +78,27 @@ def test_a_changed_graph_async_and_its_results_stay_in_the_fork(judged):
     assert len(fork.erase("ann").threads) == 4
 
 
+@pytest.mark.parametrize("mode", ["overlay", "copy"])
+def test_an_erasure_takes_what_a_replay_has_remembered(memory, mode):
+    with open_persistence(memory.url) as persistence:
+        record(persistence.checkpointer, builder := desk(answer=remember), ("ann", "diagnosis"), ("bob", "tea"))
+        (fork := persistence.fork("exp", mode=mode)).replay(builder)
+        assert persistence.erase("ann", [("facts", "ann")]).unreached == []
+        assert [item.key for item in fork.store.search(())] == ["tea", "tea"]
+
+
+@pytest.mark.parametrize("mode", ["overlay", "copy"])
+def test_a_promotion_leaves_a_replay_in_the_fork_unless_it_is_named(memory, mode):
+    record(saver := memory.saver(), builder := desk(answer=remember), ("ann", "first"))
+    (row,) = (fork := saver.fork("exp", mode=mode)).replay(builder)
+    record(fork, builder, ("bob", "other"))
+    saver.promote("exp")
+    assert sorted(each.thread_id for each in saver.threads()) == ["ann", "bob"]
+    assert saver.store().list_namespaces() == [("facts", "ann"), ("facts", "bob")]
+    name = row.config["configurable"]["thread_id"]
+    assert saver.promote("exp", [name]).threads.added == [name]
+
+
 def test_a_row_names_the_item_that_was_overwritten_later(memory):
     (saver := memory.saver()).store().put(("facts", "ann"), "second", {"old": True})
     record(saver, builder := desk(answer=remember), ("ann", "first"), ("ann", "second"), ("ann", "third"))
