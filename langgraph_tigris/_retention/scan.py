@@ -1,5 +1,6 @@
 """Finding a user's threads without the index, by reading every checkpoint's metadata."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from langgraph_tigris._checkpoints.config import NamespaceRef, members
@@ -8,6 +9,7 @@ from langgraph_tigris._checkpoints.load import metadata_of
 from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing, ThreadScan
 from langgraph_tigris._errors import MissingObjectError, TigrisError, damaged
+from langgraph_tigris._format import seqs
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op
@@ -32,7 +34,14 @@ class Scan:
     def run(self) -> Op[None]:
         threads = ThreadScan(self.ctx)
         while batch := (yield from threads.batch()):
+            batch += [draft for listing in batch for draft in self._drafts(listing)]
             yield from gather(self.skips.attempt(listing.thread_id, self._thread(listing)) for listing in batch)
+
+    def _drafts(self, listing: ThreadListing) -> Iterator[ThreadListing]:
+        """What the thread is about to become. An import may have made its last look for an erasure already."""
+        for draft in listing.fences.open_drafts:
+            objects = [meta for meta in listing.objects if seqs.is_stamped(meta.key, draft)]
+            yield ThreadListing(self.ctx, listing.thread_id, objects, listing.now)
 
     def _thread(self, listing: ThreadListing) -> Op[None]:
         digests = {tag.digest for tag in listing.tags if tag.field == self.wanted.field}
