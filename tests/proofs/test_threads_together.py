@@ -271,11 +271,15 @@ def test_an_erased_users_thread_is_never_uploaded(monkeypatch):
     assert (saver.get_tuple(T), uploads) == (None, [])
 
 
-def test_an_erasure_by_a_field_that_the_importer_does_not_index(monkeypatch):
+@pytest.mark.parametrize("moment", ["!draft", "!fence"])
+def test_an_erasure_by_a_field_that_the_importer_does_not_index(monkeypatch, moment):
     world, old = World(), InMemorySaver()
     put(old, T, {"x": "secret"}, team="red")
     saver = world.open(TigrisSaver, fallback=old)
-    before(monkeypatch, world, puts("!draft"), lambda: saver.erase("red", field="team", scan=True))
+    before(monkeypatch, world, puts(moment), lambda: saver.erase("red", field="team", scan=True))
+    # The erasure may wait out the import's lock.
+    with suppress(UnavailableError):
+        world.open(TigrisSaver, fallback=old).get_tuple(T)
     assert world.open(TigrisSaver, fallback=old).get_tuple(T) is None
 
 
@@ -288,6 +292,23 @@ def test_a_move_does_not_replace_turns_that_only_the_bucket_has():
     assert values(world.open(TigrisSaver, fallback=old), T) == {"x": "bucket"}
     with pytest.raises(ConflictError, match=r"1 thread.*\['t'\].*written to since"):
         migrate(old, world.open(TigrisSaver))
+
+
+@pytest.mark.parametrize("what", ["writes", "a subgraph's checkpoint"])
+@pytest.mark.parametrize("old_has_it_too", [False, True])
+def test_a_move_does_not_replace_the_part_of_a_step_that_only_the_bucket_has(what, old_has_it_too):
+    world, old = World(), InMemorySaver()
+    first = put(old, T, {"x": "both"}, "1")
+    migrate(old, saver := world.open(TigrisSaver))
+    world.now += 1
+    for side in [saver, old] if old_has_it_too else [saver]:
+        if what == "writes":
+            side.put_writes(first, [("x", "refunded")], "task")
+        else:
+            put(side, on("t", checkpoint_ns="sub"), {"x": "refunded"}, "2")
+    wanted = dump(saver, "t")
+    put(old, first, {"x": "old"}, "3")
+    assert dump(world.open(TigrisSaver, fallback=old), "t") == (dump(old, "t") if old_has_it_too else wanted)
 
 
 def test_a_migration_names_the_turns_that_a_move_left_behind():

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
+from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._checkpoints.record import read_record
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing, list_thread
@@ -148,7 +149,7 @@ class _Attempt:
         if not staged.listed() or (yield from self._is_erased(staged, self.removed)):
             return False
         if self._is_all_staged:
-            self._check_it_has_not_diverged()
+            yield from self._check_it_has_not_diverged(staged)
         return True
 
     def _next(self) -> Op[CarriedCheckpoint | None]:
@@ -182,12 +183,20 @@ class _Attempt:
     def _from_the_source(self) -> History:
         return {key: summary for key, summary in self.staging.history.items() if key not in (self.job.kept or ())}
 
-    def _check_it_has_not_diverged(self) -> None:
+    def _check_it_has_not_diverged(self, staged: ThreadListing) -> Op[None]:
+        """The source must have the target's last step: its checkpoint, those of its subgraphs, and their writes."""
         latest = self.there.latest
         if self.job.is_compared or latest is None or not _may_have_gone_on(self.there):
             return
-        if ("", latest.checkpoint_id) not in self.staging.history:
-            raise Diverged(f"Thread {self.thread_id!r} has diverged, with turns in the target that the source lacks.")
+        brought = {relative_key(each): each for each in staged.checkpoints() if each.manifests}
+        for own in self.there.checkpoints():
+            if own.listed and own.checkpoint_id >= latest.checkpoint_id:
+                theirs = brought.get(relative_key(own))
+                has = (yield from self.staging.view.run(_writes_of(self.staging.ctx, theirs))) if theirs else None
+                if has is None or not (yield from _writes_of(self.ctx, own)) <= has:
+                    raise Diverged(
+                        f"Thread {self.thread_id!r} has diverged, with turns in the target that the source lacks."
+                    )
 
     def _is_erased(self, staged: ThreadListing, removed: _Removed) -> Op[bool]:
         markers = {self.ctx.keys.moved_value(tag) for tag in staged.tags if tag.field in removed.fields - {RUN_ID}}
@@ -200,6 +209,12 @@ class _Attempt:
         receipt = Receipt(self.job.outline.digest, target.digest, counts.checkpoints, counts.writes, self.job.mark)
         yield from self.draft.store([Put(self.draft.thread + receipt.name(self.draft.seq))])
         return receipt
+
+
+def _writes_of(ctx: Context, checkpoint: CheckpointObjects) -> Op[set[tuple[str, str]]]:
+    reader = ObjectReader(ctx, checkpoint.namespace.thread)
+    yield from reader.fetch(checkpoint.pending)
+    return {(call.task_id, write.channel) for call in map(reader.writes, checkpoint.pending) for write in call.writes}
 
 
 def _joined(source: Extras, there: ThreadListing, kept: Collection[tuple[str, str]]) -> Extras:
