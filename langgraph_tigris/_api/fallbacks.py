@@ -13,6 +13,7 @@ from langgraph.store.base import BaseStore
 from langgraph_tigris._api.connection import refuse_unmet
 from langgraph_tigris._databases import databases
 from langgraph_tigris._errors import InvalidArgumentError
+from langgraph_tigris._migrate.importers.copies import FallbackOrigin
 from langgraph_tigris._migrate.importers.item_import import ItemFallback
 from langgraph_tigris._migrate.importers.old_threads import OldThreads
 from langgraph_tigris._migrate.importers.thread_fallback import ThreadFallback
@@ -43,16 +44,17 @@ def _unpacked(given: object, kind: type) -> tuple[Any, Guard]:
 
 def for_threads(given: object, serde: SerializerProtocol) -> ThreadFallback:
     old, guard = _unpacked(given, BaseCheckpointSaver)
-    theirs = carrying(old.serde)
+    theirs, origin = carrying(old.serde), FallbackOrigin(old, "checkpoints", guard)
     if theirs is None or carrying(serde) is None:
-        return ThreadFallback(OldThreads(partial(reader_of, old), guard), lambda ours: ours)
+        return ThreadFallback(OldThreads(partial(reader_of, old), guard), origin, lambda ours: ours)
     old = copy.copy(old)
     old.serde = theirs
-    return ThreadFallback(OldThreads(partial(reader_of, old), guard), lambda ours: carrying(ours) or ours)
+    return ThreadFallback(OldThreads(partial(reader_of, old), guard), origin, lambda ours: carrying(ours) or ours)
 
 
 def for_items(given: object) -> ItemFallback:
-    return ItemFallback(*_unpacked(given, BaseStore))
+    old, guard = _unpacked(given, BaseStore)
+    return ItemFallback(old, guard, FallbackOrigin(old, "store", guard))
 
 
 def taken_from(options: Any, conn_string: object) -> Any:

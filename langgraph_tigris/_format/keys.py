@@ -118,6 +118,9 @@ class Keys:
     def moved_namespace(self, namespace: tuple[str, ...], and_below: bool = False) -> str:
         return f"{self.moved}{'below' if and_below else 'items'}/{names.digest('/'.join(map(names.digest, namespace)))}"
 
+    def moved_database(self, origin: str) -> str:
+        return f"{self.moved}databases/{origin}"
+
     def moved_value(self, tag: Tag) -> str:
         return f"{self.moved}index/{tag.field}/{tag.digest}"
 

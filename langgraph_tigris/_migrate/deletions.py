@@ -3,17 +3,17 @@
 Only a copy that is still as it arrived counts. What a fallback has moved over belongs to the bucket.
 """
 
-import struct
 from collections.abc import Iterator
 
 from langgraph.store.base import Item, PutOp
 
-from langgraph_tigris._checkpoints.thread_listing import ThreadListing, ThreadScan, list_thread
-from langgraph_tigris._format import names
+from langgraph_tigris._checkpoints.thread_listing import ThreadScan, list_thread
 from langgraph_tigris._io.context import Context
-from langgraph_tigris._io.requests import Get, Head, Op, Put
+from langgraph_tigris._io.pager import exists
+from langgraph_tigris._io.requests import Head, Op, Put
 from langgraph_tigris._io.waves import both, one
-from langgraph_tigris._migrate.importers import item_import, receipts
+from langgraph_tigris._migrate.importers import item_import
+from langgraph_tigris._migrate.importers.copies import RECORD, digest_of, is_as_it_arrived, read_ledger
 from langgraph_tigris._migrate.importers.exclusive import exclusively
 from langgraph_tigris._migrate.readers import items as old_items
 from langgraph_tigris._migrate.readers.carried import seconds
@@ -23,28 +23,25 @@ from langgraph_tigris._store import batch as store_batch
 from langgraph_tigris._threads.delete import delete_thread
 
 GONE = "The source has deleted it since it was copied. To delete the copy too, pass --delete or delete=True."
-# The digest of an item's name, and its `updated_at` in the target.
-_RECORD = struct.Struct(">16sd")
 
 
 def copied_threads(ctx: Context, origin: str) -> Op[list[str]]:
     scan, found = ThreadScan(ctx), []
     while listing := (yield from scan.next()):
-        if _is_as_it_arrived(listing, origin):
+        if is_as_it_arrived(listing, origin):
             found.append(listing.thread_id)
     return found
 
 
-def _is_as_it_arrived(listing: ThreadListing, origin: str) -> bool:
-    receipt = receipts.receipt_in(listing)
-    if receipt is None or receipt.origin != receipts.mark_of(origin, listing.thread_id):
-        return False
-    return bool(listing.listed()) and not listing.holds and receipt.target == receipts.outline_of(listing).digest
-
-
 def is_a_copy(ctx: Context, origin: str, thread_id: str) -> Op[bool]:
     listing, has_moved = yield from both(list_thread(ctx, thread_id), one(Head(ctx.keys.moved_thread(thread_id))))
-    return not has_moved and _is_as_it_arrived(listing, origin)
+    return not has_moved and is_as_it_arrived(listing, origin)
+
+
+def note_finished(ctx: Context, origin: str) -> Op[None]:
+    """From now on, a fallback takes nothing that the database lacks for deleted."""
+    if (yield from exists(ctx.keys.moved)):
+        yield [Put(ctx.keys.moved_database(origin))]
 
 
 def delete_copy(ctx: Context, origin: str, thread_id: str) -> Op[bool]:
@@ -64,16 +61,15 @@ class ItemLedger:
 
     def __init__(self, store: OnBucket, origin: str) -> None:
         self.store, self.key = store, store._ctx.keys.origins + origin
-        stored = store._run(one(Get(self.key)))
-        self._saved: dict[bytes, float] = dict(_RECORD.iter_unpack(stored.data)) if stored else {}
+        self.origin, self._saved = origin, store._run(read_ledger(store._ctx, origin))
         self._times = dict(self._saved)
         self._in_source: set[bytes] = set()
 
     def seen(self, item: Item) -> None:
-        self._in_source.add(_digest(item))
+        self._in_source.add(digest_of(item))
 
     def arrived(self, there: Item) -> None:
-        self._times[_digest(there)] = seconds(there.updated_at)
+        self._times[digest_of(there)] = seconds(there.updated_at)
 
     def gone(self) -> Iterator[Memory]:
         """Call it once the whole source has been seen. It forgets what is no longer a mere copy."""
@@ -81,14 +77,14 @@ class ItemLedger:
         for memory in old_items.read(self.store) if missing else ():
             if not isinstance(memory, Memory):
                 is_whole = False
-            elif _digest(memory.item) in missing and self._is_a_copy(memory):
-                missing.remove(_digest(memory.item))
+            elif digest_of(memory.item) in missing and self._is_a_copy(memory):
+                missing.remove(digest_of(memory.item))
                 yield memory
         for digest in missing if is_whole else ():
             del self._times[digest]
 
     def _is_a_copy(self, memory: Memory) -> bool:
-        if self._times[_digest(memory.item)] != seconds(memory.item.updated_at):
+        if self._times[digest_of(memory.item)] != seconds(memory.item.updated_at):
             return False
         return not self.store._run(item_import.is_closed(self.store._ctx, tuple(memory.item.namespace)))
 
@@ -98,14 +94,10 @@ class ItemLedger:
         due = [it for it, there in pairs if there and there.item.updated_at == it.item.updated_at]
         yield from store_batch.batch(self.store._ctx, None, [PutOp(it.item.namespace, it.item.key, None) for it in due])
         for memory in due:
-            del self._times[_digest(memory.item)]
+            del self._times[digest_of(memory.item)]
         return due
 
     def save(self) -> None:
         if self._times != self._saved:
-            self.store._run(one(Put(self.key, b"".join(_RECORD.pack(*pair) for pair in self._times.items()))))
+            self.store._run(one(Put(self.key, b"".join(RECORD.pack(*pair) for pair in self._times.items()))))
             self._saved = dict(self._times)
-
-
-def _digest(item: Item) -> bytes:
-    return bytes.fromhex(names.digest(ascii((*item.namespace, item.key))))

@@ -71,6 +71,8 @@ class Migration:
         for part in item_move.run() if item_move else ():
             self._add(part)
         self._deletions(item_move)
+        if chosen is None:
+            self._note_finished(item_move)
         for thread_id in set(chosen or ()) - self.verified - set(report.deleted):
             report.skipped.setdefault(thread_id, ABSENT)
         if report.skipped or report.skipped_items or report.deleted or report.deleted_items:
@@ -93,6 +95,13 @@ class Migration:
                 "The source is now empty, so delete would remove all that ever came from it. Nothing was deleted. If "
                 "you mean that, name the threads with --thread or thread_ids, and delete the items through the store."
             )
+
+    def _note_finished(self, item_move: items.ItemMove | None) -> None:
+        with self.target.side.blamed():
+            if self.origin and isinstance(self.into, BucketThreads) and not self.report.skipped:
+                self.into.bucket._run(deletions.note_finished(self.into.ctx, self.origin))
+            if (ledger := item_move and item_move.ledger) and not self.report.skipped_items:
+                ledger.store._run(deletions.note_finished(ledger.store._ctx, ledger.origin))
 
     def _deleted_threads(self, into: BucketThreads, origin: str, delete: bool) -> None:
         run, ctx = into.bucket._run, into.ctx

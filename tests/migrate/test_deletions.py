@@ -1,4 +1,4 @@
-"""What a database deletes between two migrations is named, and removed on request. Nothing else ever is."""
+"""What a database deletes between two migrations is named, and removed on request or by a fallback. Nothing else is."""
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
@@ -129,6 +129,43 @@ def test_what_a_fallback_has_moved_is_the_bucket_s(old, url, memory):
         assert new.store.get(N, "gone")
     remove(old, "gone")
     assert migrate(url, memory.url, delete=True).skipped == {}
+    assert held(memory) == (["gone", "kept"],) * 2
+
+
+def touch(memory, url, *names):
+    with open_persistence(memory.url, fallback=url) as new:
+        for name in names:
+            new.checkpointer.get_tuple(on(name))
+        new.store.search(())
+
+
+def test_a_fallback_deletes_the_copies_that_its_database_has_deleted(old, url, memory):
+    add(old, "resumed")
+    old.store.put(("emptied",), "only", {"x": 1})
+    migrate(url, memory.url)
+    with open_persistence(memory.url) as new:
+        add(new, "born")
+        put(new.checkpointer, new.checkpointer.get_tuple(on("resumed")).config, {"x": 2})
+        new.store.put(N, "resumed", {"x": 1})
+    remove(old, "gone", "resumed")
+    old.store.delete(("emptied",), "only")
+    touch(memory, url, "born", "gone", "kept", "resumed")
+    assert held(memory) == (["born", "kept", "resumed"],) * 2
+
+
+@pytest.mark.parametrize("why", ["emptied", "finished", "another database"])
+def test_a_fallback_does_not_delete_the_only_copy(old, url, memory, make_database, why):
+    migrate(url, memory.url)
+    if why == "finished":
+        with open_persistence(memory.url, fallback=url) as new:
+            new.store.put(("other",), "born", {"x": 1})
+            new.store.delete(("other",), "born")
+        migrate(url, memory.url)
+    remove(old, "gone", *["kept"] * (why == "emptied"))
+    if why == "another database":
+        with open_persistence(url := make_database("sqlite")) as other:
+            add(other, "kept")
+    touch(memory, url, "gone", "kept")
     assert held(memory) == (["gone", "kept"],) * 2
 
 

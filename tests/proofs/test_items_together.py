@@ -15,6 +15,7 @@ from langgraph_tigris import (
     UnavailableError,
     UnsupportedError,
     migrate,
+    open_persistence,
 )
 from langgraph_tigris._format import pack_keys
 from langgraph_tigris._io.requests import Delete, Put
@@ -204,12 +205,14 @@ def test_a_migration_beside_a_fallback_merges_its_logs():
     assert len(world.keys(pack_keys.folder("", ANN))) < merge.FEWEST
 
 
-@pytest.mark.xfail(strict=True, reason="Nothing tells an item that the old side deleted from one that it never had.")
-def test_a_delete_on_the_old_side_after_an_early_pass():
-    world, old = World(), old_side(a="old", b="old")
-    migrate(old, pod(world))
-    old.store.delete(ANN, "b")
-    assert pod(world, old.store).store.get(ANN, "b") is None
+def test_a_delete_on_the_old_side_after_an_early_pass(make_database):
+    with open_persistence(make_database("sqlite")) as old:
+        for key in "ab":
+            old.store.put(ANN, key, {"v": "old"})
+        migrate(old, pod(world := World()))
+        old.store.delete(ANN, "b")
+        assert pod(world, old.store).store.get(ANN, "b") is None
+    assert held(world) == {"a": "old"}
 
 
 def about_to_take_over(world, how):

@@ -1,5 +1,6 @@
 """Bringing one namespace's items into a bucket."""
 
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -10,13 +11,15 @@ from itertools import takewhile
 from typing import NamedTuple, TypeVar
 
 from langgraph.store import base
-from langgraph.store.base import GetOp, ListNamespacesOp, PutOp, SearchOp
+from langgraph.store.base import GetOp, ListNamespacesOp, MatchCondition, PutOp, SearchOp
 
-from langgraph_tigris._format import names, seqs
-from langgraph_tigris._format.packs import NEVER, PUT, Entry, Record
+from langgraph_tigris._format import names, pack_keys, seqs
+from langgraph_tigris._format.packs import DELETE, NEVER, PUT, Entry, Record
+from langgraph_tigris._io import notes
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Get, Head, Op, Put
 from langgraph_tigris._io.waves import batches, each, gather, one
+from langgraph_tigris._migrate.importers.copies import FallbackOrigin, digest_of, read_ledger
 from langgraph_tigris._migrate.importers.exclusive import blocking, exclusively
 from langgraph_tigris._migrate.readers import items as old_items
 from langgraph_tigris._migrate.readers.carried import fingerprint, seconds
@@ -24,7 +27,8 @@ from langgraph_tigris._migrate.readers.checks import check_fallback
 from langgraph_tigris._migrate.readers.items import Memory, Unread
 from langgraph_tigris._store import batch as store_batch
 from langgraph_tigris._store import heralded
-from langgraph_tigris._store.listing import WIDTH
+from langgraph_tigris._store.listing import WIDTH, ItemListing, list_keys, steadily
+from langgraph_tigris._store.namespaces import list_namespaces
 from langgraph_tigris._store.search import fields_of
 from langgraph_tigris._store.vectors import Index
 
@@ -134,6 +138,7 @@ class ItemFallback:
     old: base.BaseStore
     # Around each call to the old side. It explains that side's errors.
     guard: Callable[[], AbstractContextManager[object]]
+    origin: FallbackOrigin
     _is_checked: bool = field(default=False, init=False)
 
     def before(self, ctx: Context, index: Index | None, ops: Iterable[base.Op]) -> Op[None]:
@@ -146,7 +151,12 @@ class ItemFallback:
             elif not ctx.cache.get(f"{ctx.keys.moved_namespace(_prefix_of(op))} below"):
                 prefixes.append(_prefix_of(op))
         for prefix in prefixes:
-            for namespace in (yield from self._ask(ctx, old_items.namespaces, prefix)):
+            found = yield from self._ask(ctx, old_items.namespaces, prefix)
+            if (yield from self.origin.if_its_deletes_count(ctx)):
+                # The old side may have emptied one since it was copied.
+                under = (MatchCondition("prefix", prefix),)
+                found += yield from list_namespaces(ctx, ListNamespacesOp(under, limit=sys.maxsize))
+            for namespace in found:
                 wanted.setdefault(namespace, False)
         yield from gather(self._move(ctx, index, *pair) for pair in wanted.items())
         for prefix in prefixes:
@@ -161,13 +171,43 @@ class ItemFallback:
                 yield [Put(marker, max(map(_time_of, memories)), immutable=True)]
 
         if not ctx.cache.get(marker) and not (yield from is_closed(ctx, namespace)):
-            if memories := (yield from self._ask(ctx, partial(_read_whole, embeds=bool(index)), namespace)):
+            memories = yield from self._ask(ctx, partial(_read_whole, embeds=bool(index)), namespace)
+            if (yield from self._copies_beyond(ctx, namespace, memories)):
+                yield from exclusively(ctx, marker, self._delete_copies(ctx, namespace))
+            if memories:
                 yield from exclusively(ctx, marker, move(memories))
             elif for_good:
                 yield [Put(marker)]
             else:
                 return
         ctx.cache.set(marker, True)
+
+    def _copies_beyond(self, ctx: Context, namespace: Namespace, memories: list[Memory]) -> Op[list[str]]:
+        """The keys of the items that a migration copied from the old side, and that are not among these."""
+        if (origin := (yield from self.origin.if_its_deletes_count(ctx))) is None:
+            return []
+
+        def live_keys(listing: ItemListing) -> Op[set[str]]:
+            yield from listing.fetch_directories()
+            return {names.to_text(version.entry.key) for version in listing.all_live(ctx.clock())}
+
+        live = yield from steadily((yield from list_keys(ctx, namespace, [])), live_keys)
+        if not (beyond := live.difference(memory.item.key for memory in memories)):
+            return []
+        ledger = yield from read_ledger(ctx, origin)
+        _, versions = yield from store_batch.look_up(ctx, namespace, dict(enumerate(beyond)))
+        items = (base.Item(**fields_of(ctx, namespace, each.entry, each.value)) for each in versions.values())
+        return [item.key for item in items if ledger.get(digest_of(item)) == seconds(item.updated_at)]
+
+    def _delete_copies(self, ctx: Context, namespace: Namespace) -> Op[None]:
+        """Under the lock, no migration can copy an item that the old side has got since we read it."""
+        memories = yield from self._ask(ctx, partial(_read_whole, embeds=True), namespace)
+        # A database that was emptied once its data had moved must not take the only copy with it.
+        if memories or (yield from self._ask(ctx, old_items.namespaces, ())):
+            gone = yield from self._copies_beyond(ctx, namespace, memories)
+            records = [Record(Entry(names.to_bytes(key), seqs.NONE, DELETE)) for key in gone]
+            yield from notes.leave(ctx, notes.ITEMS, pack_keys.folder(ctx.keys.prefix, namespace))
+            yield from heralded.write(ctx, {namespace: records}, is_closed(ctx, namespace))
 
     def _ask(self, ctx: Context, function: Callable[[base.BaseStore, Namespace], T], namespace: Namespace) -> Op[T]:
         def ask() -> T:
