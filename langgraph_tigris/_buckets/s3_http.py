@@ -53,7 +53,11 @@ class Pool:
                     connection, _ = idle.pop()
                     connection.close()
 
-    __del__ = close
+    def __del__(self) -> None:
+        # Not by `close`, since this module's names may be gone already when the interpreter exits.
+        for idle in self._idle.values():
+            for connection, _ in idle:
+                connection.close()
 
 
 def _take(idle: _Idle) -> HTTPConnection | None:

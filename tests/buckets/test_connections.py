@@ -2,10 +2,12 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 
 from langgraph_tigris import TigrisSaver
+from langgraph_tigris._buckets import s3_http
 from langgraph_tigris.aio import AsyncTigrisSaver
 from tests.support.backends import unchecked
 from tests.support.graphs import (
@@ -59,3 +61,11 @@ def test_many_threads_share_ten_connections(minio, cls, count, monkeypatch):
     assert results == [{"log": [n, n]} for n in range(count)]
     # What an async caller leaves to the background must outlast its loop, and so goes through the threads' pool.
     assert len(relay.sockets) == 10 if cls is TigrisSaver else 10 <= len(relay.sockets) <= 2 * 10
+
+
+def test_a_pool_that_was_left_open_closes_quietly_as_the_interpreter_exits():
+    pool, connection = s3_http.Pool(), mock.Mock()
+    pool._idle["origin"].append((connection, None))
+    with mock.patch.dict(vars(s3_http), dict.fromkeys(vars(s3_http))):
+        del pool
+    connection.close.assert_called_once()
