@@ -2,9 +2,7 @@
 
 import ast
 import json
-import re
 import sys
-import uuid
 from pathlib import Path
 
 import pytest
@@ -12,71 +10,27 @@ import xxhash
 
 from langgraph_tigris import FormatVersionError
 from langgraph_tigris._buckets import memory as memory_buckets
+from tests.fixtures import frozen_files
 from tests.fixtures import make_frozen as frozen
 from tests.fixtures import make_frozen_v2 as v2
-from tests.fixtures.make_frozen_contents import INDEXED, as_json
+from tests.fixtures.make_frozen_contents import second_reading
 from tests.format import reader
+from tests.format.key_shapes import shape_of, shapes_after
 from tests.format.reader.bodies import load_typed
 from tests.format.test_frozen import carry_on
-from tests.support.backends import Backend
 from tests.support.graphs import on, put, values
 
-OBJECTS = v2.load()
+OBJECTS = frozen_files.load(v2.FOLDER)
 EXPECTED = json.loads((v2.FOLDER / "expected.json").read_text())
 NOW = EXPECTED["now"]
 
 
 def thaw(objects=OBJECTS):
-    """A bucket with these objects at their listed times."""
-    backend = Backend("memory", f"memory://{uuid.uuid4().hex}")
-    bucket = memory_buckets.named(backend.name)
-    for key, (body, listed_at) in objects.items():
-        bucket.clock = lambda at=listed_at: at
-        bucket.write(key, body, False)
-    del bucket.clock
-    return backend
+    return frozen_files.thaw(objects)
 
 
 def read(prefix, objects=OBJECTS, now=NOW):
     return reader.read(objects, f"{prefix}/", now, [v2.AES_KEY])
-
-
-def contents(prefix):
-    """What `make_frozen_contents.contents` gives, but from the second reader."""
-    checkpoints, threads = {}, {}
-    for thread_id, thread in prefix.threads().items():
-        rows = sorted(thread.checkpoints(), key=lambda row: (row["checkpoint_ns"], row["checkpoint_id"]))
-        if any(row["listed"] for row in rows):
-            checkpoints[thread_id] = [{key: row[key] for key in row.keys() - {"replay_log"}} for row in rows]
-            threads[thread_id] = thread
-
-    def indexed(field, value):
-        wanted = reader.label_of(field), reader.hash_of(value)
-        return sorted({entry[2] for entry in prefix.index_entries() if entry[:2] == wanted} & threads.keys())
-
-    def recent(*wanted):
-        return sorted({entry[2] for entry in prefix.recent_entries() if entry[:2] == wanted} & threads.keys())
-
-    def item(put):
-        times = round(put.created_at, 6), round(put.updated_at, 6)
-        return put.namespace, put.key, put.value, *times, put.ttl and [put.ttl, put.expires_at], put.vectors
-
-    kinds = {name: record.kind for name, record in prefix.records().items()}
-    statuses = {status: recent(status, "all") for status in ("error", "interrupted")}
-    return as_json(
-        {
-            "checkpoints": checkpoints,
-            "last_written": {thread_id: round(thread.last_written(), 6) for thread_id, thread in threads.items()},
-            "held": sorted(thread_id for thread_id, thread in threads.items() if thread.is_held()),
-            "indexed": {f"{field}={value}": indexed(field, value) for field, value in INDEXED},
-            "status": {"busy": sorted(prefix.locked_threads()), **statuses},
-            "of_ann": recent("written", reader.value_hash("user_id", "ann")),
-            "items": sorted(map(item, prefix.store().values())),
-            "cache": sorted(prefix.cache().items()),
-            "forks": {name: contents(prefix.open(name)) for name, kind in kinds.items() if kind != "snapshot"},
-            "snapshots": sorted(name for name, kind in kinds.items() if kind == "snapshot"),
-        }
-    )
 
 
 def test_the_library_reads_it_whole():
@@ -85,14 +39,14 @@ def test_the_library_reads_it_whole():
 
 @pytest.mark.parametrize("prefix", v2.PREFIXES)
 def test_the_second_reader_reads_it_whole(prefix):
-    assert contents(read(prefix)) == EXPECTED["prefixes"][prefix]
+    assert second_reading(read(prefix)) == EXPECTED["prefixes"][prefix]
 
 
 def test_the_two_agree_on_a_bucket_written_today(memory):
     v2.fill(memory)
-    objects = v2.objects_of(memory)
+    objects = frozen_files.objects_of(memory)
     now = max(listed_at for _, listed_at in objects.values())
-    assert {prefix: contents(read(prefix, objects, now)) for prefix in v2.PREFIXES} == v2.read_all(memory, now)
+    assert {prefix: second_reading(read(prefix, objects, now)) for prefix in v2.PREFIXES} == v2.read_all(memory, now)
 
 
 def latest(held):
@@ -105,7 +59,14 @@ def latest(held):
 
 
 def test_what_is_expected_is_what_was_written():
-    plain, secret, removed, store, old, imported, source = map(EXPECTED["prefixes"].get, v2.PREFIXES)
+    check_what_was_written(EXPECTED["prefixes"])
+    vectors = {item[1]: item[-1] for item in EXPECTED["prefixes"]["old"]["items"]}
+    assert vectors == {"stamped": [], "kept": [[1, 2]], "overwritten": [[3, 0]]}
+
+
+def check_what_was_written(prefixes):
+    """By `fill_all_but_old_items`."""
+    plain, secret, removed, store, _, imported, source = map(prefixes.get, v2.PREFIXES)
     assert plain["held"] == ["copied"]
     assert plain["status"] == {"busy": ["pruned"], "error": ["edited", "failed"], "interrupted": ["branched", "paused"]}
     assert plain["indexed"] == {"user_id=Bob": ["copied", "failed", v2.LONG_THREAD], "run_id=run-1": ["chat"]}
@@ -130,7 +91,6 @@ def test_what_is_expected_is_what_was_written():
         "put-after-expiry": True,
         "refreshed": True,
     }
-    assert {item[1]: item[-1] for item in old["items"]} == {"stamped": [], "kept": [[1, 2]], "overwritten": [[3, 0]]}
 
     overlay, original = source["forks"]["overlay"], dict.fromkeys(("a", "b", "c", "restored", "drafted"), "original")
     for held, changed, deleted in [
@@ -144,7 +104,7 @@ def test_what_is_expected_is_what_was_written():
 
 
 def test_a_snapshot_holds_what_a_fork_of_it_does():
-    assert contents(read("source").open("Before")) == EXPECTED["prefixes"]["source"]["forks"]["at-before"]
+    assert second_reading(read("source").open("Before")) == EXPECTED["prefixes"]["source"]["forks"]["at-before"]
 
 
 def test_the_replay_log_names_the_ancestors_and_their_writes():
@@ -159,22 +119,12 @@ def test_the_second_reader_needs_the_newest_key_only():
         reader.read(OBJECTS, "encrypted/", NOW, [v2.OLD_AES_KEY]).store()
 
 
-def test_it_has_every_kind_of_key_on_the_page_and_no_other():
-    page = (Path(__file__).parents[2] / "docs/format.md").read_text()
-
-    def shapes_after(words):
-        return re.findall(r"\{prefix\}([^\s,]+)", page.split(words)[1].split("```")[1])
-
-    of_format_2 = shapes_after("Format 2 had these keys too") + shapes_after("## Older data")
-    of_format_3 = shapes_after("These are new in format 3")
-
-    def pattern(shape):
-        shape = re.sub(r"\{.*?\}|/\.\.\.", "*", shape).replace(".", r"\.").replace("[", "(").replace("]", ")?")
-        return "[a-z]+/(overlaid/[^/]+/)?" + shape.replace("*", ".*") + ".+" * shape.endswith("/")
-
-    keys = {shape: set(filter(re.compile(pattern(shape)).fullmatch, OBJECTS)) for shape in of_format_2 + of_format_3}
-    assert [shape for shape in keys if not keys[shape]] == of_format_3
-    assert set().union(*keys.values()) == OBJECTS.keys()
+def test_it_has_every_kind_of_key_of_its_format_and_no_other():
+    new_in_3 = ("!indexed", "!meta", ".next", ".run", "kept/late", "encryption", "upgraded/3", "due/", "origins")
+    never_frozen = ("doctor/", "!unconverted")
+    shapes = shapes_after("## Keys") + shapes_after("## Older data")
+    expected = {shape for shape in shapes if not any(part in shape for part in new_in_3 + never_frozen)}
+    assert {shape_of(key.partition("/")[2]) for key in OBJECTS} == expected
 
 
 def test_the_library_finds_no_damage():

@@ -4,13 +4,15 @@ When it disagrees with the library, one of the two has left the page. It holds t
 being easy to compare with the page over being fast.
 """
 
+import re
 from collections import namedtuple
 from math import inf
 
 from .bodies import Bodies, Unreadable
 from .items import read_cache, read_store
 from .keys import Object, hash_of, label_of, matching, to_text, under, value_hash
-from .threads import index_entries, locked_threads, read_threads, recent_entries
+from .summaries import open_tickets, summary
+from .threads import index_entries, read_threads, recent_entries
 
 ForkRecord = namedtuple("ForkRecord", "kind name seq source")
 SHARED_AREAS = ("threads/", "index/", "recent/", "deleted/", "items/", "upgraded/")
@@ -20,6 +22,13 @@ def read(bucket, prefix, now, aes_keys=()):
     """Opens `prefix` of a bucket that is given as {key: (bytes, listed time in seconds)}."""
     objects = {key: Object(*stored) for key, stored in bucket.items()}
     return Prefix(under(objects, prefix), Bodies(aes_keys), now)
+
+
+def bucket_of(record, prefix):
+    """Of the native fork that has this record under that prefix."""
+    name = to_text(record.name)
+    words = re.sub("[^a-z0-9]+", "-", f"{record.source.partition('/')[0][:30]}-{name}".lower())[:52].strip("-")
+    return f"{words}-{hash_of(f'{record.source}/{prefix}/{name}')[:10]}"
 
 
 class Prefix:
@@ -39,7 +48,22 @@ class Prefix:
         return recent_entries(self.objects)
 
     def locked_threads(self):
-        return locked_threads(self.objects, self.threads(), self.now)
+        return {ticket.thread_id for ticket in open_tickets(self.objects, self.threads(), self.now) if ticket.is_held}
+
+    def summaries(self):
+        """Of each thread that has a latest checkpoint."""
+        threads = self.threads()
+        tickets = open_tickets(self.objects, threads, self.now)
+        return {
+            thread_id: summary(thread, [ticket for ticket in tickets if ticket.thread_id == thread_id])
+            for thread_id, thread in threads.items()
+            if thread.latest()
+        }
+
+    def writable_parts(self):
+        """The parts of the prefix whose encryption marker these keys open."""
+        markers = matching(self.own, "encryption/(threads|store|cache)")
+        return [match[1] for match in markers if self.bodies.opens_any(self.own[match[0]].data, match[0])]
 
     def store(self):
         return read_store(self.objects, self.bodies, self.now)
@@ -78,4 +102,4 @@ class Prefix:
         return {key: stored for key, stored in (inherited | kept | by_then).items() if key.startswith(SHARED_AREAS)}
 
 
-__all__ = ["Unreadable", "hash_of", "label_of", "read", "value_hash"]
+__all__ = ["Unreadable", "bucket_of", "hash_of", "label_of", "read", "value_hash"]

@@ -1,6 +1,7 @@
 """The "Bodies" and "Values" parts of the page: from bytes to fields."""
 
 import struct
+from contextlib import suppress
 
 import ormsgpack
 import xxhash
@@ -39,6 +40,12 @@ class Bodies:
 
     def fields(self, body, bound_to):
         return ormsgpack.unpackb(decompress(self.content(body, bound_to)))
+
+    def opens_any(self, marker, bound_to):
+        for body in ormsgpack.unpackb(marker):
+            with suppress(Unreadable):
+                return self.content(body, bound_to) == b""
+        return False
 
     def decrypt(self, payload, bound_to):
         nonce, tag, ciphertext = payload[:16], payload[16:32], payload[32:]

@@ -59,14 +59,14 @@ class Thread:
         is_lenient = not self.objects[f"root/!fence.{self.fence}"].data
         return is_lenient and kind != "manifest" and seq > self.fence
 
-    def latest_seq(self):
-        """That of the root's latest manifest."""
+    def latest(self):
+        """The root's latest manifest, or None."""
         newest = {(member.ns, member.checkpoint_id): member for member in self.counted if member.kind == "manifest"}
         for member in newest.values():
             markers = self.beside(member, "retired", "unlisted", "hidden")
             if member.ns == "root" and all(marker.seq < member.seq for marker in markers):
-                return member.seq
-        return ""
+                return member
+        return None
 
     def record(self):
         """What `update_thread` has set."""
@@ -160,13 +160,18 @@ class Thread:
                 return Value(*(holder.log if channel is None else holder.values[channel])).data
         raise Missing(f"thread {self.thread_id!r} lacks the object with the seq {seq}")
 
-    def pending_writes(self, manifest):
+    def writes_objects(self, manifest):
+        """Each as (seq, task_id, task_path, writes)."""
         retired_up_to = max((marker.seq for marker in self.beside(manifest, "retired")), default="")
+        return [
+            (member.seq, *self.bodies.fields(self.objects[member.key].data, member.key))
+            for member in self.beside(manifest, "writes")
+            if member.seq > retired_up_to
+        ]
+
+    def pending_writes(self, manifest):
         merged = {}
-        for member in self.beside(manifest, "writes"):
-            if member.seq <= retired_up_to:
-                continue
-            task_id, task_path, writes = self.bodies.fields(self.objects[member.key].data, member.key)
+        for _, task_id, task_path, writes in self.writes_objects(manifest):
             for idx, channel, *typed in writes:
                 if idx < 0 or (task_id, idx) not in merged:
                     merged[task_id, idx] = (task_path, task_id, idx, channel, typed)
@@ -183,24 +188,3 @@ def recent_entries(objects):
     """Each as (status, value, thread id, seq)."""
     pattern = rf"recent/([a-z]+)/([^/]+)/({SEQ})\.({THREAD})"
     return [(match[1], match[2], thread_id_of(match[4]), reverse_seq(match[3])) for match in matching(objects, pattern)]
-
-
-def locked_threads(objects, threads, now):
-    tickets = list(matching(objects, rf"locks/({THREAD})/(({SEQ})\.(next|run|[0-9a-f]+))"))
-
-    def is_held(ticket):
-        seconds = 30 if ticket[4] in ("next", "run") else int(ticket[4], 16) / 1000
-        stored = objects[ticket[0]]
-        return len(stored.data) not in (8, 9) and now <= stored.listed_at + seconds + 1
-
-    def has_ended(ticket):
-        thread, seq = threads.get(thread_id_of(ticket[1])), ticket[3]
-        if ticket[4] not in ("next", "run"):
-            return False
-        if thread and thread.fence and seq < thread.fence and seq[-5:] != thread.fence[-5:]:
-            return True
-        later = [other[3] for other in tickets if other[1] == ticket[1] and other[4] == "next"]
-        later += [thread.latest_seq()] if thread else []
-        return any(other > seq and other[14:17] == hash_of(ticket[2])[:3] for other in later)
-
-    return {thread_id_of(ticket[1]) for ticket in tickets if is_held(ticket) and not has_ended(ticket)}
