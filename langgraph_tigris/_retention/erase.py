@@ -279,7 +279,12 @@ class Erasure:
         purged = yield from purge((yield from self._versions(ctx.keys.prefix + start)))
         self.report.objects += deleted
         self.report.versions += purged
+        before = self.report.objects
         yield from self.under(ctx.keys.prefix + KEPT + start)
+        if self.report.objects > before:
+            # 1. We empty the snapshots. 2. A merge sets its inputs aside for them. 3. We set our floor. 4. A restore
+            # reads those inputs, and goes above it.
+            yield from self._namespace(namespace, source_goes)
         yield from self._notes(notes.ITEMS, lambda folder: folder.startswith(ctx.keys.prefix + start))
         if listings:
             yield from notes.leave_nameless(ctx, notes.ITEMS, EMPTY_SECONDS)

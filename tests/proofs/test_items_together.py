@@ -244,6 +244,23 @@ def test_a_restore_in_the_last_moment_of_an_erasure_brings_nothing_back(monkeypa
     assert (bool(since), stored_values(pod(world).store)) == (True, [])
 
 
+def test_a_restore_brings_back_nothing_that_a_merge_set_aside_during_an_erasure(monkeypatch):
+    def merge_and_wait():
+        pod(world).store.sweep_ttl()
+        before(monkeypatch, world, lambda it: isinstance(it, Delete) and it.keys[0].startswith("kept/"), restore)
+
+    def restore():
+        restored.append(pod(world).restore("other").items.added)
+
+    bundle, restored = pod(world := World()), []
+    for key in "ab":
+        bundle.store.put(ANN, key, {"v": "secret"})
+    bundle.snapshot("other")
+    before(monkeypatch, world, writes_an_item, merge_and_wait)
+    pod(world).erase("ann", [ANN])
+    assert (len(restored[0]), stored_values(pod(world).store)) == (2, [])
+
+
 def test_promoting_a_copy_does_not_delete_what_the_copy_never_had():
     bundle = pod(world := World())
     bundle.store.put(ANN, "a", {"v": 1})
