@@ -89,8 +89,8 @@ def _short_margins(request, monkeypatch):
     """Each snapshot on a server would wait three seconds, and the test servers have one clock."""
     if not (request.node.get_closest_marker("live") or "margins" in request.fixturenames):
         monkeypatch.setattr(limits, "SKEW_SECONDS", 0)
-        for module in (overlays, comparing):
-            monkeypatch.setattr(module, "Sleep", lambda seconds, if_remote=False: Sleep(0 if if_remote else seconds))
+        monkeypatch.setattr(overlays, "Sleep", lambda seconds, **only: Sleep(0 if only else seconds))
+        monkeypatch.setattr(comparing, "Sleep", lambda seconds: Sleep(0))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -11,6 +11,8 @@ from langgraph_tigris._process import PerProcess
 
 
 class MemoryBucket(LocalBucket, PerProcess):
+    is_durable = False
+
     def __init__(self) -> None:
         super().__init__()
         self._objects: dict[str, tuple[bytes, ObjectMeta]] = {}

@@ -144,7 +144,7 @@ def each_namespace(
         rests = yield from gather((skips.attempt(_name_of(folder), start(folder)) for folder in batch), _WIDTH)
         finishing = [skips.attempt(_name_of(folder), rest) for folder, rest in zip(batch, rests, strict=True) if rest]
         if finishing:
-            yield [Sleep(limits.SLOW_WRITE_SECONDS, if_remote=True)]
+            yield [Sleep(limits.SLOW_WRITE_SECONDS)]
             yield from gather(finishing, _WIDTH)
 
 

@@ -69,7 +69,8 @@ def _pin(level: str, key: str, token: str, at: Pin | None) -> Op[Pin]:
         # A write that follows us must get a later time than the cut, and S3 gives whole seconds.
         yield [Sleep(0.01 if pin.cut % 10**6 else 1.0)]
         # So must one through a gateway that is behind. And what has a time before the cut must have landed.
-        yield [Sleep(limits.SKEW_SECONDS + limits.SLOW_WRITE_SECONDS, if_remote=True)]
+        yield [Sleep(limits.SKEW_SECONDS, if_remote=True)]
+        yield [Sleep(limits.SLOW_WRITE_SECONDS, if_durable=True)]
     return pin
 
 

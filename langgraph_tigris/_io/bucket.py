@@ -17,6 +17,7 @@ class Bucket(ABC):
 
     # Only across a network can a second copy of a request overtake the first.
     is_remote = True
+    is_durable = True
 
     @abstractmethod
     def perform(self, request: Request[Any]) -> Any: ...

@@ -236,7 +236,9 @@ class Driver:
         return request.function() if isinstance(request, Call) else self.bucket.perform(request)
 
     def _seconds(self, sleep: Sleep) -> float:
-        return 0 if sleep.if_remote and not self.bucket.is_remote else sleep.seconds
+        if (sleep.if_remote and not self.bucket.is_remote) or (sleep.if_durable and not self.bucket.is_durable):
+            return 0
+        return sleep.seconds
 
     # The same on an event loop.
 

@@ -176,6 +176,8 @@ class Sleep(Request[None]):
     seconds: float
     # Skipped in memory and in a folder, which have one clock and no network.
     if_remote: bool = False
+    # Skipped in memory, where a write lands in the instant that it gets its time.
+    if_durable: bool = False
 
 
 @dataclass(slots=True)

@@ -103,7 +103,7 @@ def test_costs(memory):
             put(saver, on(f"{size}-{thread}"))
         with counting(saver) as tally:
             saver.fork(f"exp-{size}", mode="overlay")
-        costs.append(tally.kinds - type(tally.kinds)(Sleep=3))
+        costs.append(tally.kinds - type(tally.kinds)(Sleep=4))
     assert costs[0] == costs[1] == {"Get": 2, "List": 1, "Put": 4}
 
     talk(saver, on("t"), 20)
