@@ -130,6 +130,7 @@ class _Promotion:
             they_changed = ours != theirs and (
                 is_touched or (existed and not theirs) or not (we_changed or ours <= theirs)
             )
+            we_changed |= _may_have_missed_it(forked, there, self.origin.started)
             we_changed |= existed and not ours
             we_changed |= bool(ours & theirs) and _missed_the_latest(forked, there, self.origin.started)
         else:
@@ -218,6 +219,12 @@ def _missed_the_latest(forked: ThreadListing, there: ThreadListing, started: flo
     if latest is None or there.written_at(latest.manifest.meta) < started - limits.DEADLINE_SECONDS:
         return False
     return all(checkpoint.checkpoint_id != latest.checkpoint_id for checkpoint in forked.checkpoints())
+
+
+def _may_have_missed_it(forked: ThreadListing, there: ThreadListing, started: float) -> bool:
+    """A new thread whose first PUT was under way looks like one that the fork has deleted and swept."""
+    is_new = len(there.listed().get(there.root, ())) == 1
+    return is_new and not (forked.objects or forked.fences.fence) and _missed_the_latest(forked, there, started)
 
 
 def _is_touched(listing: ThreadListing, seq: Seq, since: float) -> bool:

@@ -3,6 +3,7 @@
 import pytest
 
 from langgraph_tigris import ConflictError, TigrisSaver, UnavailableError
+from langgraph_tigris._format.limits import SLOW_WRITE_SECONDS
 from langgraph_tigris._io.requests import Put
 from tests.support.graphs import on, put, said, script, talk, values
 from tests.support.simulation import World
@@ -68,6 +69,31 @@ def test_a_slow_put_of_a_checkpoint_across_the_cut_is_a_conflict(mode):
     with pytest.raises(ConflictError, match=r"\['t'\]"):
         other.promote("exp")
     assert [values(saver, on(thread))["x"] for thread in ("t", "calm")] == ["production", "fork"]
+
+
+def test_a_copy_that_missed_the_first_checkpoint_of_a_thread_does_not_delete_it():
+    world = World()
+    saver, other = world.open(TigrisSaver), world.open(TigrisSaver)
+    slowly(world, "threads/t/", lambda: other.fork("exp", mode="copy"))
+    put(saver, on("t"), {"x": "production"})
+    with pytest.raises(ConflictError, match=r"\['t'\]"):
+        other.promote("exp")
+    assert values(saver, on("t")) == {"x": "production"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "call", "waits"), [("folder", "fork", 1), ("memory", "fork", 0), ("memory", "restore", 1)]
+)
+def test_a_bucket_without_a_server_waits_for_the_writes_that_are_under_way(make_backend, kind, call, waits):
+    saver, seconds = make_backend(kind).saver(), []
+    saver._driver._seconds = lambda sleep: seconds.append(type(saver._driver)._seconds(saver._driver, sleep)) or 0.001
+    saver.store().put(("n",), "k", {"v": 1})
+    if call == "restore":
+        saver.snapshot("s")
+        saver.store().put(("n",), "k", {"v": 2})
+        seconds.clear()
+    getattr(saver, call)("s")
+    assert sum(each for each in seconds if each >= SLOW_WRITE_SECONDS) == waits * SLOW_WRITE_SECONDS
 
 
 def test_a_slow_put_of_an_item_across_the_cut_is_a_conflict_only_for_forks_made_meanwhile():

@@ -113,6 +113,8 @@ def test_a_damaged_thread_in_the_snapshot_replaces_nothing_and_stops_no_other(me
 def test_changes_and_promote(make_backend, kind, mode):
     fill(saver := make_backend(kind).saver())
     put(saver, on("left alone"))
+    # With one new checkpoint and no fence left, a copy could not tell this thread from one that it had missed.
+    put(saver, saver.get_tuple(on("large")).config)
     fork = saver.fork("exp", mode=mode)
     assert saver.changes("exp") == saver.promote("exp")
     change_everything(fork)
