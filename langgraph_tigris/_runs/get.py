@@ -89,6 +89,8 @@ def begin(ctx: Context, run: Run, config: Any) -> Op[CheckpointTuple | None]:
             waiting.check_the_question(run.root.thread_id, answers, before, loaded)
     elif subgraphs is not None and is_of_the_latest and arrival.rival_base is not None:
         yield from waiting.check_the_subgraphs(ctx, run.root, loaded, subgraphs)
+    if answers is not None:
+        yield from waiting.check_the_claim(ctx, run, top)
     if run.holder.tenure and run.holder.tenure.lease.lapsed:
         # Another run may have answered what we have read, and no later check comes before our first node.
         raise ConflictError(

@@ -21,7 +21,7 @@ from langgraph_tigris._io.requests import Op
 from langgraph_tigris._locks.holder import Arrival
 from langgraph_tigris._locks.locks import Patience
 from langgraph_tigris._locks.thread_lease import ThreadContender
-from langgraph_tigris._locks.tickets import Top, read_top
+from langgraph_tigris._locks.tickets import CLAIM, Top, read_top
 from langgraph_tigris._runs.run import Run, overtaken
 
 
@@ -87,6 +87,21 @@ def _moved_on(thread_id: str) -> ConflictError:
         f"Thread {thread_id!r} has moved on while this resume waited for it, so its question may have been "
         "answered already. No node has run. Read the thread again."
     )
+
+
+def check_the_claim(ctx: Context, run: Run, top: Top) -> Op[None]:
+    """For a resume, whose first node may do what cannot be undone.
+
+    1. We list the thread, and our claim is slow. 2. A rival claims, answers and leaves. 3. A delete takes its ticket,
+    which would have lingered. 4. Our claim wins.
+    """
+    tenure = run.holder.tenure
+    has_claimed = tenure and tenure.holders == [run.holder] and tenure.lease.ticket.endswith(CLAIM)
+    if has_claimed and top.latest and (yield from read_top(ctx, run.root)).base != top.base:
+        raise ConflictError(
+            f"Thread {run.root.thread_id!r} was changed or deleted as this resume began. No node has run. Read the "
+            "thread again."
+        )
 
 
 def check_the_checkpoint(run: Run, arrival: Arrival, checkpoint_id: str | None) -> Op[None]:
