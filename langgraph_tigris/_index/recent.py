@@ -10,7 +10,7 @@ from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
 
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.listing import CheckpointObjects, NamespaceListing
-from langgraph_tigris._format import activity, seqs
+from langgraph_tigris._format import activity, limits, seqs
 from langgraph_tigris._format.activity import WRITTEN, Activity, activities, checkpoint_hash, field_of, value_hash
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._format.seqs import Seq
@@ -85,6 +85,15 @@ class Entering:
         """That checkpoint gets a child, so its interrupts and errors are past."""
         if past := [each for each in self.known if each.checkpoint]:
             self.superseded += [each for each in past if each.checkpoint == checkpoint_hash(checkpoint_id)]
+
+    def spare_those_of_rivals(self, seq: Seq) -> None:
+        """For a put without the lease. Another may be under way, with other values, and end up as the latest."""
+        ours, lately = {each.values for each in self.needed}, seqs.seconds(seq) - limits.DEADLINE_SECONDS
+        self.superseded = [
+            each
+            for each in self.superseded
+            if each.status != WRITTEN or each.values in ours or seqs.seconds(each.seq) < lately
+        ]
 
     def keys_to_put(self) -> list[str]:
         unsure = [each for each in self.needed if not self.known.get(each)]

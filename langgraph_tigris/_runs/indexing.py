@@ -33,10 +33,8 @@ class Indexing:
     def __init__(self, ctx: Context, run: Run, new: NewCheckpoint, parent: Manifest | None, is_own: bool) -> None:
         self.ctx, self.run, self.new, self.parent, self.parent_is_own = ctx, run, new, parent, is_own
         self.entering = recent.Entering(ctx, new.namespace, run.activity, run.record_values)
-        # An erasure relies on the index, so these keys must land before the manifest.
+        # An erasure and `delete_for_runs` rely on the index, so these keys must land before the manifest.
         self.before: list[str] = []
-        # A run id changes at every turn and only serves delete_for_runs, so its keys share the manifest's wave.
-        self._of_the_run: list[str] = []
 
     def enter(self, given: list[Tag], seq: Seq, is_paused: bool) -> list[Tag]:
         """Gives the checkpoint's tags."""
@@ -46,8 +44,7 @@ class Indexing:
         tags = list(dict.fromkeys(known.get(tag[:2], tag._replace(seq=seq)) for tag in wanted))
         for tag in tags:
             if tag.seq == seq:
-                pair = keys.tag(namespace.thread, tag), self.ctx.keys.entry(namespace.thread_id, tag)
-                (self._of_the_run if tag.field == RUN_ID else self.before).extend(pair)
+                self.before += keys.tag(namespace.thread, tag), self.ctx.keys.entry(namespace.thread_id, tag)
         # A migration enters its threads at the end, under their own times.
         if not namespace.is_root or self.ctx.importing:
             return tags
@@ -60,16 +57,18 @@ class Indexing:
         self.entering.enter(seq, recent.values_of(tags, *earlier))
         if is_paused:
             self.entering.enter(seq, recent.values_of(tags, *earlier), activity.INTERRUPTED, self.new.id)
+        if self.run.holder.tenure is None:
+            self.entering.spare_those_of_rivals(seq)
         return tags
 
     def beside(self) -> list[str]:
-        return [*self._of_the_run, *self.entering.keys_to_put()]
+        return self.entering.keys_to_put()
 
     def finish(self) -> Op[None]:
         return self.entering.finish()
 
     def _parents_tags(self) -> dict[tuple[str, str], Tag]:
-        """If another run stored the parent and crashed, the entry of its run id may be missing."""
+        """If release 0.2 stored the parent and crashed, the entry of its run id may be missing."""
         tags = filter(None, map(Tag.parse, self.parent.tags if self.parent else ()))
         return {tag[:2]: tag for tag in tags if self.parent_is_own or tag.field != RUN_ID}
 

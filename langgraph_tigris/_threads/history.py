@@ -61,7 +61,7 @@ class History:
             yield from self._emit([Cursor.open(namespace, self.page, "" if self.only else after, self.only)])
 
     def _across_threads(self) -> Stream[CheckpointTuple]:
-        # Only user_id is sure to be in the index. A crash can lose the entry of a run_id, and a field of
+        # Only user_id is sure to be in the index. Release 0.2 could lose the entry of a run_id, and a field of
         # index_fields may have been named after some threads were saved.
         if texts := metadata_filter.index_texts(self.filter.get(USER_ID)):
             tags = [lookup.tag_for(self.ctx, USER_ID, text) for text in texts]

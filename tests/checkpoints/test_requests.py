@@ -89,7 +89,8 @@ def test_index_entries_are_written_only_when_a_value_changes(memory):
     assert tally.kinds == A_TURN | {"Put": A_TURN["Put"] + 2}
     with counting(saver) as same:
         talk(saver, on("t", user_id="ann"), 1)
-    assert (same.kinds, len(same.waves)) == (A_TURN, len(tally.waves))
+    # A new entry lands before the manifest that it leads to.
+    assert (same.kinds, len(same.waves)) == (A_TURN, len(tally.waves) - 1)
     assert (len(memory.keys("index/user_id/")), len(memory.keys("index/run_id/"))) == (1, 2)
 
 

@@ -1,9 +1,11 @@
 """Races on a thread that are staged by hand, one for each scenario."""
 
 from contextlib import suppress
+from contextvars import Context
 from dataclasses import replace
 
 import pytest
+from langgraph.types import Command, interrupt
 
 from langgraph_tigris import ConflictError, TigrisSaver
 from langgraph_tigris._checkpoints import pieces
@@ -13,7 +15,7 @@ from langgraph_tigris._retention import expiry
 from langgraph_tigris._threads import draft, fencing
 from tests.proofs.thread_race import IDLE_SECONDS, ROOT
 from tests.support.backends import without_fences
-from tests.support.graphs import on, prose, put, said, script, talk, values
+from tests.support.graphs import Log, line, on, prose, put, said, script, talk, values
 from tests.support.simulation import Killed, Stepping, World, driven
 
 
@@ -84,6 +86,10 @@ def test_a_put_is_stopped_by_a_delete_between_its_index_entry_and_its_manifest(m
     with pytest.raises(ConflictError, match="was deleted while"):
         put(world.open(TigrisSaver), ROOT, {"x": 1})
     assert without_fences(world.keys()) == []
+
+
+def is_a_claim(request):
+    return isinstance(request, Put) and request.key.endswith(".next")
 
 
 def between_two_pages(monkeypatch, world, action):
@@ -233,3 +239,49 @@ def test_a_sweep_that_stalled_does_not_uncover_what_is_being_freed(monkeypatch):
     monkeypatch.setattr(expiry, "_hide_all", hide_and_stall)
     world.open(TigrisSaver).sweep(IDLE_SECONDS)
     assert [found.checkpoint["channel_values"] for found in saver.list(ROOT)] == [{"x": 3}]
+
+
+def test_an_approval_whose_claim_was_slow_runs_no_tool_after_a_rival_and_a_delete(monkeypatch):
+    def graph():
+        saver = world.open(TigrisSaver)
+        saver._ctx.leases.linger_seconds, saver._ctx.leases.can_claim = 1.0, True
+        return line(Log, ("refund", lambda state: refunds.append(interrupt("ok?")))).compile(saver)
+
+    def approve_and_delete():
+        graph().invoke(Command(resume="first"), ROOT)
+        world.open(TigrisSaver).delete_thread("t")
+
+    world, refunds = World(), []
+    (warm := graph()).invoke({"log": []}, ROOT)
+    world.now += 10
+    before(monkeypatch, world, is_a_claim, lambda: Context().run(approve_and_delete))
+    with pytest.raises(ConflictError):
+        warm.invoke(Command(resume="second"), ROOT)
+    assert refunds == ["first"]
+
+
+def test_a_run_is_found_by_its_id_whichever_request_it_died_at():
+    start = World()
+    config = put(start.open(TigrisSaver), on("t"), {"x": "kept"})
+    put(driven(start.clone().open(TigrisSaver), counted := Stepping(start.clone().bucket)), config, run_id="run")
+    for stop in range(counted.count):
+        world = start.clone()
+        dying = driven(world.open(TigrisSaver), Stepping(world.bucket, stop=(stop, True, Killed)))
+        with pytest.raises(Killed):
+            put(dying, config, {"x": "rolled back"}, run_id="run")
+        (saver := world.open(TigrisSaver)).delete_for_runs(["run"])
+        assert values(saver, ROOT) == {"x": "kept"}, stop
+
+
+def test_two_puts_at_once_leave_the_thread_listed_under_the_latest_one_s_value(monkeypatch):
+    world = World()
+    config = put(world.open(TigrisSaver), on("t"), checkpoint_id="1", user_id="ann")
+
+    def put_an_earlier_one():
+        put(world.open(TigrisSaver), config, checkpoint_id="2", user_id="bob")
+
+    driver = Stepping(world.bucket, backwards=True)
+    before(monkeypatch, world, puts_a_manifest, put_an_earlier_one)
+    put(saver := driven(world.open(TigrisSaver), driver), config, checkpoint_id="3", user_id="eve")
+    found = {user: len(saver.search_threads({"user_id": user})) for user in ("ann", "bob", "eve")}
+    assert found == {"ann": 0, "bob": 0, "eve": 1}
