@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from langgraph_tigris._api.keeper import KEEPER, Kept
 from langgraph_tigris._api.runner import Runner
 from langgraph_tigris._io.context import Context
-from langgraph_tigris._runs import ending, running
+from langgraph_tigris._runs import checks, ending, running
 from langgraph_tigris._runs.run import Run
 
 T = TypeVar("T")
@@ -32,8 +32,15 @@ def follow(runner: Runner, ctx: Context, run: Run, is_async: bool) -> None:
         kept.release(ending.end(ctx, run, error))
         return None
 
+    def before_a_node() -> Awaitable[None] | None:
+        """1. No one reads our stream, so we let the thread go. 2. Another run makes the refund. 3. It is read again."""
+        if not run.may_be_overtaken:
+            return None
+        checking = checks.before_writing(ctx, run)
+        return runner.arun(checking) if is_async else runner.run(checking)
+
     KEEPER.keep(kept)
-    run.chain.on_end = on_end
+    run.chain.on_end, run.chain.before_a_node = on_end, before_a_node
 
 
 @contextmanager

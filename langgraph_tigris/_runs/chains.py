@@ -1,6 +1,7 @@
 """Seeing a run begin and end, which a saver's own calls do not show. LangChain's callbacks do."""
 
 import functools
+import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
@@ -13,6 +14,7 @@ from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler
 from langchain_core.tracers.context import register_configure_hook
 
 from langgraph_tigris._checkpoints import internals
+from langgraph_tigris._errors import TigrisError
 
 Ending = Callable[[BaseException | None], Awaitable[None] | None]
 
@@ -29,6 +31,8 @@ class Chain:
     is_called_by_outer: bool
     # Gets the error, if there is one. For an async run it gives something to await.
     on_end: Ending | None = None
+    # May raise, to keep a node from starting. It too can give something to await.
+    before_a_node: Callable[[], Awaitable[None] | None] | None = None
     running: set[UUID] = field(default_factory=set)
     # A node that has failed may be waiting to try again.
     has_failed_node: bool = False
@@ -37,7 +41,7 @@ class Chain:
 
 _NEWEST: ContextVar[Chain | None] = ContextVar("langgraph_tigris_chain", default=None)
 _OPEN: "WeakValueDictionary[UUID, Chain]" = WeakValueDictionary()
-_ENDING: ContextVar[Awaitable[None] | None] = ContextVar("langgraph_tigris_ending", default=None)
+_TO_AWAIT: ContextVar[Awaitable[None] | None] = ContextVar("langgraph_tigris_to_await", default=None)
 
 
 def around_here() -> Iterator[Chain]:
@@ -55,17 +59,27 @@ def just_started() -> Chain | None:
     return chain if chain and chain.id in _OPEN and chain.on_end is None else None
 
 
-class _Watcher(BaseCallbackHandler):
+class _Handler(BaseCallbackHandler):
     # In the caller's own context, where the graph then reads its thread.
     run_inline = True
     ignore_llm = ignore_chat_model = ignore_retriever = ignore_agent = ignore_retry = ignore_custom_event = True
 
+    @property
+    def raise_error(self) -> bool:  # type: ignore[override]
+        """LangChain asks as it handles our error. Only the refusal of a node should reach the run."""
+        return isinstance(sys.exception(), TigrisError)
+
+
+class _Watcher(_Handler):
     def on_chain_start(
         self, serialized: Any, inputs: Any, *, run_id: UUID, parent_run_id: UUID | None = None, **_: Any
     ) -> None:
         parent = _OPEN.get(parent_run_id) if parent_run_id else None
         if parent:
+            # First, or the run would count as idle while it takes its thread again.
             parent.running.add(run_id)
+            if parent.before_a_node and (checking := parent.before_a_node()):
+                _TO_AWAIT.set(checking)
         outer = parent or next(around_here(), None)
         chain = _OPEN[run_id] = Chain(run_id, internals.answers_in(inputs), outer, parent is not None)
         _NEWEST.set(chain)
@@ -88,25 +102,22 @@ def _end(run_id: UUID, parent_run_id: UUID | None, error: BaseException | None) 
     if chain and chain.on_end:
         on_end, chain.on_end = chain.on_end, None
         if ending := on_end(error):
-            _ENDING.set(ending)
+            _TO_AWAIT.set(ending)
 
 
-class _Awaiter(AsyncCallbackHandler):
-    """Comes after the watcher, and awaits the end of an async run. LangChain skips it for all else."""
-
-    run_inline = True
-    ignore_llm = ignore_chat_model = ignore_retriever = ignore_agent = ignore_retry = ignore_custom_event = True
+class _Awaiter(_Handler, AsyncCallbackHandler):
+    """Comes after the watcher, and awaits what that has left for an async run. LangChain skips it for all else."""
 
     @property
     def ignore_chain(self) -> bool:
-        return _ENDING.get() is None
+        return _TO_AWAIT.get() is None
 
     async def on_chain_end(self, *_: Any, **__: Any) -> None:
-        if ending := _ENDING.get():
-            _ENDING.set(None)
-            await ending
+        if work := _TO_AWAIT.get():
+            _TO_AWAIT.set(None)
+            await work
 
-    on_chain_error = on_chain_end
+    on_chain_start = on_chain_error = on_chain_end
 
 
 @functools.cache

@@ -7,6 +7,7 @@ from typing import NoReturn, TypeVar
 from langgraph_tigris._checkpoints.cursor import Cursor, list_top
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.reader import ObjectReader
+from langgraph_tigris._checkpoints.thread_listing import list_thread
 from langgraph_tigris._errors import LateError, ThreadBusyError, TigrisError
 from langgraph_tigris._first_use import check as first_use
 from langgraph_tigris._first_use.encryption import THREADS
@@ -88,6 +89,9 @@ def _regain(ctx: Context, run: Run, storing: str | None = None) -> Op[None]:
             yield from run.holder.enter(ctx, _REGAIN_SECONDS)
             run.holder.will_write()
             yield from look(ctx, run, storing)
+            if run.rested_at and not storing:
+                yield from _look_for_writes_since_the_rest(ctx, run)
+            run.rested_at = seqs.NONE
     except ThreadBusyError:
         if storing and (yield from _is_claimed(ctx, run, storing)):
             # The holder has started from our checkpoint, and its writes would be hidden with it.
@@ -96,6 +100,14 @@ def _regain(ctx: Context, run: Run, storing: str | None = None) -> Op[None]:
             yield from _lose(run, [storing] if storing else [])
     finally:
         run.is_entering = False
+
+
+def _look_for_writes_since_the_rest(ctx: Context, run: Run) -> Op[None]:
+    """A run that goes from one question of a node or a subgraph to its next adds no checkpoint to the root."""
+    listing = yield from list_thread(ctx, run.root.thread_id)
+    readable = (checkpoint for checkpoint in listing.checkpoints() if checkpoint.readable)
+    if any(part.seq > run.rested_at for found in readable for part in (found.manifest, *found.pending)):
+        yield from _lose(run, [])
 
 
 def _is_claimed(ctx: Context, run: Run, checkpoint_id: str) -> Op[bool]:

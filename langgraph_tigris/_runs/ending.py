@@ -62,5 +62,6 @@ def is_idle(run: Run) -> bool:
 
 def rest(ctx: Context, run: Run) -> Op[None]:
     """If the stream is read again, the run takes the thread again, provided that no one has added to it."""
+    run.rested_at = ctx.sequencer.next()
     is_abandoned = run.has_work_left and activity.INTERRUPTED not in _statuses(run)
     return run.holder.let_go(ctx, is_abandoned, with_locks=True)

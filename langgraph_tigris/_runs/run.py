@@ -82,6 +82,8 @@ class Run:
     # Another writer has built on the checkpoint that we were storing.
     is_followed: bool = False
     has_lost_its_lease: bool = False
+    # When it let the thread go because no one read its stream. Whatever has a later seq is another writer's.
+    rested_at: Seq = seqs.NONE
     stopped: ConflictError | None = None
 
     # The saver's calls that are under way, and a checkpoint whose writes have come before it.
@@ -107,6 +109,10 @@ class Run:
     @property
     def has_input(self) -> bool:
         return self.chain is None or self.chain.answers is None
+
+    @property
+    def may_be_overtaken(self) -> bool:
+        return not self.holder.holds or self.is_entering or self.holder.is_outwritten or self.stopped is not None
 
     def is_saving(self) -> bool:
         return bool(self.calls) or self.awaited_id > (self.head.checkpoint_id if self.head else "")

@@ -1,5 +1,6 @@
 """What happens between two requests of one call: another run, a sweep, or more time than a lease."""
 
+import asyncio
 import random
 import time
 from contextvars import Context
@@ -9,9 +10,11 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 
 from langgraph_tigris import ConflictError
+from langgraph_tigris._api import keeper
 from langgraph_tigris._io.requests import Delete, Get, Put
+from langgraph_tigris._runs import ending
 from tests.runs.test_endings import frozen, is_free
-from tests.runs.test_one_at_a_time import T, echo, log_of, refunding
+from tests.runs.test_one_at_a_time import T, durabilities, echo, log_of, pausing, refunding
 from tests.support.backends import set_clock
 from tests.support.graphs import Log, line, on
 
@@ -105,6 +108,63 @@ def test_a_run_whose_checkpoint_another_has_finished_starts_no_node(judged):
     with pytest.raises(ConflictError, match="Another writer"):
         builder.compile(saver).invoke({"log": [0]}, T, durability="sync")
     assert (refunds, log_of(judged.saver())) == ([1], [0, "refunded"])
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """A stream that no one reads lets its thread go at the keeper's next look, which comes soon."""
+    monkeypatch.setattr(ending, "IDLE_SECONDS", 0.05)
+    monkeypatch.setattr(keeper, "_LONGEST_TICK", 0.02)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("asks", ["once", "twice", "by pauses in a subgraph"])
+def test_a_stream_that_is_read_again_does_not_repeat_what_another_run_has_done(judged, impatient, is_async, asks):
+    def build():
+        if asks.startswith("by pauses"):
+            return pausing(judged.saver(), [], 1, lambda: ran.append(1))
+        return refunding(judged.saver(), [], lambda: ran.append(1), questions=1 + (asks == "twice"))
+
+    def click_again():
+        assert Context().run(is_free, judged, 10)
+        Context().run(build().invoke, answer, T)
+
+    def read_slowly():
+        for _ in build().stream(answer, T, stream_mode="values"):
+            click_again()
+
+    async def aread_slowly():
+        async for _ in build().astream(answer, T, stream_mode="values"):
+            await asyncio.to_thread(click_again)
+
+    ran, answer = [], None if asks.startswith("by pauses") else Command(resume="yes")
+    build().invoke({"text": "a"}, T)
+    with pytest.raises(ConflictError, match="Another writer"):
+        asyncio.run(aread_slowly()) if is_async else read_slowly()
+    assert ran == [1]
+
+
+@durabilities
+def test_a_slow_reader_with_no_rival_gets_every_node_once(judged, impatient, durability):
+    async def read_slowly():
+        async for _ in graph.astream({"log": []}, T, stream_mode="values", durability=durability):
+            assert await asyncio.to_thread(Context().run, is_free, judged, 10)
+
+    builder = line(Log, ("a", lambda state: {"log": ["a"]}), ("c", lambda state: {"log": ["c"]}))
+    graph = builder.add_node("b", lambda state: {"log": ["b"]}).add_edge(START, "b").compile(judged.saver())
+    asyncio.run(read_slowly())
+    assert log_of(judged.saver()) == ["a", "b", "c"]
+
+
+def test_a_stream_does_not_repeat_what_its_reader_has_done(memory):
+    graph = refunding(saver := memory.saver(), [], lambda: ran.append(1))
+    graph.invoke({"text": "a"}, T)
+    ran, stream = [], graph.stream(Command(resume="yes"), T, stream_mode="values")
+    next(stream)
+    refunding(saver, [], lambda: ran.append(1)).invoke(Command(resume="yes"), T)
+    with pytest.raises(ConflictError, match="Another writer"):
+        list(stream)
+    assert ran == [1]
 
 
 def test_a_sweep_leaves_what_shows_that_a_frozen_run_has_ended(minio):
