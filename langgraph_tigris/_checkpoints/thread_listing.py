@@ -133,9 +133,10 @@ def list_thread(ctx: Context, thread_id: str) -> Op[ThreadListing]:
 class ThreadScan:
     """Every thread in key order, at one LIST for each thousand objects."""
 
-    def __init__(self, ctx: Context) -> None:
+    def __init__(self, ctx: Context, start: str = "") -> None:
+        """With `start`, only those whose keys begin so."""
         self._ctx = ctx
-        self._pager = Pager(ctx.keys.threads)
+        self._pager = Pager(ctx.keys.threads + start)
         self._ahead: deque[ObjectMeta] = deque()
 
     def next(self) -> Op[ThreadListing | None]:

@@ -9,6 +9,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
 
 from langgraph_tigris._checkpoints import internals
+from langgraph_tigris._conversations.state import plain_state, replayed_channels
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._format import messages
 from langgraph_tigris._format.plain import payload, plain
@@ -25,15 +26,7 @@ def find(saver: BaseCheckpointSaver[Any], config: Any) -> CheckpointTuple:
 
 
 def state(saver: BaseCheckpointSaver[Any], saved: CheckpointTuple) -> dict[str, Any]:
-    """A DeltaChannel's reducer is the application's code, so its updates are shown one after another."""
-    values = {name: plain(value) for name, value in saved.checkpoint["channel_values"].items()}
-    counted = saved.metadata.get("counters_since_delta_snapshot") or ()
-    replayed = [name for name in counted if name in saved.checkpoint["channel_versions"] and name not in values]
-    for name, history in saver.get_delta_channel_history(config=saved.config, channels=replayed).items():
-        updates = [*([history["seed"]] if "seed" in history else []), *(value for _, _, value in history["writes"])]
-        flat = [each for update in map(plain, updates) for each in (update if isinstance(update, list) else [update])]
-        values[f"{name} (snapshot and updates, before the reducer)"] = flat
-    return {name: values[name] for name in sorted(values) if internals.is_state(name) or name == "__start__"}
+    return plain_state(saved, saver.get_delta_channel_history(config=saved.config, channels=replayed_channels(saved)))
 
 
 def updated(saved: CheckpointTuple) -> list[str]:
@@ -78,7 +71,7 @@ def brief(value: Any) -> str:
 
 def lines(values: dict[str, Any]) -> Iterator[str]:
     for name, value in values.items():
-        if isinstance(value, list) and any(map(_is_message, value)):
+        if isinstance(value, list) and any(map(messages.is_message, value)):
             yield f"{name}:"
             for each in value:
                 yield from (f"  {line}" for line in _message(each))
@@ -90,12 +83,8 @@ def difference(before: dict[str, Any], after: dict[str, Any], names: tuple[str, 
     return list(difflib.unified_diff(list(lines(before)), list(lines(after)), *names, lineterm=""))
 
 
-def _is_message(value: Any) -> bool:
-    return isinstance(value, dict) and "content" in value and ("type" in value or "role" in value)
-
-
 def _message(message: Any) -> Iterator[str]:
-    if not _is_message(message):
+    if not messages.is_message(message):
         yield json.dumps(message, ensure_ascii=False)
         return
     said = messages.said(message)

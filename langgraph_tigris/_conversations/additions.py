@@ -15,7 +15,7 @@ class Heard:
     """The messages of one line of descent. A subgraph, and many a client, sends all the earlier ones again."""
 
     def __init__(self) -> None:
-        self._first_at: dict[int, str] = {}
+        self._written_at: dict[int, set[str]] = defaultdict(set)
         # Where each message without an id was written. A reducer may give it one, as a later snapshot shows.
         self._nameless: dict[int, list[str]] = defaultdict(list)
         self._line: set[str] = set()
@@ -34,13 +34,13 @@ class Heard:
         for message in messages.members(value):
             said = messages.said(message)
             identity, words = hash((said.id, said.words)), hash((said.role, said.words))
-            if said.role == messages.REMOVAL or (said.id and self._first_at.get(identity) in self._line):
+            if said.role == messages.REMOVAL or (said.id and self._written_at[identity] & self._line):
                 continue
             if beta.is_delta_snapshot(value) and again[words] < sum(at in self._line for at in self._nameless[words]):
                 again[words] += 1
                 continue
             if said.id:
-                self._first_at[identity] = self._at.id
+                self._written_at[identity].add(self._at.id)
             else:
                 self._nameless[words].append(self._at.id)
                 again[words] += 1

@@ -90,10 +90,14 @@ def config_for(turn: Turn) -> Any:
 
 
 def finish(ctx: Context, row: Replayed, name: str) -> Op[None]:
-    assert row.turn is not None
     again = [turn for turn in (yield from all_turns(ctx, name)) if OF_THREAD in turn.metadata]
     row.answer = answer_of(again[-1]) if again else None
-    row.changed = (plain(row.answer), row.error) != (plain(row.recorded), row.turn.error)
+    row.changed = has_changed(row)
+
+
+def has_changed(row: Replayed) -> bool:
+    assert row.turn is not None
+    return (plain(row.answer), row.error) != (plain(row.recorded), row.turn.error)
 
 
 def answer_of(turn: Turn) -> Any:

@@ -62,7 +62,7 @@ class Call(NamedTuple):
 
 
 class Saved:
-    """A checkpoint of the root graph. Its values stay as they are stored until they are asked for."""
+    """A checkpoint. Its values stay as they are stored until they are asked for."""
 
     def __init__(self, reader: ObjectReader, objects: CheckpointObjects) -> None:
         self.objects, self.manifest = objects, reader.manifest(objects)
@@ -86,7 +86,7 @@ class Saved:
         self.has_its_steps = False
 
     def config_of(self, checkpoint_id: str) -> RunnableConfig:
-        return config_of(self.objects.namespace.thread_id, "", checkpoint_id)
+        return config_of(self.objects.namespace.thread_id, self.manifest.checkpoint_ns, checkpoint_id)
 
     def time_of(self, call: Call) -> datetime:
         """A migration stores the writes first, and keeps only the checkpoint's own time."""

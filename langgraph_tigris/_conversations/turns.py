@@ -74,15 +74,18 @@ class TurnReader:
         """With the root graph's checkpoints. Those that a prune has kept for a DeltaChannel hold its messages."""
         from_the_latest = dropwhile(lambda checkpoint: not checkpoint.listed, newest_first)
         checkpoints = [checkpoint for checkpoint in from_the_latest if checkpoint.readable][::-1]
-        yield from self._manifests.fetch(checkpoint.manifest for checkpoint in checkpoints)
-        for checkpoint in checkpoints:
+        yield from self._grow(checkpoints)
+        self._ahead.extend(self._by_id.values())
+        self._current = {saved.id for saved in self._ahead[-1].ancestry()} if checkpoints else set()
+
+    def _grow(self, oldest_first: Sequence[CheckpointObjects]) -> Op[None]:
+        yield from self._manifests.fetch(checkpoint.manifest for checkpoint in oldest_first)
+        for checkpoint in oldest_first:
             saved = Saved(self._manifests, checkpoint)
             saved.parent = self._by_id.get(saved.parent_id)
             if saved.parent:
                 saved.parent.children.append(saved)
             self._by_id[saved.id] = saved
-        self._ahead.extend(self._by_id.values())
-        self._current = {saved.id for saved in self._ahead[-1].ancestry()} if checkpoints else set()
 
     def more(self) -> Op[list[Turn]]:
         """The next few turns, and none at the end."""
@@ -116,7 +119,7 @@ class TurnReader:
         yield from reader.fetch(needs(saved.objects.namespace, filter(None, values)))
         self._heard.move_to(saved)
         self._enter(reader, saved, compared)
-        calls = _without_its_childrens(saved, [Call(part.seq, reader.writes(part)) for part in saved.objects.pending])
+        calls = without_its_childrens(saved, self._calls_at(reader, saved))
         is_marked = any(call.is_a_command or call.stops_the_run for call in calls)
         if calls and not is_marked and saved.children and saved.children[0].follows_a_resume:
             # A static pause leaves no write. Only the next checkpoint shows that the run was resumed.
@@ -124,6 +127,9 @@ class TurnReader:
         sent_to = internals.sent_to(saved.value(reader, TASKS))
         for call in calls:
             self._add_call(saved, call, node_of(call, sent_to))
+
+    def _calls_at(self, reader: ObjectReader, saved: Saved) -> list[Call]:
+        return [Call(part.seq, reader.writes(part)) for part in saved.objects.pending]
 
     def _enter(self, reader: ObjectReader, saved: Saved, compared: list[str]) -> None:
         """Add the checkpoint to the open turn, or begin a turn with it."""
@@ -215,7 +221,7 @@ class TurnReader:
             step.updates.append((channel, value))
 
 
-def _without_its_childrens(saved: Saved, calls: list[Call]) -> list[Call]:
+def without_its_childrens(saved: Saved, calls: list[Call]) -> list[Call]:
     """Hand each call that no node made to the child that was saved next, and give the others."""
     own, takers = [], [child for child in saved.children if child.source != "input"]
     stopped = {call.stored.task_id for call in calls if call.stops_the_run}

@@ -1,15 +1,18 @@
 """Finding a conversation by its words. There is no index of text, so each candidate's turns are read."""
 
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 from langgraph_tigris._conversations.turns import open_turns
-from langgraph_tigris._errors import InvalidArgumentError
+from langgraph_tigris._errors import UNREADABLE, InvalidArgumentError
 from langgraph_tigris._format import messages
 from langgraph_tigris._format.plain import payload, plain
 from langgraph_tigris._index.search import Matcher
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op
+from langgraph_tigris._io.waves import gather
 from langgraph_tigris._reports import ThreadSummary, Turn
 
 _PUNCTUATION = "\"'.,;:!?"
@@ -21,6 +24,45 @@ def matcher(ctx: Context, query: str | None) -> Matcher | None:
     """None for an empty search box."""
     parsed = _Query(ctx, "" if query is None else query)
     return parsed.matches if parsed.words else None
+
+
+@dataclass
+class Found:
+    """`cursor` says where to go on, and is None at the end."""
+
+    threads: list[ThreadSummary] = field(default_factory=list)
+    searched: int = 0
+    unreadable: int = 0
+    cursor: str | None = None
+
+
+def search_a_stretch(
+    page_after: Callable[[str | None], Op[list[ThreadSummary]]],
+    matches: Matcher,
+    cursor: str | None,
+    limit: int,
+    most: int,
+) -> Op[Found]:
+    """Stops at `limit` matches, or after about `most` threads, so that a rare word does not read the whole bucket."""
+    found = Found(cursor=cursor)
+
+    def is_a_match(summary: ThreadSummary) -> Op[bool | None]:
+        with suppress(*UNREADABLE):
+            return None if summary.status == "unreadable" else (yield from matches(summary))
+        return None
+
+    while found.searched < most:
+        page = yield from page_after(found.cursor)
+        if not page:
+            found.cursor = None
+            break
+        for summary, verdict in zip(page, (yield from gather(map(is_a_match, page))), strict=True):
+            if verdict and len(found.threads) == limit:
+                return found
+            found.threads += [summary] if verdict else []
+            found.unreadable += verdict is None
+            found.searched, found.cursor = found.searched + 1, summary.cursor
+    return found
 
 
 class _Query:

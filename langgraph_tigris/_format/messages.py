@@ -47,6 +47,11 @@ def members(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
+def is_message(data: Any) -> bool:
+    """Of plain data, in any channel."""
+    return isinstance(data, dict) and "content" in data and ("type" in data or "role" in data)
+
+
 def said(message: Any) -> Said:
     data = plain(message)
     if isinstance(data, str):
