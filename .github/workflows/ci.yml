@@ -39,6 +39,9 @@ jobs:
             sudo apt-get update -qq
             sudo apt-get install -y -qq postgresql
           fi
+      # Ubuntu has it only as a snap, which .ci/run does not install.
+      - name: Install Chromium
+        run: command -v chromium || sudo snap install chromium
       - run: .ci/run
       - run: make docs
 

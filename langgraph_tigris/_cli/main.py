@@ -22,6 +22,7 @@ from langgraph_tigris._cli import (
     smoke,
     store,
     transfer,
+    ui,
     upgrade,
 )
 
@@ -39,7 +40,7 @@ app = typer.Typer(
 )
 _COMMANDS: list[Callable[..., None]] = [
     *(demo.demo, doctor.doctor, smoke.smoke, doctor.env),
-    *(inspect.threads, inspect.history, inspect.show, inspect.diff, inspect.du, export.export),
+    *(inspect.threads, inspect.history, inspect.show, inspect.diff, inspect.du, export.export, ui.ui),
     *(transfer.fork, transfer.snapshot, transfer.branch, transfer.copy, migrate.migrate, upgrade.upgrade),
     upgrade.rekey,
     *(changes.changes, changes.promote, changes.restore),
