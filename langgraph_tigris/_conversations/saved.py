@@ -89,10 +89,13 @@ class Saved:
         return config_of(self.objects.namespace.thread_id, self.manifest.checkpoint_ns, checkpoint_id)
 
     def time_of(self, call: Call) -> datetime:
-        """A migration stores the writes first, and keeps only the checkpoint's own time."""
-        if call.seq <= self.objects.manifest.seq:
-            return self.time
-        return max(self.time, datetime.fromtimestamp(seqs.seconds(call.seq), UTC))
+        """When the task ended. A migration stores the writes first, and keeps only the checkpoints' own times."""
+        written = max(self.time, datetime.fromtimestamp(seqs.seconds(call.seq), UTC))
+        if call.seq > self.objects.manifest.seq:
+            return written
+        # A quick node's writes come first too. Either way, the node ended before the checkpoint that it led to.
+        led_to = (child.time for child in self.children if child.has_its_steps and not child.follows_a_resume)
+        return max(self.time, min(written, next(led_to, self.time)))
 
     def ancestry(self) -> Iterator["Saved"]:
         """Itself, its parent, and so on."""

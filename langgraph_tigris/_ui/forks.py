@@ -4,7 +4,6 @@ from typing import Any
 
 from langgraph_tigris._admin.usage import kept_alive
 from langgraph_tigris._conversations import stored_replays
-from langgraph_tigris._conversations.replay import NAME
 from langgraph_tigris._io.waves import both
 from langgraph_tigris._reports import Changes
 from langgraph_tigris._ui.visit import NotFoundError, Page, Visit
@@ -29,9 +28,8 @@ def listing(visit: Visit) -> Page:
 
 def fork(visit: Visit) -> Page:
     name = visit.needed("name")
-    changes = visit.source.bundle.changes(name)
-    replays = stored_replays.replays_among(changes.threads.added)
-    changes.threads.added = [each for each in changes.threads.added if not NAME.fullmatch(each)]
+    saver = visit.source.bundle.checkpointer.open_fork(name)
+    changes, replays = visit.source.bundle.changes(name), saver._run(stored_replays.replays(saver._ctx))
     return Page("fork.html", {"name": name, "replays": replays} | _paged(visit, changes))
 
 
@@ -62,10 +60,10 @@ def _paged(visit: Visit, changes: Changes) -> dict[str, Any]:
 
 def replay(visit: Visit) -> Page:
     name, run, skip = visit.needed("name"), visit.needed("run"), visit.number("skip")
-    thread_ids = stored_replays.replays_among(visit.source.bundle.changes(name).threads.added).get(run)
+    saver = visit.source.bundle.checkpointer.open_fork(name)
+    thread_ids = saver._run(stored_replays.replays(saver._ctx, run)).get(run)
     if thread_ids is None:
         raise NotFoundError(f"Fork {name!r} holds no replay {run!r}.")
-    saver = visit.source.bundle.checkpointer.open_fork(name)
     rows = saver._run(stored_replays.rows_of(saver._ctx, thread_ids))
     rows.sort(key=lambda row: (not row.changed, not row.skipped))
     values = {

@@ -122,7 +122,9 @@ def _is_a_conversation(value: Any) -> bool:
     """A DeltaChannel's updates are as the nodes wrote them, and so may be pairs."""
     members = value if isinstance(value, list) else []
     pairs = (each for each in members if isinstance(each, list) and len(each) == 2)
-    return any(map(messages.is_message, members)) or any(role in ("user", "human", "assistant", "ai") for role, _ in pairs)
+    return any(map(messages.is_message, members)) or any(
+        role in ("user", "human", "assistant", "ai") for role, _ in pairs
+    )
 
 
 FILTERS: dict[str, Callable[..., Any]] = {

@@ -1,5 +1,7 @@
 import asyncio
 import operator
+from datetime import datetime
+from itertools import pairwise
 from typing import Annotated, TypedDict
 
 import pytest
@@ -73,6 +75,14 @@ def test_a_migrated_thread_keeps_its_turns_and_their_times(memory):
     turns = list(memory.saver().turns("t"))
     assert [text for turn in turns for text in texts(turn)] == [text for _, said, _, _ in STORY for text in said]
     assert turns[-1].ended_at.isoformat() == last
+
+
+def test_a_node_whose_writes_came_before_their_checkpoint_ends_with_its_step(memory):
+    desk().compile(old := InMemorySaver()).invoke(user("hi"), on("t"))
+    migrate(old, saver := memory.saver())
+    (turn,) = saver.turns("t")
+    times = sorted(datetime.fromisoformat(each.checkpoint["ts"]) for each in old.list(on("t")))
+    assert [(step.started_at, step.ended_at) for step in turn.steps] == list(pairwise(times))
 
 
 @pytest.mark.parametrize("state", STATES)
