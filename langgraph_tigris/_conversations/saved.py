@@ -55,10 +55,13 @@ class Call(NamedTuple):
         return not (self.is_a_command or self.has(INTERRUPT, ERROR, RESUME))
 
     @property
+    def is_of_an_exit(self) -> bool:
+        return self.is_ordinary and bool(_OF_AN_EXIT.match(self.stored.task_id))
+
+    @property
     def is_of_no_node(self) -> bool:
         """`update_state` and a run that saves only at its exit leave their writes on the checkpoint before."""
-        is_of_a_task = self.stored.task_path.startswith((_PULL, _PUSH)) and not _OF_AN_EXIT.match(self.stored.task_id)
-        return self.is_ordinary and not is_of_a_task
+        return self.is_of_an_exit or (self.is_ordinary and not self.stored.task_path.startswith((_PULL, _PUSH)))
 
 
 class Saved:

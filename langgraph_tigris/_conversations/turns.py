@@ -143,7 +143,8 @@ class TurnReader:
             # Until now, a resumed turn had the metadata of the run that it took over.
             turn.metadata = saved.metadata
         step = Step(None, saved.config, turn.ended_at, saved.time)
-        for call in saved.handed:
+        # They are sent all at once, so their seqs say nothing of their order.
+        for call in sorted(saved.handed, key=lambda call: (call.stored.task_path, call.stored.task_id)):
             self._add_writes(step, call)
         for channel in compared:
             if not any(call.has(channel) for call in saved.handed):
@@ -230,6 +231,9 @@ def without_its_childrens(saved: Saved, calls: list[Call]) -> list[Call]:
         # An update in the name of a node that is due takes that task's id.
         may_stand_in = call.is_ordinary and (call.stored.task_id in stopped or not stopped)
         is_an_update = may_stand_in and all(child.source == "update" for child in takers)
+        # A deleted run leaves these behind. The next one then stores the whole channel, and no such writes of its own.
+        if call.is_of_an_exit and (not later or call.has(*later[0].manifest.values)):
+            continue
         if later and (call.is_of_no_node or is_an_update):
             later[0].handed.append(call)
         else:

@@ -55,6 +55,38 @@ def test_each_run_is_a_turn(memory, state, durability):
         assert turns[0].metadata == {"user_id": "ann"}
 
 
+def test_the_writes_of_an_exit_may_land_in_any_order(memory, monkeypatch):
+    def put_after_the_writes(*arguments):
+        while held:
+            put_writes(*held.pop())
+        return put(*arguments)
+
+    saver, held = memory.saver(), []
+    graph = desk(STATES["delta"]).compile(saver)
+    graph.invoke(user("one"), on("t"))
+    put, put_writes = saver.put, saver.put_writes
+    monkeypatch.setattr(saver, "put", put_after_the_writes)
+    monkeypatch.setattr(
+        saver,
+        "put_writes",
+        lambda config, writes, task_id, task_path: held.append((config, writes, task_id, task_path)),
+    )
+    graph.invoke(user("two"), on("t"), durability="exit")
+    assert texts(list(saver.turns("t"))[-1]) == ["two", "Looking.", "two of 5"]
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.parametrize("state", STATES)
+def test_a_deleted_run_is_in_no_turn(memory, state, durability):
+    graph = desk(STATES[state]).compile(saver := memory.saver())
+    graph.invoke(user("one"), on("t"), durability="exit")
+    graph.invoke(user("secret"), on("t") | {"metadata": {"run_id": "r"}}, durability="exit")
+    saver.delete_for_runs(["r"])
+    assert [texts(turn) for turn in saver.turns("t")] == [first := ["one", "Looking.", "one of 2"]]
+    graph.invoke(user("two"), on("t"), durability=durability)
+    assert [texts(turn) for turn in saver.turns("t")] == [first, ["two", "Looking.", "two of 5"]]
+
+
 def test_encrypted_async_and_in_a_fork(judged):
     tell(desk().compile(judged.saver(serde=encrypted())))
 
