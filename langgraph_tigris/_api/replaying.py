@@ -18,7 +18,7 @@ from langgraph_tigris._io.context import Context
 from langgraph_tigris._reports import Replayed, Turn
 
 _AT_ONCE = 8
-_PRUNED = "The checkpoint that it started from has been pruned."
+_PRUNED = "The checkpoint that it started from has been pruned or deleted."
 
 
 class Replay:

@@ -8,14 +8,15 @@ from typing import Any
 
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.cursor import Finder
+from langgraph_tigris._checkpoints.thread_listing import list_thread
 from langgraph_tigris._conversations.turns import all_turns
 from langgraph_tigris._errors import UNREADABLE, InvalidArgumentError
-from langgraph_tigris._format import messages
+from langgraph_tigris._format import keys, messages
 from langgraph_tigris._format.plain import payload, plain
 from langgraph_tigris._index.search import Before, ThreadSearch
 from langgraph_tigris._io.context import RUN_ID, USER_ID, Context
-from langgraph_tigris._io.requests import Op
-from langgraph_tigris._io.waves import gather
+from langgraph_tigris._io.requests import Op, Put
+from langgraph_tigris._io.waves import each, gather
 from langgraph_tigris._reports import Replayed, ThreadSummary, Turn
 from langgraph_tigris._threads.branch import branch
 
@@ -55,7 +56,7 @@ def _rows_of(ctx: Context, summary: ThreadSummary, since: datetime | None) -> Op
     except UNREADABLE as error:
         return [Replayed(summary.thread_id, None, skipped=str(error))]
     for turn in turns:
-        # A user_id that came by `context=` is in no checkpoint. Without it, an erasure would miss the replay.
+        # Earlier releases kept a user_id that came by `context=` in no checkpoint, and a `context` function needs it.
         if USER_ID in summary.metadata:
             turn.metadata = {USER_ID: summary.metadata[USER_ID]} | turn.metadata
     wanted = [turn for turn in turns if since is None or turn.started_at >= since]
@@ -71,13 +72,25 @@ def _why_not(turn: Turn) -> str | None:
 
 
 def prepare(ctx: Context, turn: Turn, name: str) -> Op[bool]:
-    """Give the turn's own thread the state that production started it from. False if that has been pruned."""
+    """Give the turn's own thread the state that production started it from. False if that is gone."""
     if turn.before is None:
-        return True
+        return (yield from _tag_like_its_original(ctx, turn, name))
     finder = Finder(ctx, NamespaceRef.of(ctx, turn.thread_id, ""))
     if not (yield from finder.find(turn.before["configurable"]["checkpoint_id"])):
         return False
     yield from branch(ctx, turn.before, name)
+    return True
+
+
+def _tag_like_its_original(ctx: Context, turn: Turn, name: str) -> Op[bool]:
+    """As a branch is tagged. Whatever erases the original must find the replay, even a value from `update_thread`."""
+    original, after = (yield from list_thread(ctx, turn.thread_id)), turn.after["configurable"]["checkpoint_id"]
+    if not any(found.readable and found.checkpoint_id == after for found in original.top.checkpoints):
+        return False
+    seq = ctx.sequencer.next()
+    tags = sorted({tag._replace(seq=seq) for tag in original.tags if tag.field != RUN_ID})
+    thread = ctx.keys.thread(name)
+    yield from each(Put(key) for tag in tags for key in (keys.tag(thread, tag), ctx.keys.entry(name, tag)))
     return True
 
 
@@ -103,7 +116,7 @@ def has_changed(row: Replayed) -> bool:
 def answer_of(turn: Turn) -> Any:
     """What the turn ended with: its questions, the words of its last message, or else what its nodes wrote."""
     if turn.interrupts:
-        return [payload(each) for each in turn.interrupts]
+        return [payload(asked) for asked in turn.interrupts]
     steps = [step for step in turn.steps if step.node]
     if said := [message for step in steps for message in step.messages]:
         return messages.said(said[-1]).words

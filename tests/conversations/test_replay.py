@@ -9,6 +9,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import CachePolicy, Command
 
 from langgraph_tigris import InvalidArgumentError, UnsupportedError, open_persistence
+from langgraph_tigris._api import replaying
 from langgraph_tigris._format.messages import said
 from langgraph_tigris.aio import AsyncTigrisSaver
 from tests.conversations.desk import STATES, desk, texts, user
@@ -97,6 +98,26 @@ def test_a_promotion_leaves_a_replay_in_the_fork_unless_it_is_named(memory, mode
     assert saver.store().list_namespaces() == [("facts", "ann"), ("facts", "bob")]
     name = row.config["configurable"]["thread_id"]
     assert saver.promote("exp", [name]).threads.added == [name]
+
+
+def test_an_erasure_by_a_value_from_update_thread_takes_the_replay(memory):
+    record(saver := memory.saver(index_fields=["tenant"]), desk(), ("ann", "first"), ("ann", "second"))
+    saver.update_thread("ann", {"tenant": "acme"})
+    (fork := saver.fork("exp")).replay(desk())
+    assert len(saver.erase("acme", field="tenant").threads) == 3
+    assert list(fork.export()) == []
+
+
+def test_a_user_who_is_erased_during_a_replay_is_not_replayed(memory, monkeypatch):
+    def erase_ann(state):
+        saver.erase("ann")
+        return {}
+
+    monkeypatch.setattr(replaying, "_AT_ONCE", 1)
+    record(saver := memory.saver(), desk(), ("ann", "secret"), ("bob", "hello"))
+    rows = (fork := saver.fork("exp")).replay(desk(answer=erase_ann))
+    assert [row.skipped is None for row in rows] == [True, False]
+    assert "secret" not in "".join(fork.export())
 
 
 def test_a_row_names_the_item_that_was_overwritten_later(memory):
