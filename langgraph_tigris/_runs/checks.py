@@ -150,7 +150,7 @@ def look(ctx: Context, run: Run, storing: str | None = None) -> Op[None]:
             is_there = True
         if newest_id is not None and checkpoint.checkpoint_id <= newest_id:
             break
-        if checkpoint.listed:
+        if checkpoint.listed and checkpoint.manifest.seq > run.expired:
             listed.append(checkpoint)
     yield from run.check_fence((yield from draft.after_its_commit(run.root, cursor.listing)))
     run.record_values = cursor.listing.record_values

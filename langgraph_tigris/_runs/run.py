@@ -73,6 +73,8 @@ class Run:
     stored: dict[str, Seq] = field(default_factory=dict)
     # The root's newest checkpoint in our last listing. Any newer one must be ours.
     newest_id: str | None = None
+    # What an expiry had hidden when the run began. If the expiry takes itself back, that is no other writer's work.
+    expired: Seq = seqs.NONE
     # A manifest that a listing has shown under our fence. Whatever puts up another fence deletes it.
     witness: str = ""
     # When we last listed the thread, and when we last checked in any way that we may go on.
@@ -123,7 +125,7 @@ class Run:
             self.fences, self.listed_at, self.checked_at = listing.fences, at, at
             self.activity = recent.listed_activity(listing, latest)
             self.record_values = listing.record_values
-            self.newest_id = latest.checkpoint_id if latest else None
+            self.newest_id, self.expired = latest.checkpoint_id if latest else None, listing.expired
 
     def has_read(self, checkpoint: CheckpointObjects, at: float) -> None:
         if checkpoint.listing.fences.fence in (seqs.NONE, self.fence):

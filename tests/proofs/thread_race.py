@@ -15,7 +15,7 @@ from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph_tigris import ConflictError, UnavailableError
 from langgraph_tigris._format.limits import FIRST_RUN_SECONDS, GRACE_SECONDS
 from langgraph_tigris._io import notes
-from langgraph_tigris._io.requests import Delete, Put
+from langgraph_tigris._io.requests import Put
 from langgraph_tigris._retention.upkeep import Upkeep
 from langgraph_tigris._runs import get
 from langgraph_tigris._runs.put import CheckpointPut
@@ -175,7 +175,7 @@ class Race:
             assert not self.is_fenced_off(mine, mine.started), "not stopped"
         except ConflictError:
             self.seen["puts that a fence stopped"] += self.may_be_fenced_off(run)
-            assert self.may_be_stopped(run, parent or root) or (not parent and self.may_be_revived_under(run))
+            assert self.may_be_stopped(run, parent or root)
             raise Excused from None
         finally:
             mine.ended = self.world.step
@@ -194,11 +194,6 @@ class Race:
     def may_be_stopped(self, run, parent):
         own = (each for each in self.of("") if each.run is run and each.acknowledged < NEVER)
         return self.may_be_fenced_off(run) or any(map(self.may_have_expired, filter(None, [parent, *own])))
-
-    def may_be_revived_under(self, run):
-        """It read an expired thread as empty, and then a rename made the expiry take itself back."""
-        since = [event.request for event in self.world.events if event.step >= run.began]
-        return any("threads/t/root/!hidden" in each.keys[0] for each in since if isinstance(each, Delete))
 
     def of(self, ns):
         return [each for each in self.written.values() if each.ns == ns]

@@ -46,6 +46,18 @@ def test_a_run_that_stands_still_past_its_wait_still_takes_a_free_thread(memory)
     }
 
 
+def test_a_run_on_an_expired_thread_outlives_an_expiry_that_takes_itself_back(memory):
+    def take_it_back(state):
+        memory.delete(*(key for key in memory.keys() if "!hidden" in key))
+        return {"log": ["kept"]}
+
+    echo(memory.saver()).invoke({"log": ["old"]}, T)
+    memory.saver().sweep(0)
+    graph = line(Log, ("node", take_it_back)).compile(memory.saver())
+    graph.invoke({"log": ["new"]}, T, durability="exit")
+    assert graph.get_state(T).values == {"log": ["new", "kept"]}
+
+
 def reads_a_manifest(request):
     return isinstance(request, Get) and "manifest" in request.key
 
