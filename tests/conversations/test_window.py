@@ -4,9 +4,11 @@ from contextlib import suppress
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import MessagesState
 from langgraph.types import Command
 
+from langgraph_tigris import migrate
 from langgraph_tigris._conversations import stored_replays, window
 from langgraph_tigris._format.messages import said
 from tests.conversations.desk import STATES, desk, look, texts, user
@@ -63,6 +65,18 @@ def test_a_subgraph_gives_back_messages_from_before_the_window(memory):
     for text in ("one", "two", "two", "three"):
         graph.invoke(user(text), on("t"))
     assert_any_size_agrees(memory.saver())
+
+
+@pytest.mark.parametrize("state", STATES)
+def test_a_migrated_and_then_pruned_thread(memory, state):
+    graph = desk(STATES[state]).compile(old := InMemorySaver())
+    for given in (user("hi"), user("refund"), Command(resume="yes"), user("more")):
+        graph.invoke(given, on("t"))
+    graph.update_state(on("t"), {"messages": [AIMessage("a note")]})
+    migrate(old, saver := memory.saver())
+    assert_any_size_agrees(saver)
+    saver.prune(["t"], keep_last=3, grace_seconds=0)
+    assert_any_size_agrees(saver)
 
 
 def test_a_window_begins_with_a_turn_and_costs_the_same_in_a_longer_thread(memory):
