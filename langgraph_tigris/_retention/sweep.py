@@ -8,7 +8,7 @@ from langgraph_tigris._checkpoints.cursor import list_top
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing, ThreadScan
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._forks import copies, overlays
-from langgraph_tigris._format import activity, keys
+from langgraph_tigris._format import activity, keys, seqs
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._index import status
@@ -78,7 +78,7 @@ class Sweep:
         self._entries.update(map(hash, activity.entries_of(self.ctx.keys, listing.thread_id, pointers)))
         fences, grace = listing.fences, self.removal.grace
         if fences.fence or fences.drafts:
-            abandoned = [seq for seq in fences.open_drafts if listing.older(fences.drafts[seq], grace)]
+            abandoned = [seq for seq in fences.open_drafts if _is_abandoned(listing, seq, grace)]
             listing = yield from behind_a_fence(self.removal, listing, abandoned)
         if not (yield from self.expiry.takes(listing)):
             yield from self.removal.find_garbage(listing)
@@ -122,6 +122,12 @@ class Sweep:
     def _delete(self, spent: list[str]) -> Op[None]:
         self.removal.report.objects += len(spent)
         yield from delete([] if self.removal.dry_run else spent)
+
+
+def _is_abandoned(listing: ThreadListing, draft: Seq, grace: float) -> bool:
+    """Its writer gives up once it has sent nothing for half the grace period."""
+    objects = [meta for meta in listing.objects if seqs.is_stamped(meta.key, draft)]
+    return all(listing.older(meta, grace) for meta in (listing.fences.drafts[draft], *objects))
 
 
 def behind_a_fence(removal: Removal, listing: ThreadListing, abandoned: list[Seq]) -> Op[ThreadListing]:

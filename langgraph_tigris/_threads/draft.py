@@ -22,7 +22,7 @@ from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import Op, Put, Sleep
 from langgraph_tigris._io.versions import purge_keys
-from langgraph_tigris._io.waves import WAVE, batches, delete, gather, one
+from langgraph_tigris._io.waves import WAVE, batches, delete, gather
 from langgraph_tigris._threads import fencing
 
 T = TypeVar("T")
@@ -40,12 +40,13 @@ class Draft:
         self._marker = keys.draft(self.thread, self.seq)
         self._written: list[str] = []
         self._checked, self._checked_at = there, ctx.clock()
-        self._open_at = self._checked_at
+        # When we last sent an object of the thread.
+        self._active_at = self._checked_at
 
     def writing(self, fill: Op[T]) -> Op[T]:
         """Open the draft, and run what stores its objects and checks them. If that fails, the draft is abandoned."""
         yield from before_writing(self.ctx, THREADS)
-        yield from self._or_abandon(one(Put(self._marker)))
+        yield from self._or_abandon(self._send([Put(self._marker)]))
         return (yield from self._or_abandon(fill))
 
     def _or_abandon(self, op: Op[T]) -> Op[T]:
@@ -61,21 +62,25 @@ class Draft:
         """Objects of the thread, stamped with `seq`. A tag or an activity brings its index entries."""
         puts = list(puts)
         self._written += [put.key for put in puts]
-        yield from self._while_open(puts)
-        yield from self._while_open([Put(key) for key in self._entries(put.key for put in puts)])
+        yield from self._send(puts)
+        yield from self._send([Put(key) for key in self._entries(put.key for put in puts)])
 
-    def _while_open(self, puts: list[Put]) -> Op[None]:
-        """1. We freeze. 2. A delete takes the draft. 3. Its fence goes too. 4. Our objects would count."""
+    def _send(self, puts: list[Put]) -> Op[None]:
+        """A draft that has stood still is given up for good.
+
+        A sweep may be freeing it, unseen by any check of ours. Or a delete has taken it, and that fence has gone too.
+        """
         for wave in batches(puts, WAVE):
-            while True:
-                is_late = self.ctx.is_past(self._open_at + limits.SEND_SECONDS)
-                with suppress(LateError):
-                    yield [replace(put, is_late=is_late) for put in wave]
-                    break
-                self._open_at = self.ctx.clock()
-                top = yield from list_top(NamespaceRef.of(self.ctx, self.thread_id, ""))
-                if self.seq not in top.fences.open_drafts:
-                    raise self.overtaken()
+            started, is_late = self.ctx.clock(), self.ctx.is_past(self._active_at + limits.SEND_SECONDS)
+            try:
+                yield [replace(put, is_late=is_late) for put in wave]
+            except LateError:
+                raise ConflictError(
+                    f"This call stood still for so long that a sweep may have taken its work meanwhile. Thread "
+                    f"{self.thread_id!r} is left as it is. Try again."
+                ) from None
+            if wave[0].key.startswith(self.thread):
+                self._active_at = started
 
     def remove(self, stored: list[str]) -> Op[None]:
         """Take back some of the objects that `store` was given."""
@@ -93,7 +98,7 @@ class Draft:
 
     def _look(self) -> Op[ThreadListing]:
         self._checked_at = self.ctx.clock()
-        yield [Put(self._marker, _COMMITTING)]
+        yield from self._send([Put(self._marker, _COMMITTING)])
         return (yield from list_thread(self.ctx, self.thread_id))
 
     def _may_commit(self, now: ThreadListing) -> bool:
@@ -108,17 +113,26 @@ class Draft:
             with suppress(LateError):
                 yield from fencing.put_up(self.thread, self.seq, reason, self.ctx.is_past(self._checked_at + seconds))
                 break
-            now = yield from self._look()
-            if now.fences.fence == self.seq:
-                # An earlier attempt has landed.
+            if (yield from self._has_committed()):
                 break
-            if not self._may_commit(now) or now.contents != self._checked.contents:
-                with suppress(TigrisError):
-                    yield from self.abandon()
-                raise self.overtaken()
             # Listing a very long thread can itself take longer.
             seconds *= 2
         yield from fencing.clear_thread(self.ctx, self.thread_id)
+
+    def _has_committed(self) -> Op[bool]:
+        """Whether an earlier attempt at the fence has landed. If not, this is the last check again."""
+        try:
+            if (yield from list_top(NamespaceRef.of(self.ctx, self.thread_id, ""))).fences.fence == self.seq:
+                return True
+            now = yield from self._look()
+            if now.fences.fence != self.seq and not (self._may_commit(now) and now.contents == self._checked.contents):
+                raise self.overtaken()
+        except ConflictError:
+            # After any other error, the objects may be the thread's by now.
+            with suppress(TigrisError):
+                yield from self.abandon()
+            raise
+        return now.fences.fence == self.seq
 
     def overtaken(self) -> ConflictError:
         return ConflictError(f"Thread {self.thread_id!r} was deleted or changed meanwhile, and is left as it is.")

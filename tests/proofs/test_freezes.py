@@ -8,8 +8,9 @@ from langgraph_tigris import ConflictError, Persistence, TigrisSaver, TigrisStor
 from langgraph_tigris._io import notes
 from langgraph_tigris._io.requests import Delete
 from langgraph_tigris._retention.upkeep import Upkeep
+from langgraph_tigris._threads import transfer
 from tests.proofs.test_named_races import before, puts_a_manifest
-from tests.proofs.test_threads_together import NEW, OLD, puts, rotating, under
+from tests.proofs.test_threads_together import NEW, OLD, kill, puts, rotating, under
 from tests.support.backends import DAY, HOUR
 from tests.support.graphs import dump, on, prose, put, said, script, talk, values
 from tests.support.items import stored_values
@@ -153,6 +154,34 @@ def test_a_copy_does_not_outlast_the_fence_of_a_delete(monkeypatch):
     with pytest.raises(ConflictError, match="meanwhile"):
         saver.copy_thread("t", "copy")
     assert world.keys("threads/copy/") == []
+
+
+def test_a_copy_that_froze_does_not_commit_while_a_sweep_frees_it(monkeypatch):
+    def sweep_up_to_its_deletes():
+        world.now += HOUR
+        with monkeypatch.context() as patch:
+            before(patch, world, lambda it: isinstance(it, Delete) and "/copy/" in it.keys[0], kill)
+            with pytest.raises(Killed):
+                world.open(TigrisSaver).sweep()
+
+    talk(saver := (world := World()).open(TigrisSaver), T, 1)
+    before(monkeypatch, world, lambda it: puts("!draft")(it) and it.data, sweep_up_to_its_deletes)
+    with pytest.raises(ConflictError, match="stood still"):
+        saver.copy_thread("t", "copy")
+    assert world.keys("threads/copy/") == []
+
+
+def test_a_sweep_spares_an_old_draft_that_is_still_being_filled(monkeypatch):
+    def in_slow_batches(objects):
+        for meta in objects:
+            world.now += 1000
+            world.open(TigrisSaver).sweep()
+            yield [meta]
+
+    talk(saver := (world := World()).open(TigrisSaver), T, 1)
+    monkeypatch.setattr(transfer, "in_sizes", in_slow_batches)
+    saver.copy_thread("t", "copy")
+    assert dump(saver, "copy") == dump(saver, "t")
 
 
 def test_rekey_does_not_outlast_the_fence_of_a_delete(monkeypatch):
