@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import filterfalse
 from typing import NoReturn, TypeVar
 
 from langgraph_tigris._checkpoints.cursor import Cursor, list_top
@@ -186,7 +187,9 @@ def take_back(ctx: Context, run: Run, sent: list[str]) -> Op[None]:
     with suppress(TigrisError):
         yield [Settle()]
         # By their keys first, since no listing leads to an index entry whose tag the delete took.
-        yield from raw(delete(sent))
+        # With no fence, a manifest can be read for as long as it is there, so it goes before what it names.
+        yield from raw(delete(filter(fencing.is_manifest, sent)))
+        yield from raw(delete(filterfalse(fencing.is_manifest, sent)))
         yield from purge_keys(run.root.thread, sent)
         for key in sent:
             yield from purge_keys(key, [] if key.startswith(run.root.thread) else [key])

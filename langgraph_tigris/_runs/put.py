@@ -169,20 +169,28 @@ class CheckpointPut:
         etags = yield from self._send(seq, built.large | dict.fromkeys(indexing.before, b""), is_late)
         yield from checks.before_the_commit(ctx, writer)
         started = ctx.clock()
-        etag = yield from self._send_the_manifest(seq, {key: body} | dict.fromkeys(indexing.beside(), b""), is_late)
+        etag = yield from self._send_the_manifest(seq, {key: body}, dict.fromkeys(indexing.beside(), b""), is_late)
 
         remember(ctx, key, OpenedObject(built.manifest, etag, True), size)
         self._remember_large(built, etags)
         yield from indexing.finish()
         return Sighting(new.id, seq, started, is_own=True)
 
-    def _send_the_manifest(self, seq: Seq, bodies: dict[str, bytes], is_late: Callable[[], bool]) -> Op[str | None]:
+    def _send_the_manifest(
+        self, seq: Seq, manifest: dict[str, bytes], entries: dict[str, bytes], is_late: Callable[[], bool]
+    ) -> Op[str | None]:
         ctx, tenure, started = self.ctx, self.writer.holder.tenure, self.ctx.clock()
-        commit = self._send(seq, bodies, lambda: is_late() or bool(tenure and tenure.lease.lapsed))
+
+        def send_the_entries() -> Op[None]:
+            yield from checks.check(ctx, self.writer, self._storing)
+            yield from self._send(seq, entries, ctx.is_past(self.writer.checked_at + limits.SEND_SECONDS))
+
+        commit = self._send(seq, manifest | entries, lambda: is_late() or bool(tenure and tenure.lease.lapsed))
         try:
             (etag, *_), _ = yield from both(commit, self._check())
         except LateError:
-            # An earlier attempt may have landed, or may yet.
+            # The manifest may have landed, or may yet, even if we get no further than this.
+            yield from checks.again_if_late(send_the_entries)
             yield from checks.after_the_commit(ctx, self.writer, self._storing, started)
             raise
         yield from checks.after_the_commit(ctx, self.writer, self._storing, started)

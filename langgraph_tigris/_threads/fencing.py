@@ -60,12 +60,12 @@ def ended(ctx: Context, listing: ThreadListing, abandoned: Collection[Seq] = ())
             return bool(fences.fence) and meta.modified <= fences.markers[fences.fence].modified
         if any(seqs.is_stamped(seq, draft) for draft in staying):
             return False
-        return not fences.counts(seq, keys.MANIFEST if _is_manifest(meta.key) else "")
+        return not fences.counts(seq, keys.MANIFEST if is_manifest(meta.key) else "")
 
     return list(filter(has_ended, listing.objects)) if fences.fence or abandoned else []
 
 
-def _is_manifest(key: str) -> bool:
+def is_manifest(key: str) -> bool:
     return f".{keys.MANIFEST}." in key.rpartition("/")[2]
 
 
@@ -84,8 +84,8 @@ def clear(ctx: Context, listing: ThreadListing, abandoned: Collection[Seq] = ())
     entries = activity.entries_of(ctx.keys, listing.thread_id, doomed)
     # Manifests go first, so that a reader who listed the top before the fence never meets one without its writes.
     # So do entries: after a crash, the next call finds them through the tags and the activity.
-    yield from delete([*filter(_is_manifest, doomed), *entries])
-    yield from delete(key for key in doomed if not _is_manifest(key))
+    yield from delete([*filter(is_manifest, doomed), *entries])
+    yield from delete(key for key in doomed if not is_manifest(key))
     yield from delete(spent)
     yield from _purge_late_versions(ctx, listing, objects)
     for key in doomed:

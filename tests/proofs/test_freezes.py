@@ -5,6 +5,7 @@ from contextlib import nullcontext, suppress
 import pytest
 
 from langgraph_tigris import ConflictError, Persistence, TigrisSaver, TigrisStore, UnavailableError
+from langgraph_tigris._checkpoints import pieces
 from langgraph_tigris._io import notes
 from langgraph_tigris._io.requests import Delete
 from langgraph_tigris._retention.upkeep import Upkeep
@@ -92,6 +93,34 @@ def test_a_run_that_froze_goes_on_if_nothing_has_happened(monkeypatch, kind):
     frozen = freeze(monkeypatch, world, puts(kind), lambda: collect_for(world, 1))
     talk(world.open(TigrisSaver), T, 1, start=1)
     assert (len(frozen), said(saver := world.open(TigrisSaver), T), len(dump(saver, "t"))) == (1, script(2), 6)
+
+
+def test_a_checkpoint_that_landed_before_the_freeze_gets_its_entries_first_of_all(monkeypatch):
+    def wait_and_die_later():
+        world.now += HOUR
+        before(monkeypatch, world, puts("locks/"), kill)
+
+    saver = (world := World()).open(TigrisSaver)
+    saver.get_tuple(T)
+    freeze(monkeypatch, world, puts("recent/written/all/"), wait_and_die_later)
+    with pytest.raises(Killed):
+        put(saver, T, {"x": 1})
+    assert [row.thread_id for row in world.open(TigrisSaver).search_threads()] == ["t"]
+
+
+def test_a_stopped_put_takes_back_its_manifest_before_its_large_values(monkeypatch):
+    def lose_the_parent():
+        # As when the thread has expired, and no fence hides what the put stores.
+        world.bucket.remove([key for key in world.keys() if "manifest" in key])
+        before(monkeypatch, world, lambda it: isinstance(it, Delete) and "manifest" in it.keys[0], kill)
+
+    monkeypatch.setattr(pieces, "_INLINE_BYTES", 600)
+    put(saver := (world := World()).open(TigrisSaver), T, {"x": 1})
+    config = in_a_run(saver)
+    before(monkeypatch, world, puts_a_manifest, lose_the_parent)
+    with pytest.raises(Killed):
+        put(saver, config, {name: prose(name, 900) for name in "abcdef"})
+    assert len(values(world.open(TigrisSaver), T)) == 6
 
 
 def test_a_put_names_no_base_that_was_freed_while_it_froze(monkeypatch):
