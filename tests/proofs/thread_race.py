@@ -69,8 +69,8 @@ class Race:
         self.random = self.world.random
         self.replays, self.subgraphs = self.random.random() < 0.5, self.random.random() < 0.5
         self.keep = self.random.randint(1, 2)
-        self.written, self.writing, self.copying, self.pruning = {}, False, False, False
-        self.rekeys, self.rekeying = self.random.random() < 0.25, False
+        self.written, self.pruning = {}, False
+        self.rekeys = self.random.random() < 0.25
         self.deletes, self.sweeps, self.seen = [], [], Counter()
 
     def run(self):
@@ -102,11 +102,9 @@ class Race:
         return self.world.open(skew=self.random.uniform(-20, 20), cache_bytes=self.random.choice([0, 1 << 20]))
 
     async def wait(self):
-        """Hours may pass under any operation but a put, a copy or a rekey, which the grace period must outlast."""
+        """Hours may pass under any request."""
         await sleep(0)
-        putting = self.world.stragglers or self.writing or any(each.ended == NEVER for each in self.written.values())
-        busy = putting or self.copying or self.rekeying
-        self.world.now += self.random.choice([0, 0, 70] if busy else [0, 70, GRACE_SECONDS + 1, IDLE_SECONDS + 1])
+        self.world.now += self.random.choice([0, 0, 70, GRACE_SECONDS + 1, IDLE_SECONDS + 1])
 
     async def writer(self, turns, saver):
         for _ in range(turns):
@@ -182,14 +180,11 @@ class Race:
         return mine
 
     async def put_writes(self, saver, config, run, parent):
-        self.writing = True
         try:
             await saver.aput_writes(config, [("log", parent.id)], "task")
         except ConflictError:
             assert self.may_be_stopped(run, parent)
             raise Excused from None
-        finally:
-            self.writing = False
 
     def may_be_stopped(self, run, parent):
         own = (each for each in self.of("") if each.run is run and each.acknowledged < NEVER)
@@ -353,12 +348,10 @@ class Race:
 
     async def rekeyer(self):
         await self.wait()
-        self.rekeying = True
         with suppress(UnavailableError):
             report = await self.world.open().rekey()
             assert report.skipped == {}
             self.seen["objects rekeyed"] += report.objects
-        self.rekeying = False
 
     async def deleter(self):
         await self.wait()
@@ -366,10 +359,6 @@ class Race:
         while span[1] == NEVER:
             try:
                 await self.world.open().adelete_thread("t")
-                # As docs/reliability.md states it: a late copy of a PUT can outlast the delete, until it is undone.
-                late = list(self.world.stragglers)
-                while any(copy is request for copy in self.world.stragglers for request in late):
-                    await sleep(0)
                 span[1] = self.world.step
             except UnavailableError:
                 self.seen["deletes that failed halfway"] += 1
@@ -377,7 +366,7 @@ class Race:
     async def copier(self):
         saver = self.world.open()
         await self.wait()
-        self.copying, since = True, self.world.step
+        since = self.world.step
         try:
             await saver.acopy_thread("t", "copy")
             # Decided now, since what the source loses from here on is no excuse for the copy.
@@ -392,7 +381,6 @@ class Race:
             self.seen["copies refused"] += 1
         except Excused:
             pass
-        self.copying = False
 
     async def afterwards(self):
         if self.rekeys:

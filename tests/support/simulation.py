@@ -182,8 +182,8 @@ class World:
         self.events = []
         # In a race, the chance that a batch delete fails for one of its keys. The other keys still go.
         self.delete_failures = 0
-        # The chance that an immutable PUT is sent twice, and the number of second copies still under way.
-        self.duplicates, self.stragglers = 0, []
+        # The chance that an immutable PUT is sent twice.
+        self.duplicates = 0
         # What `open` gives each saver, unless it is told otherwise.
         self.options = {}
         self.bucket = MemoryBucket()
@@ -243,7 +243,6 @@ class World:
             answer = UnavailableError("refused") if part.fails else self._perform(part.request)
             self.events.append(Event(self.step, task.coroutine.__name__, part.request, answer))
             if isinstance(part.request, Put) and part.request.immutable and self._repeats(task):
-                self.stragglers.append(part.request)
                 tasks.append(_Task(self, self._straggler(part.request, answer)))
                 tasks[-1].speed = 1
             task.answer(part, answer)
@@ -256,7 +255,6 @@ class World:
         (second,) = await _scheduled(Joined([request]))
         if isinstance(first, str) and isinstance(second, str) and request.if_repeated:
             await Stepping(self.bucket).arun(request.if_repeated())
-        self.stragglers.remove(request)
 
     async def _later(self, op):
         with suppress(UnavailableError):
