@@ -12,9 +12,9 @@ from pathlib import Path
 
 import typer
 
+from langgraph_tigris._api.checkpointer import SaverOptions
 from langgraph_tigris._api.connection import Options
 from langgraph_tigris._api.opening import PersistenceOptions
-from langgraph_tigris._api.saver import SaverOptions
 from langgraph_tigris._api.settings import Settings
 from langgraph_tigris._api.stores import StoreOptions
 from langgraph_tigris._cli.main import app

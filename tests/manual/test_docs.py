@@ -11,8 +11,8 @@ import pytest
 import typer
 
 from langgraph_tigris import TigrisSaver, TigrisStore, migrate, open_persistence
+from langgraph_tigris._api.checkpointer import SaverOptions
 from langgraph_tigris._api.opening import PersistenceOptions
-from langgraph_tigris._api.saver import SaverOptions
 from langgraph_tigris._api.stores import StoreOptions
 from langgraph_tigris._cli.main import app
 from tests.fixtures import make_frozen as frozen
