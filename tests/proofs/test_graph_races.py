@@ -27,12 +27,13 @@ from langgraph_tigris._io.driver import Driver
 from langgraph_tigris._io.leases import Leases
 from langgraph_tigris._io.requests import Delete
 from langgraph_tigris._io.sequencer import Sequencer
+from tests.fixtures import frozen_files
 from tests.fixtures import make_frozen_v2 as v2
 from tests.support.backends import HOUR, wait_for_the_background
 from tests.support.graphs import dump, extend, line, on, prose, thread_ids
 from tests.support.simulation import LONG, schedules
 
-OLD_OBJECTS = v2.load()
+OLD_OBJECTS = frozen_files.load(v2.FOLDER)
 CHANNELS = [operator.add, DeltaChannel(extend, snapshot_frequency=3)]
 
 
