@@ -35,7 +35,11 @@ def _fence_and_clear(ctx: Context, thread_id: str, reason: fencing.Reason) -> Op
     ctx.cache.drop_under(listing.thread)
     if reason != "erased":
         yield from _note_the_fence(ctx, thread_id, reason)
-    listing, _ = yield from both(list_thread(ctx, thread_id), _delete_tickets(ctx, thread_id, ours))
+    listing, _ = yield from both(list_thread(ctx, thread_id), _delete_tickets(ctx, thread_id, ours, ours))
+    # A run on a fast clock may have come and gone since we listed. Only its last manifest shows its release.
+    newest = max((seqs.of_key(meta.key) for meta in fencing.ended(ctx, listing)), default=seqs.NONE)
+    if newest > ours == listing.fences.fence:
+        yield from _delete_tickets(ctx, thread_id, ours, newest)
     # 1. We list. 2. A promotion opens its draft, and makes its last check. 3. Our fence lands, below that draft.
     # 4. The promotion commits, with what it read before we erased it. So we go above it, once.
     if listing.fences.fence != ours or listing.fences.open_drafts:
@@ -51,8 +55,8 @@ def _note_the_fence(ctx: Context, thread_id: str, reason: fencing.Reason) -> Op[
     return notes.leave(ctx, notes.THREADS, ctx.keys.thread(thread_id))
 
 
-def _delete_tickets(ctx: Context, thread_id: str, fence: Seq) -> Op[None]:
+def _delete_tickets(ctx: Context, thread_id: str, fence: Seq, up_to: Seq) -> Op[None]:
     """The fence has ended the runs that they stand for. A `lock()` block keeps its own."""
     found = yield from list_tickets(ctx.keys.tickets(thread_id))
     ended = (each for each in found.all if each.is_of_a_run or not each.is_held(found.now - each.seconds))
-    yield from delete(each.key for each in ended if each.seq < fence and not seqs.is_stamped(each.seq, fence))
+    yield from delete(each.key for each in ended if each.seq <= up_to and not seqs.is_stamped(each.seq, fence))

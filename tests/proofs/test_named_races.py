@@ -10,7 +10,7 @@ from langgraph.types import Command, interrupt
 from langgraph_tigris import ConflictError, TigrisSaver
 from langgraph_tigris._checkpoints import pieces
 from langgraph_tigris._format.limits import GRACE_SECONDS
-from langgraph_tigris._io.requests import List, Put
+from langgraph_tigris._io.requests import Later, List, Put
 from langgraph_tigris._retention import expiry
 from langgraph_tigris._threads import draft, fencing
 from tests.proofs.thread_race import IDLE_SECONDS, ROOT
@@ -285,3 +285,24 @@ def test_two_puts_at_once_leave_the_thread_listed_under_the_latest_one_s_value(m
     put(saver := driven(world.open(TigrisSaver), driver), config, checkpoint_id="3", user_id="eve")
     found = {user: len(saver.search_threads({"user_id": user})) for user in ("ann", "bob", "eve")}
     assert found == {"ann": 0, "bob": 0, "eve": 1}
+
+
+def test_a_delete_frees_the_thread_from_a_run_that_ended_as_it_listed(monkeypatch):
+    def pod(**options):
+        saver = world.open(TigrisSaver, **options)
+        saver._ctx.leases.linger_seconds, saver._ctx.leases.can_claim = 1.0, True
+        step = saver._driver._step
+        # It freezes on return, so only its last manifest releases its ticket.
+        saver._driver._step = lambda request: None if isinstance(request, Later) else step(request)
+        return saver
+
+    world = World()
+    before(
+        monkeypatch,
+        world,
+        lambda request: isinstance(request, Put) and "!fence" in request.key,
+        lambda: talk(pod(skew=100), ROOT, 2),
+    )
+    pod().delete_thread("t")
+    talk(saver := pod(wait_seconds=0), ROOT, 1)
+    assert said(saver, ROOT) == script(1)
