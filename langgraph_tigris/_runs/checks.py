@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import filterfalse
 from typing import NoReturn, TypeVar
 
-from langgraph_tigris._checkpoints.cursor import Cursor, list_top
+from langgraph_tigris._checkpoints.cursor import Cursor, Finder, list_top
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._checkpoints.thread_listing import list_thread
@@ -90,17 +90,31 @@ def _regain(ctx: Context, run: Run, storing: str | None = None) -> Op[None]:
             yield from run.holder.enter(ctx, _REGAIN_SECONDS)
             run.holder.will_write()
             yield from look(ctx, run, storing)
+            yield from _look_for_others_writes(ctx, run, storing)
             if run.rested_at and not storing:
                 yield from _look_for_writes_since_the_rest(ctx, run)
             run.rested_at = seqs.NONE
     except ThreadBusyError:
-        if storing and (yield from _is_claimed(ctx, run, storing)):
+        if storing and (yield from _is_held_from(ctx, run, storing)):
             # The holder has started from our checkpoint, and its writes would be hidden with it.
             run.is_followed = True
         else:
             yield from _lose(run, [storing] if storing else [])
     finally:
         run.is_entering = False
+
+
+def _look_for_others_writes(ctx: Context, run: Run, storing: str | None) -> Op[None]:
+    """A run that stops at a question adds writes and no checkpoint. Our next checkpoint would leave them behind."""
+
+    def has_any(checkpoint_id: str) -> Op[bool]:
+        found = yield from Finder(ctx, run.root).find(checkpoint_id)
+        return bool(found and any(part.seq not in run.known_writes for part in found.pending))
+
+    if storing and (run.is_followed or (yield from has_any(storing))):
+        run.is_followed = True
+    elif run.head and (yield from has_any(run.head.checkpoint_id)):
+        yield from _lose(run, [storing] if storing else [])
 
 
 def _look_for_writes_since_the_rest(ctx: Context, run: Run) -> Op[None]:
@@ -111,7 +125,12 @@ def _look_for_writes_since_the_rest(ctx: Context, run: Run) -> Op[None]:
         yield from _lose(run, [])
 
 
-def _is_claimed(ctx: Context, run: Run, checkpoint_id: str) -> Op[bool]:
+def _is_held_from(ctx: Context, run: Run, checkpoint_id: str) -> Op[bool]:
+    if not ctx.leases.linger_seconds:
+        # No claim tells where the holder has started. If that was before our checkpoint, its checks will stop it.
+        yield from look(ctx, run, checkpoint_id)
+        yield from _look_for_others_writes(ctx, run, checkpoint_id)
+        return (yield from Finder(ctx, run.root).find(checkpoint_id)) is not None
     found = yield from list_tickets(ctx.keys.tickets(run.root.thread_id))
     return any(ticket.kind == CLAIM and ticket.seq == run.stored[checkpoint_id] for ticket in found.all)
 

@@ -25,7 +25,7 @@ from langgraph_tigris._format import keys, limits, seqs
 from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._index import headline
 from langgraph_tigris._io.context import Context
-from langgraph_tigris._io.requests import Op, Put
+from langgraph_tigris._io.requests import Head, Op, Put
 from langgraph_tigris._io.waves import both, each
 from langgraph_tigris._runs import checks, running, waiting
 from langgraph_tigris._runs.credentials import without_credentials
@@ -191,8 +191,11 @@ class CheckpointPut:
         except LateError:
             # The manifest may have landed, or may yet, even if we get no further than this.
             yield from checks.again_if_late(send_the_entries)
-            yield from checks.after_the_commit(ctx, self.writer, self._storing, started)
-            raise
+            if not all((yield from each(map(Head, manifest)))):
+                yield from checks.after_the_commit(ctx, self.writer, self._storing, started)
+                raise
+            etag = None
+            yield from self._check()
         yield from checks.after_the_commit(ctx, self.writer, self._storing, started)
         return etag
 

@@ -46,6 +46,7 @@ def put_writes(
         seq = seqs.stamped(ctx.sequencer.next() if writer.runtime is None else unstamped, writer.fence)
         key = keys.part(namespace.folder, checkpoint_id, keys.WRITES, seq)
         body, size = ctx.codec.pack(namespace.thread, key, record)
+        writer.known_writes.add(seq)
         if writer.reading and checkpoint_id in writer.reading.writes:
             writer.reading.writes[checkpoint_id].add(seq)
 

@@ -69,6 +69,8 @@ class Run:
     heads: dict[str, Sighting] = field(default_factory=dict)
     # The seqs of each checkpoint's writes, by its id, for the replay log of its child.
     writes: dict[str, set[Seq]] = field(default_factory=lambda: defaultdict(set))
+    # The seqs of the writes that the run began with, or has sent. Any other is another writer's.
+    known_writes: set[Seq] = field(default_factory=set)
     # The root's manifests that the run has sent, by their checkpoint ids.
     stored: dict[str, Seq] = field(default_factory=dict)
     # The root's newest checkpoint in our last listing. Any newer one must be ours.
@@ -129,6 +131,8 @@ class Run:
 
     def has_read(self, checkpoint: CheckpointObjects, at: float) -> None:
         if checkpoint.listing.fences.fence in (seqs.NONE, self.fence):
+            if checkpoint.namespace.folder not in self.heads:
+                self.known_writes.update(part.seq for part in checkpoint.pending)
             self.heads[checkpoint.namespace.folder] = Sighting(checkpoint.checkpoint_id, checkpoint.manifest.seq, at)
             self.writes[checkpoint.checkpoint_id].update(part.seq for part in checkpoint.pending)
             self.witness = self.witness or checkpoint.manifest.key

@@ -92,7 +92,7 @@ def begin(ctx: Context, namespace: NamespaceRef, config: Any) -> Run | None:
     # What a node runs on its own thread is part of the node's run, and no rival to it.
     called = {chain.outer for chain in chains.around_here() if chain.is_called_by_outer}
     if host := next((other for other in _RUNNING.runs.get(where, ()) if other.chain in called), None):
-        run.stored = host.stored
+        run.stored, run.known_writes = host.stored, host.known_writes
     _RUNNING.change(_RUNNING.runs, where, lambda runs: [run, *runs])
     return run
 

@@ -1,19 +1,23 @@
 """A process freezes just before it sends a write, and dies just after. So only a write that is never sent is safe."""
 
 from contextlib import nullcontext, suppress
+from contextvars import Context
 
 import pytest
+from langgraph.types import Command, interrupt
 
 from langgraph_tigris import ConflictError, Persistence, TigrisSaver, TigrisStore, UnavailableError
 from langgraph_tigris._checkpoints import pieces
+from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._io import notes
-from langgraph_tigris._io.requests import Delete
+from langgraph_tigris._io.requests import Delete, List
+from langgraph_tigris._locks.holder import Holder
 from langgraph_tigris._retention.upkeep import Upkeep
 from langgraph_tigris._threads import transfer
 from tests.proofs.test_named_races import before, puts_a_manifest
 from tests.proofs.test_threads_together import NEW, OLD, kill, puts, rotating, under
 from tests.support.backends import DAY, HOUR
-from tests.support.graphs import dump, on, prose, put, said, script, talk, values
+from tests.support.graphs import Log, dump, line, on, prose, put, said, script, talk, values
 from tests.support.items import stored_values
 from tests.support.simulation import Killed, World
 
@@ -121,6 +125,45 @@ def test_a_stopped_put_takes_back_its_manifest_before_its_large_values(monkeypat
     with pytest.raises(Killed):
         put(saver, config, {name: prose(name, 900) for name in "abcdef"})
     assert len(values(world.open(TigrisSaver), T)) == 6
+
+
+def test_a_run_that_froze_does_not_pass_over_a_run_that_added_only_writes(monkeypatch):
+    def take_over():
+        world.now += 40
+        Context().run(graph().invoke, Command(resume="second click"), T)
+
+    def graph():
+        def ask(state):
+            answer = interrupt("Refund?")
+            return {"log": [answer if answer == "first click" else interrupt("Sure?")]}
+
+        return line(Log, ("ask", ask)).compile(world.open(TigrisSaver))
+
+    world = World()
+    graph().invoke({"log": []}, T)
+    freeze(monkeypatch, world, puts_a_manifest, take_over)
+    with pytest.raises(ConflictError, match="Another writer"):
+        graph().invoke(Command(resume="first click"), T, durability="exit")
+    assert [asked.value for asked in graph().get_state(T).interrupts] == ["Sure?"]
+
+
+@pytest.mark.parametrize("has_written", [True, False])
+def test_a_put_does_not_hide_its_checkpoint_from_under_the_next_holder(monkeypatch, has_written):
+    def take_over():
+        world.now += 40
+        other = world.open(TigrisSaver)
+        if has_written:
+            Context().run(other.put_writes, on("t", checkpoint_id="2"), [("x", "acknowledged")], "task")
+        other._run(Holder(NamespaceRef.of(other._ctx, "t", ""), lock_seconds=60).enter(other._ctx, 0))
+
+    def wait_for_the_manifest():
+        before(monkeypatch, world, lambda it: isinstance(it, List), take_over)
+
+    put(saver := (world := World()).open(TigrisSaver), T, {"x": 1}, "1")
+    before(monkeypatch, world, puts_a_manifest, wait_for_the_manifest)
+    put(saver, saver.get_tuple(T).config, {"x": 2}, "2")
+    latest = world.open(TigrisSaver).get_tuple(T)
+    assert (latest.checkpoint["id"], len(latest.pending_writes)) == ("2", has_written)
 
 
 def test_a_put_names_no_base_that_was_freed_while_it_froze(monkeypatch):
