@@ -14,7 +14,7 @@ from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._format.records import Manifest
 from langgraph_tigris._io.context import RUN_ID, Context
 
-CREATED, FIELDS, PREVIEW = "created", "fields", "preview"
+CREATED, FIELDS, PREVIEW, LEASED = "created", "fields", "preview", "leased"
 _PREVIEW_LENGTH = 120
 
 

@@ -49,6 +49,9 @@ class Tenure:
     # Other holders' tickets that are of no more use, and those that say that a run was cut off.
     spent: list[str]
     cut_off: list[str]
+    # The server's time when the lease began, and the id of the thread's latest checkpoint then.
+    began: float
+    first_id: str
     last_writer: "Holder | None" = None
     # The run's last manifest is on its way, or has landed.
     is_closing: bool = False
@@ -125,7 +128,9 @@ class Holder:
         top, found = contender.top, contender.found
         cut_off = [ticket.key for ticket in found.cut_off(top)]
         spent = [ticket.key for ticket in found.all if ticket.key not in (lease.ticket, *cut_off)]
-        self.tenure, self._contender = Tenure(lease, [self], top.base, top.base, spent, cut_off), None
+        latest_id = top.latest.checkpoint_id if top.latest else ""
+        self.tenure = Tenure(lease, [self], top.base, top.base, spent, cut_off, found.now, latest_id)
+        self._contender = None
         return Arrival(top, rival_base or contender.rival_base)
 
     def _shared(self) -> Tenure | None:

@@ -17,11 +17,11 @@ from langgraph_tigris._first_use.check import before_writing
 from langgraph_tigris._first_use.encryption import THREADS
 from langgraph_tigris._format import keys
 from langgraph_tigris._io.context import Context
-from langgraph_tigris._io.requests import Op
+from langgraph_tigris._io.requests import Op, Put
 from langgraph_tigris._io.waves import batches, both
 from langgraph_tigris._locks.holder import Arrival
 from langgraph_tigris._locks.tickets import Top, read_top
-from langgraph_tigris._runs import clock_skew, running, waiting
+from langgraph_tigris._runs import clock_skew, running, stragglers, waiting
 from langgraph_tigris._runs.run import Run
 from langgraph_tigris._threads import draft
 
@@ -40,6 +40,9 @@ def get_tuple(ctx: Context, config: Any) -> Op[CheckpointTuple | None]:
         yield from ctx.moving(namespace.thread_id, for_good=False)
         at, finder = ctx.clock(), Finder(ctx, namespace, builder.fences if builder else None)
         checkpoint, loaded = yield from _read(finder, config, checkpoint_id)
+        is_the_threads_latest = namespace.is_root and checkpoint_id is None
+        if is_the_threads_latest and (true_latest := (yield from stragglers.outranked(ctx, checkpoint, loaded))):
+            checkpoint, loaded = yield from _read(finder, config, true_latest)
         if builder and checkpoint:
             builder.has_read(checkpoint, at)
         if noted and checkpoint and (checkpoint_id or checkpoint.checkpoint_id not in noted.writes):
@@ -89,6 +92,10 @@ def begin(ctx: Context, run: Run, config: Any) -> Op[CheckpointTuple | None]:
             waiting.check_the_question(run.root.thread_id, answers, before, loaded)
     elif subgraphs is not None and is_of_the_latest and arrival.rival_base is not None:
         yield from waiting.check_the_subgraphs(ctx, run.root, loaded, subgraphs)
+    if is_of_the_latest and checkpoint and (yield from stragglers.outranked(ctx, checkpoint, loaded)):
+        yield [Put(checkpoint.marker(keys.RETIRED))]
+        yield from run.holder.let_go(ctx)
+        return (yield from begin(ctx, run, config))
     if answers is not None:
         yield from waiting.check_the_claim(ctx, run, top)
     if run.holder.tenure and run.holder.tenure.lease.lapsed:

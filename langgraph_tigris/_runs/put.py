@@ -27,6 +27,7 @@ from langgraph_tigris._index import headline
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Head, Op, Put
 from langgraph_tigris._io.waves import both, each
+from langgraph_tigris._locks.holder import Tenure
 from langgraph_tigris._runs import checks, running, waiting
 from langgraph_tigris._runs.credentials import without_credentials
 from langgraph_tigris._runs.indexing import Indexing, given_fields, given_tags
@@ -115,6 +116,7 @@ class CheckpointPut:
         if seen and self.ctx.clock() - seen.at > limits.DEADLINE_SECONDS and not (yield from self._look_for_parent()):
             stored = yield from self._replace(stored)
         self.writer.heads[self.namespace.folder] = stored
+        self.writer.writes.pop(str(self.new.parent_id), None)
         if self.namespace.is_root:
             self.writer.holder.has_stored(stored.seq)
             self.writer.has_work_left, self.writer.tags = self.has_work_left, self.tags
@@ -156,25 +158,35 @@ class CheckpointPut:
         values = sort_values(self.reader, new, parent)
         yield from checks.before_writing(ctx, writer)
         is_late = ctx.is_past(min(writer.checked_at, seen.at if seen else writer.checked_at) + limits.SEND_SECONDS)
-        seq = self._next_seq()
+        seq, tenure = self._next_seq(), writer.holder.tenure
         key = keys.part(self.namespace.folder, new.id, keys.MANIFEST, seq)
         indexing = Indexing(ctx, writer, new, parent and parent.manifest, bool(seen and seen.is_own))
         tags = indexing.enter(self.tags, seq, is_paused=self.has_work_left and writer.runtime is None)
         if self.namespace.is_root:
             new.metadata[HEADLINE] = headline.make(ctx, new, parent and parent.manifest, tags, self.fields)
+            if tenure and new.id >= tenure.first_id:
+                new.metadata[HEADLINE][headline.LEASED] = int(tenure.began)
         built = yield from build(self.reader, new, parent, values, seq, writer.fence, tags)
         body, size = ctx.codec.pack(thread, key, built.manifest)
 
         # A crash here leaves objects that nothing names, and never a manifest that names what is missing.
         etags = yield from self._send(seq, built.large | dict.fromkeys(indexing.before, b""), is_late)
         yield from checks.before_the_commit(ctx, writer)
+        self._check_the_tenure(tenure)
         started = ctx.clock()
         etag = yield from self._send_the_manifest(seq, {key: body}, dict.fromkeys(indexing.beside(), b""), is_late)
+        self._check_the_tenure(tenure)
 
         remember(ctx, key, OpenedObject(built.manifest, etag, True), size)
         self._remember_large(built, etags)
         yield from indexing.finish()
         return Sighting(new.id, seq, started, is_own=True)
+
+    def _check_the_tenure(self, named: Tenure | None) -> None:
+        """If we have lost the lease and taken it again, a manifest that names the old one would look a straggler."""
+        has_changed = named and self.writer.holder.tenure not in (named, None)
+        if has_changed and self.namespace.is_root and not self.writer.is_followed:
+            raise LateError(f"The lease on thread {self.namespace.thread_id!r} kept lapsing during this put.")
 
     def _send_the_manifest(
         self, seq: Seq, manifest: dict[str, bytes], entries: dict[str, bytes], is_late: Callable[[], bool]
@@ -223,7 +235,7 @@ class CheckpointPut:
         key = keys.part(self.namespace.folder, seen.checkpoint_id, keys.MANIFEST, seen.seq)
         yield from self.reader.fetch([key])
         opened = self.reader[key]
-        return Parent(opened.content, seen.seq, sorted(self.writer.writes.pop(seen.checkpoint_id, ())), opened.current)
+        return Parent(opened.content, seen.seq, sorted(self.writer.writes[seen.checkpoint_id]), opened.current)
 
     def _send(self, seq: Seq, bodies: dict[str, bytes], is_late: Callable[[], bool]) -> Op[list[str | None]]:
         self.sent += bodies

@@ -13,9 +13,11 @@ from langgraph_tigris._io import notes
 from langgraph_tigris._io.requests import Delete, List
 from langgraph_tigris._locks.holder import Holder
 from langgraph_tigris._retention.upkeep import Upkeep
+from langgraph_tigris._runs import get
 from langgraph_tigris._threads import transfer
 from tests.proofs.test_named_races import before, puts_a_manifest
 from tests.proofs.test_threads_together import NEW, OLD, kill, puts, rotating, under
+from tests.support import runs
 from tests.support.backends import DAY, HOUR
 from tests.support.graphs import Log, dump, line, on, prose, put, said, script, talk, values
 from tests.support.items import stored_values
@@ -52,6 +54,29 @@ def collect_for(world, days, area=notes.THREADS):
 def erase(world):
     saver = world.open(TigrisSaver)
     Persistence(saver, saver.store(), saver.cache()).erase("ann", [("ann",)])
+
+
+def test_a_checkpoint_that_lands_after_its_lease_does_not_outrank_the_next_runs(monkeypatch):
+    def add(saver, checkpoint_id, text):
+        run = runs.start(saver, config := on("t", checkpoint_ns="", **RUNNING))
+        saved = saver._run(get.begin(saver._ctx, run, config))
+        log = [*(saved.checkpoint["channel_values"]["log"] if saved else []), text]
+        put(saver, on(**(saved.config if saved else T)["configurable"], **RUNNING), {"log": log}, checkpoint_id)
+        saver._run(runs.end(saver, run))
+
+    world = World()
+    Context().run(add, world.open(TigrisSaver), "1", "first")
+    # Its id is the higher, as from a clock that is ahead. It is in the network as its sender dies.
+    in_flight = before(monkeypatch, world, puts_a_manifest, kill)
+    with pytest.raises(Killed):
+        Context().run(add, world.open(TigrisSaver), "3", "lost")
+    world.now += 40
+    Context().run(add, world.open(TigrisSaver), "2", "second")
+    world.bucket.write(in_flight[0].key, in_flight[0].data, True)
+    assert values(world.open(TigrisSaver), T) == {"log": ["first", "second"]}
+    Context().run(add, world.open(TigrisSaver), "4", "third")
+    assert values(world.open(TigrisSaver), T) == {"log": ["first", "second", "third"]}
+    assert [each.checkpoint["id"] for each in world.open(TigrisSaver).list(T)] == ["4", "2", "1"]
 
 
 def in_a_run(saver):
