@@ -12,6 +12,7 @@ nav:
       - cookbook.md
       - runs.md
       - store.md
+      - viewer.md
       - production.md
       - permissions.md
       - migrating.md

@@ -23,6 +23,8 @@ class UnavailableError(TigrisError):
     A request gets from 2 to 8 attempts, and after the second none starts once 8 seconds have passed. So a server that
     never answers fails a call after two timeouts. Each attempt at an async upload of over 256 KiB may take two
     timeouts, and one more for each 256 KiB.
+
+    A write also raises this if its process was frozen for so long before sending it that it is no longer safe to send.
     """
 
 

@@ -112,7 +112,8 @@ class ForkMethods(Checkpointer):
         call is never lost: either its namespace is refused, or the put wins.
 
         For an overlay it reads only what the fork wrote, as `changes` does. For the other kinds both compare
-        everything, and tell by modification times which side made a change.
+        everything, and tell by modification times which side made a change. Both pass over the threads and items of
+        a replay, which `promote` takes only if they are named.
         """
         selection = Selection.of(thread_ids, namespaces)
         report = yield from promote.promote(self._forking(), self._place, name, selection, dry_run=dry_run)
@@ -125,7 +126,7 @@ class ForkMethods(Checkpointer):
         the prefix, and is like an overlay that nobody writes to.
 
         On a server it takes about three seconds (four on S3, and two for Tigris's own). It waits on both sides of its
-        moment, to allow for gateways whose clocks are up to a second apart.
+        moment, to allow for gateways whose clocks are up to a second apart. In a folder it takes a second.
         """
         yield from self._connection.upgrades.before_forking(self._ctx)
         return (yield from self._forking().snapshots.take(name))
@@ -179,7 +180,8 @@ class ForkMethods(Checkpointer):
           absent.
         - It never answers an interrupt. A resume, an update and a turn whose input was not recorded are `skipped`.
         - Each new run stays in the fork as a thread of its own, until `drop_fork`. Its metadata names the original in
-          `replay_of_thread` and `replay_of_checkpoint`.
+          `replay_of_thread` and `replay_of_checkpoint`. What it puts in the store is kept under `("__replays__",)`,
+          where an `erase` of the original namespace finds it too.
         """
         store = TigrisStore(self._connection.shared(ctx=self._ctx), index=index)
         return self._replay_with(store, builder, metadata, since, limit, context)

@@ -92,7 +92,8 @@ class ThreadMethods(Checkpointer):
         It imports no type that the data names. If a thread does not open, it raises after the last line.
 
         A user gets the whole of their own threads. From a thread that they share, or in which they only approved a
-        step, they get only their own turns, and an empty `thread_metadata`.
+        step, they get only their own turns, and an empty `thread_metadata`. They get none of the state that pruned
+        turns have left.
 
         Every line has the same fields, and its `type` is "turn" or "item". A turn has the fields of a Turn, with
         `updates` in the place of `steps`, checkpoint ids for `before` and `after`, and what `update_thread` has set in

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import subprocess
 import sys
 import textwrap
@@ -147,7 +148,7 @@ def test_the_readme_survives_a_restart(tmp_path):
     (code,) = blocks(README, "python")
     assert [run(code, folder=tmp_path, env={}) for _ in range(2)] == [[f"I have {n} messages so far."] for n in (1, 3)]
     # This one command goes through the installed script, as a user's does.
-    ((name, *args),) = (line.split() for block in blocks(README, "sh") for line in our_lines(block))
+    ((name, *args),) = (shlex.split(line, comments=True) for block in blocks(README, "sh") for line in our_lines(block))
     shown = subprocess.check_output([Path(sys.executable).with_name(name), *args], text=True, cwd=tmp_path)
     said_there = re.findall(r"(?:human|ai): (.*)", shown)
     assert said_there == ["Hello", "I have 1 messages so far.", "Hello", "I have 3 messages so far."]
