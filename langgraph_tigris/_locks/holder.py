@@ -52,6 +52,8 @@ class Tenure:
     # The server's time when the lease began, and the id of the thread's latest checkpoint then.
     began: float
     first_id: str
+    # The tickets that had not been released then, with ours. Their holders may still have a PUT in the network.
+    unreleased: set[str]
     last_writer: "Holder | None" = None
     # The run's last manifest is on its way, or has landed.
     is_closing: bool = False
@@ -129,7 +131,8 @@ class Holder:
         cut_off = [ticket.key for ticket in found.cut_off(top)]
         spent = [ticket.key for ticket in found.all if ticket.key not in (lease.ticket, *cut_off)]
         latest_id = top.latest.checkpoint_id if top.latest else ""
-        self.tenure = Tenure(lease, [self], top.base, top.base, spent, cut_off, found.now, latest_id)
+        unreleased = {lease.ticket, *(ticket.key for ticket in found.all if not ticket.is_released)}
+        self.tenure = Tenure(lease, [self], top.base, top.base, spent, cut_off, found.now, latest_id, unreleased)
         self._contender = None
         return Arrival(top, rival_base or contender.rival_base)
 

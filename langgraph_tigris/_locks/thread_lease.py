@@ -63,6 +63,7 @@ class ThreadContender(Contender):
         super().__init__(ctx, root.thread_id, lock_seconds or tickets.RUN_SECONDS, ctx.keys.tickets(root.thread_id))
         self.root, self._is_lock, self._on_arrival = root, lock_seconds is not None, on_arrival
         self._top: Top | None = None
+        self._claimed: Lease | None = None
         # The tickets as they stood when we got the lease.
         self.found = Tickets([], 0)
         # The earliest base that a holder whom we met can have started from. None if we met none.
@@ -76,6 +77,12 @@ class ThreadContender(Contender):
     @property
     def _may_claim(self) -> bool:
         return bool(self.ctx.leases.linger_seconds) and self.ctx.leases.can_claim is not False and not self._is_lock
+
+    def withdraw(self) -> Op[None]:
+        """A lapsed claim is left to the sweeps. If we freed its key, one of them could delete the next claim there."""
+        if self._claimed and self._claimed.ticket == self.ticket and self._claimed.lapsed:
+            self.ticket = ""
+        return super().withdraw()
 
     def looks_free(self) -> Op[bool]:
         _, found = yield from both(self._read_top(), list_tickets(self.folder))
@@ -151,7 +158,7 @@ class ThreadContender(Contender):
                 if stored and stored.data not in (RELEASED, ABANDONED) and not found.get(key):
                     found.all.append(Ticket(found.now, key, base, CLAIM, len(stored.data)))
                 return _Claimed(None, found)
-        self.ticket = key
+        self.ticket, self._claimed = key, lease
         return _Claimed(lease, found)
 
     def _confirm_claim(self, lease: Lease, found: Tickets) -> Op[bool]:

@@ -18,6 +18,7 @@ from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Head, Op, Put, Settle, Sleep
 from langgraph_tigris._io.versions import purge_keys
 from langgraph_tigris._io.waves import delete, each, one, raw
+from langgraph_tigris._locks.holder import Tenure
 from langgraph_tigris._locks.tickets import CLAIM, list_tickets
 from langgraph_tigris._runs.run import Run, overtaken
 from langgraph_tigris._threads import draft, fencing
@@ -84,13 +85,20 @@ def _regain(ctx: Context, run: Run, storing: str | None = None) -> Op[None]:
         if not run.holder.holds:
             run.has_lost_its_lease = True
             yield from look(ctx, run, storing)
+            if storing:
+                # At once, since the next holder would start from our checkpoint.
+                yield from _look_for_others_writes(ctx, run, storing)
             if storing and run.is_followed:
                 return
+            lost = run.holder.tenure
             yield from run.holder.let_go(ctx, is_abandoned=True)
             yield from run.holder.enter(ctx, _REGAIN_SECONDS)
             run.holder.will_write()
             yield from look(ctx, run, storing)
             yield from _look_for_others_writes(ctx, run, storing)
+            if storing and not run.is_followed and _has_a_rival_stalled(lost, run.holder.tenure):
+                # Its checkpoint may yet land, and would make ours, from the earlier lease, a straggler.
+                yield from _lose(run, [storing])
             if run.rested_at and not storing:
                 yield from _look_for_writes_since_the_rest(ctx, run)
             run.rested_at = seqs.NONE
@@ -115,6 +123,10 @@ def _look_for_others_writes(ctx: Context, run: Run, storing: str | None) -> Op[N
         run.is_followed = True
     elif run.head and (yield from has_any(run.head.checkpoint_id)):
         yield from _lose(run, [storing] if storing else [])
+
+
+def _has_a_rival_stalled(lost: Tenure | None, regained: Tenure | None) -> bool:
+    return bool(lost and regained and regained.unreleased - lost.unreleased - {regained.lease.ticket})
 
 
 def _look_for_writes_since_the_rest(ctx: Context, run: Run) -> Op[None]:

@@ -27,7 +27,6 @@ from langgraph_tigris._index import headline
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Head, Op, Put
 from langgraph_tigris._io.waves import both, each
-from langgraph_tigris._locks.holder import Tenure
 from langgraph_tigris._runs import checks, running, waiting
 from langgraph_tigris._runs.credentials import without_credentials
 from langgraph_tigris._runs.indexing import Indexing, given_fields, given_tags
@@ -164,7 +163,7 @@ class CheckpointPut:
         tags = indexing.enter(self.tags, seq, is_paused=self.has_work_left and writer.runtime is None)
         if self.namespace.is_root:
             new.metadata[HEADLINE] = headline.make(ctx, new, parent and parent.manifest, tags, self.fields)
-            if tenure and new.id >= tenure.first_id:
+            if tenure and new.id > tenure.first_id:
                 new.metadata[HEADLINE][headline.LEASED] = int(tenure.began)
         built = yield from build(self.reader, new, parent, values, seq, writer.fence, tags)
         body, size = ctx.codec.pack(thread, key, built.manifest)
@@ -172,21 +171,16 @@ class CheckpointPut:
         # A crash here leaves objects that nothing names, and never a manifest that names what is missing.
         etags = yield from self._send(seq, built.large | dict.fromkeys(indexing.before, b""), is_late)
         yield from checks.before_the_commit(ctx, writer)
-        self._check_the_tenure(tenure)
+        if self.namespace.is_root and writer.holder.tenure is not tenure:
+            # The manifest names the lease that we lost, and could pass for a straggler.
+            raise LateError(f"The lease on thread {self.namespace.thread_id!r} kept lapsing during this put.")
         started = ctx.clock()
         etag = yield from self._send_the_manifest(seq, {key: body}, dict.fromkeys(indexing.beside(), b""), is_late)
-        self._check_the_tenure(tenure)
 
         remember(ctx, key, OpenedObject(built.manifest, etag, True), size)
         self._remember_large(built, etags)
         yield from indexing.finish()
         return Sighting(new.id, seq, started, is_own=True)
-
-    def _check_the_tenure(self, named: Tenure | None) -> None:
-        """If we have lost the lease and taken it again, a manifest that names the old one would look a straggler."""
-        has_changed = named and self.writer.holder.tenure not in (named, None)
-        if has_changed and self.namespace.is_root and not self.writer.is_followed:
-            raise LateError(f"The lease on thread {self.namespace.thread_id!r} kept lapsing during this put.")
 
     def _send_the_manifest(
         self, seq: Seq, manifest: dict[str, bytes], entries: dict[str, bytes], is_late: Callable[[], bool]
