@@ -126,11 +126,20 @@ class ThreadContender(Contender):
     def _take(self, claimed: _Claimed | None = None) -> Op[Lease | None]:
         if claimed is None and self._may_claim:
             claimed = yield from self._claim(self.top.base)
+        if claimed and claimed.lease and self._looks_ended(claimed.lease, claimed.found):
+            yield [Put(claimed.lease.ticket, RELEASED, urgent=True)]
+            return (yield from self._take_a_ticket())
         if claimed and claimed.lease:
             return claimed.lease if (yield from self._confirm_claim(claimed.lease, claimed.found)) else None
         if claimed and self._held(claimed.found, claimed.found.now):
             return None
         return (yield from self._take_a_ticket())
+
+    def _looks_ended(self, lease: Lease, found: Tickets) -> bool:
+        """1. A run claims this checkpoint, and its last one is hidden. 2. A sweep takes its claim. 3. We make the same
+        claim, and the hidden checkpoint's mark seems to release it.
+        """
+        return found.is_ended(Ticket(found.now, lease.ticket, self.top.base, CLAIM, len(HELD)), self.top)
 
     def _claim_key(self, base: Seq) -> str:
         return f"{self.folder}{base}.{CLAIM}"

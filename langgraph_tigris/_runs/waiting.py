@@ -130,7 +130,8 @@ def check_the_reading(run: Run, arrival: Arrival, checkpoint_id: str | None) -> 
             raise overtaken(run.root.thread_id)
     if not (reading and reading.is_of_the_latest and reading.latest_id == checkpoint_id):
         return (yield from check_the_checkpoint(run, arrival, checkpoint_id))
-    if latest and latest.checkpoint_id > (checkpoint_id or ""):
+    # An older one is the latest if ours was hidden, as a stalled run's is.
+    if latest and latest.checkpoint_id != checkpoint_id:
         raise overtaken(run.root.thread_id)
 
 
