@@ -14,7 +14,7 @@ from langgraph_tigris._errors import ConflictError, InvalidArgumentError, Missin
 from langgraph_tigris._format import keys, names
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._format.limits import GRACE_SECONDS
-from langgraph_tigris._index import status
+from langgraph_tigris._index import status, stragglers
 from langgraph_tigris._io import notes
 from langgraph_tigris._io.context import RUN_ID, Context, many
 from langgraph_tigris._io.pager import Pager
@@ -126,6 +126,10 @@ class Removal:
         yield from self.ctx.moving(thread_id, for_good=not self.dry_run)
         for attempt in range(_ATTEMPTS):
             listing = yield from list_thread(self.ctx, thread_id)
+            # Kept as the newest, a straggler would take the place of an acknowledged turn for good.
+            if (retired := (yield from stragglers.leave_out(self.ctx, listing.top))) and not self.dry_run:
+                yield from each(map(Put, retired))
+                continue
             lineage = Lineage(ObjectReader(self.ctx, listing.thread), listing)
             try:
                 wanted = yield from choose(lineage, listing)

@@ -16,12 +16,13 @@ from langgraph_tigris._errors import ConflictError, TigrisError, missing
 from langgraph_tigris._first_use.check import before_writing
 from langgraph_tigris._first_use.encryption import THREADS
 from langgraph_tigris._format import keys
+from langgraph_tigris._index import stragglers
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op, Put
 from langgraph_tigris._io.waves import batches, both
 from langgraph_tigris._locks.holder import Arrival
 from langgraph_tigris._locks.tickets import Top, read_top
-from langgraph_tigris._runs import clock_skew, running, stragglers, waiting
+from langgraph_tigris._runs import clock_skew, running, waiting
 from langgraph_tigris._runs.run import Run
 from langgraph_tigris._threads import draft
 

@@ -12,6 +12,7 @@ from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._format import keys
+from langgraph_tigris._index import stragglers
 from langgraph_tigris._io.context import RUN_ID, Context
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.waves import gather
@@ -27,13 +28,15 @@ def branch(ctx: Context, config: Any, target_id: str) -> Op[Any]:
         raise InvalidArgumentError("A branch needs a thread id of its own.")
 
     def plan(listing: ThreadListing) -> Op[Plan]:
+        if not checkpoint_id:
+            yield from stragglers.leave_out(ctx, listing.top)
         lineage = Lineage(ObjectReader(ctx, listing.thread), listing)
         latest = listing.listed().get(listing.root, [None])[0]
         start = lineage.checkpoint(listing.root, checkpoint_id) if checkpoint_id else latest
         if start is None or not start.readable:
             what = f"checkpoint {checkpoint_id!r}" if checkpoint_id else "checkpoint"
             raise InvalidArgumentError(f"Thread {listing.thread_id!r} has no {what} to branch from.")
-        return _plan(lineage, listing, start, start is not latest)
+        return (yield from _plan(lineage, listing, start, start is not latest))
 
     yield from copy(ctx, namespace.thread_id, ctx, target_id, plan)
     return {"configurable": {"thread_id": target_id}}

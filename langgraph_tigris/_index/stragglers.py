@@ -8,9 +8,10 @@ began, by the server's clock, and none outranks one from a later lease.
 from langgraph.checkpoint.base import CheckpointTuple
 
 from langgraph_tigris._checkpoints.cursor import Cursor
-from langgraph_tigris._checkpoints.listing import CheckpointObjects
+from langgraph_tigris._checkpoints.listing import CheckpointObjects, NamespaceListing
 from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._errors import UNREADABLE
+from langgraph_tigris._format import keys, seqs
 from langgraph_tigris._index import headline
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op
@@ -35,7 +36,34 @@ def outranked(ctx: Context, latest: CheckpointObjects | None, loaded: Checkpoint
     cursor = Cursor.open(latest.namespace, 16 * _DEPTH)
     yield from cursor.peek()
     passed = [each for each in filter(lies_between, cursor.listing.checkpoints) if each.listed][:_DEPTH]
-    reader = ObjectReader(ctx, latest.namespace.thread)
+    return (yield from _first_later(ObjectReader(ctx, latest.namespace.thread), latest, passed))
+
+
+def on_top(ctx: Context, root: NamespaceListing) -> Op[CheckpointObjects | None]:
+    """The latest checkpoint that this listing shows, if it is a straggler."""
+    listed = [each for each in root.checkpoints if each.listed][: _DEPTH + 1]
+    if len(listed) < 2:
+        return None
+    reader, (latest, *below) = ObjectReader(ctx, root.namespace.thread), listed
+    yield from reader.fetch([latest.manifest])
+    try:
+        parent_id = reader.manifest(latest).parent_id or ""
+    except UNREADABLE:
+        return None
+    passed = [each for each in below if each.checkpoint_id > parent_id]
+    return latest if passed and (yield from _first_later(reader, latest, passed)) else None
+
+
+def leave_out(ctx: Context, root: NamespaceListing) -> Op[list[str]]:
+    """Make the stragglers show as retired in this listing. Gives the keys of their markers, which are not stored."""
+    markers = []
+    while straggler := (yield from on_top(ctx, root)):
+        markers.append(straggler.marker(keys.RETIRED))
+        straggler.mark(keys.RETIRED, seqs.of_key(markers[-1]), straggler.manifest.meta.modified)
+    return markers
+
+
+def _first_later(reader: ObjectReader, latest: CheckpointObjects, passed: list[CheckpointObjects]) -> Op[str | None]:
     yield from reader.fetch(each.manifest for each in (latest, *passed))
     began = _lease_of(reader, latest)
     later = (each for each in passed if began and _lease_of(reader, each) > began + _MARGIN_SECONDS)
