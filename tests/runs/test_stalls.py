@@ -9,14 +9,14 @@ import pytest
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 
-from langgraph_tigris import ConflictError
+from langgraph_tigris import ConflictError, UnavailableError
 from langgraph_tigris._api import keeper
 from langgraph_tigris._io.requests import Delete, Get, Put
 from langgraph_tigris._runs import ending
 from tests.runs.test_endings import frozen, is_free
 from tests.runs.test_one_at_a_time import T, durabilities, echo, log_of, pausing, refunding
 from tests.support.backends import set_clock
-from tests.support.graphs import Log, line, on
+from tests.support.graphs import Log, line, on, put
 
 
 def stalling(backend, is_the_moment, meanwhile, seconds=40):
@@ -56,6 +56,28 @@ def test_a_run_on_an_expired_thread_outlives_an_expiry_that_takes_itself_back(me
     graph = line(Log, ("node", take_it_back)).compile(memory.saver())
     graph.invoke({"log": ["new"]}, T, durability="exit")
     assert graph.get_state(T).values == {"log": ["new", "kept"]}
+
+
+def test_an_update_does_not_build_on_a_checkpoint_that_was_hidden_after_it_read(memory):
+    for text in ("first", "second"):
+        echo(memory.saver()).invoke({"log": [text]}, on("t", run_id=text))
+    latest = (saver := memory.saver()).get_tuple(T)
+    memory.saver().delete_for_runs(["second"])
+    with pytest.raises(ConflictError, match="Another writer"):
+        put(saver, latest.config, latest.checkpoint["channel_values"])
+    assert "second" not in log_of(memory.saver())
+
+
+def test_a_claim_that_has_lapsed_is_left_to_the_sweeps(memory):
+    def claims(request):
+        return isinstance(request, Put) and request.key.endswith(".next")
+
+    echo(memory.saver()).invoke({"log": ["first"]}, T)
+    saver = stalling(memory, claims, lambda: None)
+    saver._ctx.leases.linger_seconds = 1.0
+    with pytest.raises(UnavailableError, match="longer than its lease"):
+        echo(saver).invoke({"log": ["second"]}, T)
+    assert [key.rpartition(".")[2] for key in memory.keys("locks/")] == ["next"]
 
 
 def reads_a_manifest(request):
