@@ -120,7 +120,8 @@ def test_the_second_reader_needs_the_newest_key_only():
 
 
 def test_it_has_every_kind_of_key_of_its_format_and_no_other():
-    new_in_3 = ("!indexed", "!meta", ".next", ".run", "kept/late", "encryption", "upgraded/3", "due/", "origins")
+    of_runs = ("!indexed", "!meta", ".next", ".run")
+    new_in_3 = (*of_runs, "kept/late", "encryption", "upgraded/3", "due/", "origins", "moved/databases")
     never_frozen = ("doctor/", "!unconverted")
     shapes = shapes_after("## Keys") + shapes_after("## Older data")
     expected = {shape for shape in shapes if not any(part in shape for part in new_in_3 + never_frozen)}

@@ -59,14 +59,30 @@ class Thread:
         is_lenient = not self.objects[f"root/!fence.{self.fence}"].data
         return is_lenient and kind != "manifest" and seq > self.fence
 
-    def latest(self):
-        """The root's latest manifest, or None."""
+    def uncovered(self):
+        """The root's manifests that nothing covers, newest first."""
         newest = {(member.ns, member.checkpoint_id): member for member in self.counted if member.kind == "manifest"}
-        for member in newest.values():
-            markers = self.beside(member, "retired", "unlisted", "hidden")
-            if member.ns == "root" and all(marker.seq < member.seq for marker in markers):
-                return member
-        return None
+        return [
+            member
+            for member in newest.values()
+            if member.ns == "root"
+            and all(marker.seq < member.seq for marker in self.beside(member, "retired", "unlisted", "hidden"))
+        ]
+
+    def latest(self):
+        """The root's latest manifest, even if it is a straggler, or None."""
+        return next(iter(self.uncovered()), None)
+
+    def state(self):
+        """The channel values of the latest checkpoint that is no straggler."""
+
+        def leased(member):
+            return load_typed(self.manifest(member).metadata).get("__thread", {}).get("leased")
+
+        top, *below = self.uncovered()
+        passed = [each for each in below[:4] if each.checkpoint_id > (self.manifest(top).parent_id or "")]
+        latest = next((each for each in passed if leased(top) and leased(each) and leased(each) > leased(top) + 2), top)
+        return self.checkpoint(latest, self.manifest(latest))["checkpoint"]["channel_values"]
 
     def record(self):
         """What `update_thread` has set."""
