@@ -22,7 +22,11 @@ def test_a_long_chat(make_backend, kind):
     for turn in range(1, 200):
         with counting(saver) as tally:
             talk(saver, on("t"), 1, start=turn)
-        assert tally.kinds == A_TURN
+        if kind == "memory":
+            assert tally.kinds == A_TURN
+        else:
+            # In the background it marks its claim released, and now and then deletes those that have lingered.
+            assert tally.kinds in [{"List": 3, "Put": 6, "Head": 1, "Later": later} for later in (1, 2)]
     assert judged.size() < 1_500_000
 
     cold = judged.saver()
