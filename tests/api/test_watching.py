@@ -16,6 +16,7 @@ from langgraph.types import Command, Send
 from langgraph_tigris import TigrisSaver, UnavailableError
 from langgraph_tigris._buckets import s3_calls, s3_watch
 from langgraph_tigris.aio import AsyncTigrisSaver
+from tests.support.backends import checked
 from tests.support.command import environment
 from tests.support.graphs import Log, chat, nested, on, put, talk
 from tests.support.relay import Relay
@@ -163,10 +164,12 @@ def test_trouble_is_logged_and_all_else_is_quiet(minio, caplog, monkeypatch):
     with Relay(minio.options["endpoint_url"], spoil) as relay:
         saver = minio.saver(endpoint_url=relay.url)
         put(saver, on("t"), {"x": "secret"})
+        # After its first-use checks it sends one request at a time, so the faults come in order.
+        reader = checked(minio.saver(endpoint_url=relay.url))
         assert caplog.messages == []
         monkeypatch.setattr(s3_watch, "_SLOW_SECONDS", 0.5)
         faults += ["slow", "503", "reset"]
-        minio.saver(endpoint_url=relay.url).get_tuple(on("t"))
+        reader.get_tuple(on("t"))
         saver.sweep()
     assert [record.levelname for record in caplog.records] == ["WARNING"] * 3 + ["INFO"]
     for message, words in zip(

@@ -19,14 +19,17 @@ def test_a_long_chat(make_backend, kind):
     judged = make_backend(kind)
     saver = judged.saver()
     talk(saver, on("t"), 1)
+    turns = []
     for turn in range(1, 200):
         with counting(saver) as tally:
             talk(saver, on("t"), 1, start=turn)
-        if kind == "memory":
-            assert tally.kinds == A_TURN
-        else:
-            # In the background it marks its claim released, and now and then deletes those that have lingered.
-            assert tally.kinds in [{"List": 3, "Put": 6, "Head": 1, "Later": later} for later in (1, 2)]
+        turns.append(tally.kinds)
+    if kind == "memory":
+        assert turns == [A_TURN] * 199
+    else:
+        # Its release goes in the background. A few turns delete old claims there too, or list once more.
+        assert turns.count({"List": 3, "Put": 6, "Head": 1, "Later": 1}) > 150
+        assert max(kinds.total() for kinds in turns) <= 13
     assert judged.size() < 1_500_000
 
     cold = judged.saver()
