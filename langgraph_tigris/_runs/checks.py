@@ -9,7 +9,7 @@ from langgraph_tigris._checkpoints.cursor import Cursor, Finder, list_top
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._checkpoints.thread_listing import list_thread
-from langgraph_tigris._errors import LateError, ThreadBusyError, TigrisError
+from langgraph_tigris._errors import LateError, StoppedError, ThreadBusyError, TigrisError
 from langgraph_tigris._first_use import check as first_use
 from langgraph_tigris._first_use.encryption import THREADS
 from langgraph_tigris._format import keys, limits, seqs
@@ -188,11 +188,24 @@ def look(ctx: Context, run: Run, storing: str | None = None) -> Op[None]:
     run.record_values = cursor.listing.record_values
     if has_rivals and head and not is_there:
         yield from run.stop(seqs.NONE)
+    if run.runtime is not None and not (head or listed) and _may_have_missed_a_fence(ctx, run):
+        run.stopped = StoppedError(
+            f"This run stood still for an hour before its first checkpoint, and thread {run.root.thread_id!r} may have "
+            "been deleted meanwhile. Nothing of the run is kept. A new run may use the thread."
+        )
+        raise run.stopped
     if foreign := [each for each in listed if each.checkpoint_id not in run.stored]:
         return (yield from _unless_successors(ctx, run, foreign, storing))
     if listed and listed[0].checkpoint_id > (run.newest_id or ""):
         run.newest_id, run.witness = listed[0].checkpoint_id, listed[0].manifest.key
     run.listed_at = run.checked_at = at
+
+
+def _may_have_missed_a_fence(ctx: Context, run: Run) -> bool:
+    """1. We read an empty thread, and freeze. 2. It is deleted. 3. A sweep takes the fence, and it is empty again."""
+    tenure = run.holder.tenure
+    has_kept_running = run.chain and tenure and not (tenure.lease.lapsed or run.is_entering)
+    return not has_kept_running and ctx.clock() - run.checked_at >= limits.GRACE_SECONDS
 
 
 def _unless_successors(ctx: Context, run: Run, foreign: list[CheckpointObjects], storing: str | None) -> Op[None]:

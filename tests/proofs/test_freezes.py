@@ -79,6 +79,20 @@ def test_a_checkpoint_that_lands_after_its_lease_does_not_outrank_the_next_runs(
     assert [each.checkpoint["id"] for each in world.open(TigrisSaver).list(T)] == ["4", "2", "1"]
 
 
+def test_a_first_run_that_froze_through_a_delete_and_a_sweep_is_not_kept():
+    def freeze_for_days(state):
+        Context().run(world.open(TigrisSaver).delete_thread, "t")
+        collect_for(world, 1)
+        assert world.keys("threads/") == []
+        return {"log": ["secret"]}
+
+    world = World()
+    graph = line(Log, ("node", freeze_for_days)).compile(world.open(TigrisSaver))
+    with pytest.raises(ConflictError, match="may have been deleted meanwhile"):
+        graph.invoke({"log": []}, on("t"), durability="exit")
+    assert world.keys("threads/") == []
+
+
 def in_a_run(saver):
     config = saver.get_tuple(on("t", **RUNNING)).config["configurable"]
     return on(**config, **RUNNING, user_id="ann")

@@ -35,6 +35,7 @@ class Run:
     """The steps at which a writer began to read its thread, and had read it."""
 
     began: int
+    time: float = 0
     has_read: float = NEVER
     recognized: object = None
     # What LangGraph adds to the config while a graph runs.
@@ -109,7 +110,7 @@ class Race:
     async def writer(self, turns, saver):
         for _ in range(turns):
             await self.wait()
-            run = Run(self.world.step)
+            run = Run(self.world.step, self.world.now)
             # LangChain's callbacks show half of the runs. The others take the lease for each put.
             if self.random.random() < 0.5:
                 run.recognized = runs.start(saver, on("t", checkpoint_ns="", **run.running))
@@ -157,9 +158,6 @@ class Race:
         if parent:
             # As in LangGraph, a step that is run again is the same task.
             await self.put_writes(saver, config, run, parent)
-        elif not ns and any(self.world.now - time >= GRACE_SECONDS for _, _, time in self.deletes):
-            # It has read an empty thread and stored nothing. Once a sweep has taken the fence, it is a new run.
-            run.has_read = NEVER
         if self.replays:
             checkpoint["channel_versions"]["log"], metadata["counters_since_delta_snapshot"] = number, {"log": (1, 1)}
             if not parent or self.random.random() < 0.2:
@@ -188,6 +186,9 @@ class Race:
 
     def may_be_stopped(self, run, parent):
         own = (each for each in self.of("") if each.run is run and each.acknowledged < NEVER)
+        if parent is None and self.world.now - run.time >= GRACE_SECONDS:
+            # With nothing stored, it cannot tell whether a fence has come and gone.
+            return True
         return self.may_be_fenced_off(run) or any(map(self.may_have_expired, filter(None, [parent, *own])))
 
     def of(self, ns):
