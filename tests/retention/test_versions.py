@@ -19,6 +19,8 @@ def test_a_sweep_purges_what_is_deleted_and_nothing_else(make_backend, monkeypat
     saver.delete_thread("gone")
     store.put(("n",), "back", {"v": 1})
     store.delete(("n",), "back")
+    # Its scrub runs in the background, and beside the sweep it would leave objects for the command's sweep.
+    store._driver.settle()
     store.put(("n",), "back", {"v": 2})
     store.sweep_ttl()
     backend.write("app/theirs", b"x")
