@@ -188,7 +188,7 @@ def look(ctx: Context, run: Run, storing: str | None = None) -> Op[None]:
     run.record_values = cursor.listing.record_values
     if has_rivals and head and not is_there:
         yield from run.stop(seqs.NONE)
-    if run.runtime is not None and not (head or listed) and _may_have_missed_a_fence(ctx, run):
+    if run.runtime is not None and not (head or listed or is_there) and _may_have_missed_a_fence(ctx, run):
         run.stopped = StoppedError(
             f"This run stood still for an hour before its first checkpoint, and thread {run.root.thread_id!r} may have "
             "been deleted meanwhile. Nothing of the run is kept. A new run may use the thread."

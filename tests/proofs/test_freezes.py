@@ -93,6 +93,22 @@ def test_a_first_run_that_froze_through_a_delete_and_a_sweep_is_not_kept():
     assert world.keys("threads/") == []
 
 
+def test_a_first_run_that_freezes_once_its_checkpoint_has_landed_is_kept(monkeypatch):
+    def perform(request):
+        answer = type(world.bucket).perform(world.bucket, request)
+        # Each time that it has taken the lease again, so that it has seen its own checkpoint before.
+        if isinstance(request, List) and world.keys("threads/t/root/c") and len(freezes) < 3:
+            freezes.append(request)
+            world.now += HOUR
+        return answer
+
+    world, freezes = World(), []
+    monkeypatch.setattr(world.bucket, "perform", perform)
+    graph = line(Log, ("node", lambda state: {"log": ["kept"]})).compile(world.open(TigrisSaver))
+    graph.invoke({"log": []}, on("t"), durability="exit")
+    assert (bool(freezes), values(world.open(TigrisSaver), on("t"))["log"]) == (True, ["kept"])
+
+
 def in_a_run(saver):
     config = saver.get_tuple(on("t", **RUNNING)).config["configurable"]
     return on(**config, **RUNNING, user_id="ann")

@@ -69,6 +69,8 @@ class Race:
         self.world = World(seed)
         self.random = self.world.random
         self.replays, self.subgraphs = self.random.random() < 0.5, self.random.random() < 0.5
+        # Where hours pass, almost any checkpoint may have expired, and little is owed to a reader or a copy.
+        self.waits = [0, 0, 70] if seed % 5 == 0 else [0, 0, 70, GRACE_SECONDS + 1, IDLE_SECONDS + 1]
         self.keep = self.random.randint(1, 2)
         self.written, self.pruning = {}, False
         self.rekeys = self.random.random() < 0.25
@@ -105,7 +107,7 @@ class Race:
     async def wait(self):
         """Hours may pass under any request."""
         await sleep(0)
-        self.world.now += self.random.choice([0, 0, 70, GRACE_SECONDS + 1, IDLE_SECONDS + 1])
+        self.world.now += self.random.choice(self.waits)
 
     async def writer(self, turns, saver):
         for _ in range(turns):
