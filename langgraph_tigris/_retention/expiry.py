@@ -94,7 +94,8 @@ class Expiry:
                         yield [Delete(batch, is_late=is_late)]
                     return False
             yield from removal.note(listing)
-            if not is_wanted:
+            # The marker of the root may be that of another expiry, which has taken it back.
+            if not is_wanted and after.latest is None:
                 yield from _leave_the_lists(ctx, listing)
         removal.count_thread(listing)
         removal.report.waiting += len(listing.objects)
