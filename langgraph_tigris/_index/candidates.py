@@ -13,6 +13,8 @@ from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import PAGE, ObjectMeta, Op
 from langgraph_tigris._io.waves import gather
 
+_LISTINGS = 8
+
 
 class Candidates:
     def __init__(self) -> None:
@@ -33,8 +35,8 @@ class Entries(Candidates):
         self._limit = limit if len(folders) == 1 else PAGE
         self.pager = self._open(folders[0])
 
-    def _open(self, folder: str) -> Pager:
-        return Pager(folder, self._after and folder + self._after, self._limit)
+    def _open(self, folder: str, limit: int | None = None) -> Pager:
+        return Pager(folder, self._after and folder + self._after, limit or self._limit)
 
     def _parsed(self, objects: list[ObjectMeta]) -> list[Entry]:
         return [entry for meta in objects if (entry := activity.parse_entry(self._ctx.keys, meta.key))]
@@ -59,9 +61,14 @@ class Entries(Candidates):
 
     def again(self, up_to: str) -> Op[list[Entry]]:
         """A thread can move from a page that we have yet to list to one that we have passed. This finds it."""
-        pager, entries = Pager(self.pager.request.prefix, self.pager.request.after), list[Entry]()
-        while self.pager.pages > 1 and not pager.done and (not entries or entries[-1].name < up_to):
-            entries += self._parsed((yield from pager.next()))
+        entries, is_in_pieces = list[Entry](), self.pager.pages > 1
+        for _ in range(_LISTINGS if is_in_pieces else 0):
+            pager, entries = self._open(self.pager.request.prefix, PAGE), []
+            while not pager.done and (not entries or entries[-1].name < up_to):
+                entries += self._parsed((yield from pager.next()))
+            # If the server cut its pages short, a thread may have moved again. Another try may get them in one.
+            if pager.pages == 1 or len(entries) >= PAGE:
+                break
         return [entry for entry in entries if entry.name <= up_to]
 
 

@@ -2,7 +2,9 @@
 
 import asyncio
 import random
+import time
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
@@ -11,7 +13,7 @@ from langgraph.types import Command, interrupt
 from langgraph_tigris import InvalidArgumentError, TigrisSaver, migrate
 from langgraph_tigris._io.requests import Later
 from langgraph_tigris.aio import AsyncTigrisSaver
-from tests.support.backends import HOUR, checked, counting, unchecked
+from tests.support.backends import HOUR, checked, counting, set_clock, unchecked
 from tests.support.graphs import Review, counter, encrypted, line, nested, on, prose, put, talk
 from tests.support.simulation import World
 
@@ -239,3 +241,22 @@ def test_async(judged):
 
     asyncio.run(main())
     assert judged.keys("recent/interrupted/") == []
+
+
+def test_a_thread_that_moves_to_the_front_between_two_pages_is_found(memory, monkeypatch):
+    for thread_id in "ab":
+        put(memory.saver(), on(thread_id))
+    bucket, moved = memory.connection.driver.bucket, []
+
+    def page(request):
+        if "recent/" not in request.prefix or moved:
+            return type(bucket).page(bucket, request)
+        moved.append(first := type(bucket).page(bucket, replace(request, limit=1)))
+        later = set_clock(memory.saver(), lambda: time.time() + 120)
+        later._ctx.sequencer._clock = later._ctx.clock
+        put(later, later.get_tuple(on("a")).config)
+        return first
+
+    monkeypatch.setattr(bucket, "page", page)
+    assert {row.thread_id for row in memory.saver().search_threads()} == {"a", "b"}
+    assert moved
