@@ -66,6 +66,27 @@ _EXIT_CODES: list[tuple[type[Exception], int]] = [
 
 
 def main() -> None:
+    # A shell leaves Ctrl-C ignored in what it starts in the background.
+    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
+        signal.signal(signal.SIGINT, _on_ctrl_c)
+    sys.unraisablehook = _on_error_in_a_finalizer
+    run()
+
+
+def _on_ctrl_c(*_: object) -> None:
+    """After the first, Python waits for the requests that are under way. A second ends that, without a traceback."""
+    signal.signal(signal.SIGINT, lambda *_: os._exit(130))
+    raise KeyboardInterrupt
+
+
+def _on_error_in_a_finalizer(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Python would print a Ctrl-C that lands there, and carry on. Every command is safe to stop at any point."""
+    if unraisable.exc_type is KeyboardInterrupt:
+        os._exit(130)
+    sys.__unraisablehook__(unraisable)
+
+
+def run() -> None:
     # The commands print what they skipped, and why a request failed. The library's log would say it twice.
     for name in ("skips", "requests"):
         logging.getLogger(f"langgraph_tigris.{name}").addHandler(logging.NullHandler())
@@ -82,11 +103,7 @@ def main() -> None:
         # Python flushes once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
-    except (KeyboardInterrupt, SystemExit) as stop:
-        if getattr(stop, "code", 130) != 130:
-            raise
-        # Python now waits for the requests that are under way. A second Ctrl-C ends that, without a traceback.
-        signal.signal(signal.SIGINT, lambda *_: os._exit(130))
+    except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:
         if os.environ.get("LANGGRAPH_TIGRIS_TRACEBACK"):

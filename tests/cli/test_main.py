@@ -60,3 +60,30 @@ def test_ctrl_c_ends_cleanly(minio):
         restore = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
         with started("threads", "--url", minio.url, env=env, preexec_fn=restore) as process:
             assert (process.stderr.read().strip(), process.wait()) == (b"", 130)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        pytest.param("held = set(); ref = weakref.ref(held, ctrl_c); del held", id="finalizer"),
+        pytest.param("try: ctrl_c()\n    finally: ctrl_c(); print('carried on')", id="twice"),
+    ],
+)
+def test_ctrl_c_ends_cleanly_wherever_it_lands(command):
+    program = f"""
+import signal, weakref
+from langgraph_tigris._cli import main
+
+def ctrl_c(*_):
+    signal.raise_signal(signal.SIGINT)
+
+def app(**_):
+    {command}
+    print('carried on')
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+main.app = app
+main.main()
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (130, "", "")

@@ -57,5 +57,5 @@ def shell(line):
         stack.enter_context(redirect_stdout(stack.enter_context(open(path, "w")) if path else sys.stderr))
         stack.enter_context(warnings.catch_warnings())
         with patch.object(sys, "argv", shlex.split(command, comments=True)), pytest.raises(SystemExit) as exited:
-            main.main()
+            main.run()
     assert exited.value.code == 0, line

@@ -30,7 +30,7 @@ class Shell:
         self.monkeypatch.setattr(sys, "argv", ["langgraph-tigris", *map(str, args)])
         self.monkeypatch.setattr(sys, "stdin", io.StringIO(typed))
         with warnings.catch_warnings(), pytest.raises(SystemExit) as exited:
-            main.main()
+            main.run()
         done = Done(exited.value.code, *self.capsys.readouterr())
         assert done.code == code, done
         return done

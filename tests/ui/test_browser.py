@@ -36,7 +36,8 @@ def demo(tmp_path_factory):
                 yield browser.new_page(), re.search(r"http://\S+", process.stdout.readline())[0]
         finally:
             process.send_signal(signal.SIGINT)
-        printed, errors = process.communicate()
+        # `communicate` would miss what `readline` has buffered.
+        printed, errors = process.stdout.read(), process.stderr.read()
     # It has logged no request, and left no file.
     assert (process.returncode, printed.count("\n"), errors.strip(), list(folder.iterdir())) == (130, 1, "", [])
 
