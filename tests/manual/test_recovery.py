@@ -1,10 +1,13 @@
 """The cookbook's recipe for finishing cut-off runs, as it is written there."""
 
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 
 import pytest
 
 from langgraph_tigris import ThreadBusyError
+from langgraph_tigris._format import seqs
+from langgraph_tigris._locks.tickets import mark_of
 from tests.manual.test_docs import ROOT, blocks
 from tests.runs.test_endings import two_steps
 from tests.support.graphs import Log, line, on
@@ -49,7 +52,10 @@ def test_it_never_passes_a_pause(memory, finish_cut_off_runs, durability, in_a_s
         graph.invoke(None, T, durability=durability)
     # What a pod leaves if it is killed after its last checkpoint, and before it has entered the pause.
     memory.delete(*(key for key in memory.keys() if "interrupted" in key))
-    memory.write(f"locks/t/{'0' * 22}.run", b"\n")
+    # A run keeps its ticket's mark out of its manifests, where it would say that the run has ended.
+    marks = {seqs.mark(seqs.of_key(key)) for key in memory.keys() if "manifest" in key}
+    tickets = (f"locks/t/{seqs.make(0, number)}.run" for number in count())
+    memory.write(next(ticket for ticket in tickets if mark_of(ticket) not in marks), b"\n")
     memory.pass_time(40)
     assert status(saver) == "unfinished"
     finish_cut_off_runs(graph)
