@@ -82,6 +82,9 @@ class ThreadListing:
         for namespace in self.namespaces.values():
             yield from namespace.checkpoints
 
+    def objects_of(self, draft: Seq) -> list[ObjectMeta]:
+        return [meta for meta in self.objects if seqs.is_stamped(meta.key, draft)]
+
     def listed(self) -> dict[str, list[CheckpointObjects]]:
         """The checkpoints of each namespace that has any, newest first. The root comes first."""
         by_folder = {

@@ -22,6 +22,7 @@ from langgraph_tigris._conversations.additions import Heard, since_the_parent
 from langgraph_tigris._conversations.saved import START, Call, Saved, node_of
 from langgraph_tigris._format import messages
 from langgraph_tigris._format.keys import Tag
+from langgraph_tigris._index import stragglers
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Emit, Op, Stream
 from langgraph_tigris._reports import Step, Turn
@@ -72,11 +73,15 @@ class TurnReader:
 
     def start(self, newest_first: Sequence[CheckpointObjects]) -> Op[None]:
         """With the root graph's checkpoints. Those that a prune has kept for a DeltaChannel hold its messages."""
-        from_the_latest = dropwhile(lambda checkpoint: not checkpoint.listed, newest_first)
-        checkpoints = [checkpoint for checkpoint in from_the_latest if checkpoint.readable][::-1]
-        yield from self._grow(checkpoints)
+        checkpoints = yield from self.from_the_latest([each for each in newest_first if each.readable])
+        yield from self._grow(checkpoints[::-1])
         self._ahead.extend(self._by_id.values())
         self._current = {saved.id for saved in self._ahead[-1].ancestry()} if checkpoints else set()
+
+    def from_the_latest(self, newest_first: list[CheckpointObjects]) -> Op[list[CheckpointObjects]]:
+        yield from self._manifests.fetch(each.manifest for each in dropwhile(lambda c: not c.listed, newest_first))
+        late = yield from stragglers.on_top(self._manifests, newest_first)
+        return list(dropwhile(lambda each: each in late or not each.listed, newest_first))
 
     def _grow(self, oldest_first: Sequence[CheckpointObjects]) -> Op[None]:
         yield from self._manifests.fetch(checkpoint.manifest for checkpoint in oldest_first)

@@ -57,7 +57,10 @@ def newest(
     """The last window of the root graph or of a subgraph, or the one at that position."""
     namespace = NamespaceRef.of(ctx, thread_id, checkpoint_ns)
     if position is None:
-        return (yield from _WindowReader(ctx, namespace).read((yield from _list(namespace, None, size + 1)), size))
+        reader, listed = _WindowReader(ctx, namespace), (yield from _list(namespace, None, size + 1))
+        if (current := (yield from reader.from_the_latest(listed))) != listed:
+            listed = yield from _list(namespace, current[0].checkpoint_id, size + 1)
+        return (yield from reader.read(listed, size))
     listed = yield from _list(namespace, position.before, size + 2)
     following = listed.pop(0) if listed and listed[0].checkpoint_id == position.before else None
     reader = _WindowReader(ctx, namespace, following.manifest.seq if following else None)

@@ -21,7 +21,7 @@ from langgraph_tigris._errors import UNREADABLE, InvalidArgumentError
 from langgraph_tigris._format import activity, keys, names, seqs
 from langgraph_tigris._format.activity import Entry
 from langgraph_tigris._format.keys import Tag
-from langgraph_tigris._index import lookup, recent, status, summary, verdict
+from langgraph_tigris._index import lookup, recent, status, stragglers, summary, verdict
 from langgraph_tigris._index.candidates import Candidates, Entries, Scan
 from langgraph_tigris._io.context import RUN_ID, Context, many, moment
 from langgraph_tigris._io.requests import PAGE, Emit, Head, Op, Stream
@@ -231,6 +231,7 @@ class ThreadSearch:
         if self._surely_has_another_status(checkpoint, found):
             return None
         reader, thread_id = ObjectReader(self.ctx, checkpoint.namespace.thread), checkpoint.namespace.thread_id
+        checkpoint = yield from stragglers.true_latest(reader, checkpoint)
         row = yield from summary.summarize(reader, checkpoint, found, self.ours)
         earlier = recent.earlier_values(checkpoint.listing.activity)
         if isinstance(self.candidates, Scan):
@@ -256,11 +257,14 @@ class ThreadSearch:
             return True
         if self.status == "unfinished":
             return not found.cut_off(top) or verdict.is_entered_as_paused(checkpoint)
+        stops = [each for each in checkpoint.listing.activity if each.status in _STOPPED]
+        if any(each.checkpoint != activity.checkpoint_hash(checkpoint.checkpoint_id) for each in stops):
+            # This may be a straggler, above the checkpoint at which the thread has stopped.
+            return False
         if not checkpoint.pending:
             is_stale = isinstance(self.candidates, Entries) and not verdict.is_entered_as_paused(checkpoint)
             return self.status == "error" or (self.status == "interrupted" and is_stale)
-        stopped = {each.seq for each in checkpoint.listing.activity if each.status in _STOPPED}
-        return self.status == "idle" and checkpoint.pending[-1].seq in stopped
+        return self.status == "idle" and checkpoint.pending[-1].seq in {each.seq for each in stops}
 
     def _page(self) -> list[ThreadSummary]:
         places = sorted(self.rows)[: self.limit]

@@ -15,7 +15,7 @@ from langgraph_tigris._errors import UNREADABLE
 from langgraph_tigris._format import activity, limits, seqs
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._format.seqs import Seq
-from langgraph_tigris._index import recent, verdict
+from langgraph_tigris._index import recent, stragglers, verdict
 from langgraph_tigris._index.recent import STATUSES
 from langgraph_tigris._index.verdict import Stop
 from langgraph_tigris._io.context import Context
@@ -132,6 +132,8 @@ def enter(
     grace: float = limits.GRACE_SECONDS,
 ) -> Op[bool]:
     """Put the entries that the thread needs, or will need once `checkpoint` is its latest. False if it has none."""
+    if checkpoint is None:
+        yield from stragglers.leave_out(ctx, listing.top)
     if (checkpoint := checkpoint or listing.latest) is None:
         return False
     state = yield from _state_in_place(ctx, listing, checkpoint)
@@ -145,6 +147,7 @@ def enter(
 
 def lacking(ctx: Context, listing: ThreadListing) -> Op[list[str]]:
     """An entry for each list that should have the thread, and has no entry of it at all."""
+    yield from stragglers.leave_out(ctx, listing.top)
     if (latest := listing.latest) is None:
         return []
     needed = entering_for(ctx, listing, latest, (yield from _state_in_place(ctx, listing, latest))).needed

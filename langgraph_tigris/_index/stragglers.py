@@ -5,7 +5,7 @@ a higher id than B's. A hides it as soon as it hears back, but it may be dead. S
 began, by the server's clock, and none outranks one from a later lease.
 """
 
-from langgraph.checkpoint.base import CheckpointTuple
+from collections.abc import Iterable, Sequence
 
 from langgraph_tigris._checkpoints.cursor import Cursor
 from langgraph_tigris._checkpoints.listing import CheckpointObjects, NamespaceListing
@@ -22,52 +22,64 @@ _MARGIN_SECONDS = 2
 _DEPTH = 4
 
 
-def outranked(ctx: Context, latest: CheckpointObjects | None, loaded: CheckpointTuple | None) -> Op[str | None]:
-    """If `latest` is a straggler, the id of the true latest. It sends nothing if the parent comes next, as is usual."""
-    if not (latest and loaded):
-        return None
-    parent_id = loaded.parent_config["configurable"]["checkpoint_id"] if loaded.parent_config else ""
+def outranked(
+    reader: ObjectReader, latest: CheckpointObjects, also_listed: Sequence[CheckpointObjects] = ()
+) -> Op[CheckpointObjects | None]:
+    """If `latest` is a straggler, the true latest. For a caller who has its manifest, and only part of a listing.
 
-    def lies_between(checkpoint: CheckpointObjects) -> bool:
-        return bool(parent_id < checkpoint.checkpoint_id < latest.checkpoint_id)
-
-    if not any(map(lies_between, latest.listing.checkpoints)):
+    It sends nothing if the parent comes next in that listing, as is usual.
+    """
+    if not _between(reader, latest, [*also_listed, *latest.listing.checkpoints]):
         return None
     cursor = Cursor.open(latest.namespace, 16 * _DEPTH)
     yield from cursor.peek()
-    passed = [each for each in filter(lies_between, cursor.listing.checkpoints) if each.listed][:_DEPTH]
-    return (yield from _first_later(ObjectReader(ctx, latest.namespace.thread), latest, passed))
+    return (yield from _first_later(reader, latest, cursor.listing.checkpoints))
 
 
-def on_top(ctx: Context, root: NamespaceListing) -> Op[CheckpointObjects | None]:
-    """The latest checkpoint that this listing shows, if it is a straggler."""
-    listed = [each for each in root.checkpoints if each.listed][: _DEPTH + 1]
-    if len(listed) < 2:
-        return None
-    reader, (latest, *below) = ObjectReader(ctx, root.namespace.thread), listed
-    yield from reader.fetch([latest.manifest])
-    try:
-        parent_id = reader.manifest(latest).parent_id or ""
-    except UNREADABLE:
-        return None
-    passed = [each for each in below if each.checkpoint_id > parent_id]
-    return latest if passed and (yield from _first_later(reader, latest, passed)) else None
+def on_top(reader: ObjectReader, newest_first: Sequence[CheckpointObjects]) -> Op[list[CheckpointObjects]]:
+    """The stragglers above the true latest of these checkpoints."""
+    listed = [each for each in newest_first if each.listed]
+    for count, latest in enumerate(listed[:-1]):
+        yield from reader.fetch([latest.manifest])
+        if not (yield from _first_later(reader, latest, listed)):
+            return listed[:count]
+    return listed[:-1]
+
+
+def true_latest(reader: ObjectReader, latest: CheckpointObjects) -> Op[CheckpointObjects]:
+    """It fetches all that a summary needs of `latest`, so the usual case takes no round trip more."""
+    yield from reader.fetch([latest.manifest, *latest.pending, *latest.listing.record])
+    return (yield from outranked(reader, latest)) or latest
 
 
 def leave_out(ctx: Context, root: NamespaceListing) -> Op[list[str]]:
     """Make the stragglers show as retired in this listing. Gives the keys of their markers, which are not stored."""
     markers = []
-    while straggler := (yield from on_top(ctx, root)):
+    for straggler in (yield from on_top(ObjectReader(ctx, root.namespace.thread), root.checkpoints)):
         markers.append(straggler.marker(keys.RETIRED))
         straggler.mark(keys.RETIRED, seqs.of_key(markers[-1]), straggler.manifest.meta.modified)
     return markers
 
 
-def _first_later(reader: ObjectReader, latest: CheckpointObjects, passed: list[CheckpointObjects]) -> Op[str | None]:
-    yield from reader.fetch(each.manifest for each in (latest, *passed))
-    began = _lease_of(reader, latest)
-    later = (each for each in passed if began and _lease_of(reader, each) > began + _MARGIN_SECONDS)
-    return next((each.checkpoint_id for each in later), None)
+def _between(
+    reader: ObjectReader, latest: CheckpointObjects, listed: Iterable[CheckpointObjects]
+) -> list[CheckpointObjects]:
+    """The checkpoints that `latest` has passed over, on the way to its parent."""
+    try:
+        parent_id = reader.manifest(latest).parent_id or ""
+    except UNREADABLE:
+        return []
+    of_the_root = (each for each in listed if each.namespace == latest.namespace and each.namespace.is_root)
+    return [each for each in of_the_root if parent_id < each.checkpoint_id < latest.checkpoint_id]
+
+
+def _first_later(
+    reader: ObjectReader, latest: CheckpointObjects, listed: Iterable[CheckpointObjects]
+) -> Op[CheckpointObjects | None]:
+    passed = [each for each in _between(reader, latest, listed) if each.listed][:_DEPTH]
+    yield from reader.fetch(each.manifest for each in passed)
+    began = _lease_of(reader, latest) if passed else 0
+    return next((each for each in passed if began and _lease_of(reader, each) > began + _MARGIN_SECONDS), None)
 
 
 def _lease_of(reader: ObjectReader, checkpoint: CheckpointObjects) -> int:

@@ -17,7 +17,7 @@ from langgraph_tigris._checkpoints.record import read_record
 from langgraph_tigris._errors import UNREADABLE, InvalidArgumentError
 from langgraph_tigris._format import activity, names, seqs, thread_record
 from langgraph_tigris._format.keys import Tag
-from langgraph_tigris._index import headline, outlook, recent, status, verdict
+from langgraph_tigris._index import headline, outlook, recent, status, stragglers, verdict
 from langgraph_tigris._index.verdict import Stop
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op
@@ -35,6 +35,7 @@ def get_thread(ctx: Context, thread_id: str, ours: Collection[str]) -> Op[Thread
 
     def read(checkpoint: CheckpointObjects) -> Op[ThreadSummary]:
         reader = ObjectReader(ctx, finder.namespace.thread)
+        checkpoint = yield from stragglers.true_latest(reader, checkpoint)
         return (yield from completed((yield from summarize(reader, checkpoint, found, ours)), reader, checkpoint))
 
     try:

@@ -8,7 +8,7 @@ from langgraph_tigris._checkpoints.thread_listing import ThreadListing, list_thr
 from langgraph_tigris._errors import UNREADABLE, LateError
 from langgraph_tigris._format import activity, keys
 from langgraph_tigris._format.limits import DEADLINE_SECONDS, GRACE_SECONDS
-from langgraph_tigris._index import verdict
+from langgraph_tigris._index import stragglers, verdict
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import PAGE, Delete, Op, Put
 from langgraph_tigris._io.waves import batches, both, delete, each
@@ -58,6 +58,8 @@ class Expiry:
         )
 
     def _is_interrupted(self, listing: ThreadListing, found: Tickets) -> Op[bool]:
+        if self.spare_interrupted:
+            yield from stragglers.leave_out(self.removal.ctx, listing.top)
         if (latest := listing.latest) is None:
             return False
         is_entered = verdict.is_entered_as_paused(latest)

@@ -9,7 +9,6 @@ from langgraph_tigris._checkpoints.load import metadata_of
 from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing, ThreadScan
 from langgraph_tigris._errors import MissingObjectError, TigrisError, damaged
-from langgraph_tigris._format import seqs
 from langgraph_tigris._format.keys import Tag
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op
@@ -40,8 +39,7 @@ class Scan:
     def _drafts(self, listing: ThreadListing) -> Iterator[ThreadListing]:
         """What the thread is about to become. An import may have made its last look for an erasure already."""
         for draft in listing.fences.open_drafts:
-            objects = [meta for meta in listing.objects if seqs.is_stamped(meta.key, draft)]
-            yield ThreadListing(self.ctx, listing.thread_id, objects, listing.now)
+            yield ThreadListing(self.ctx, listing.thread_id, listing.objects_of(draft), listing.now)
 
     def _thread(self, listing: ThreadListing) -> Op[None]:
         digests = {tag.digest for tag in listing.tags if tag.field == self.wanted.field}

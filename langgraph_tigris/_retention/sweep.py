@@ -8,7 +8,7 @@ from langgraph_tigris._checkpoints.cursor import list_top
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing, ThreadScan
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._forks import copies, overlays
-from langgraph_tigris._format import activity, keys, seqs
+from langgraph_tigris._format import activity, keys
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._index import status
@@ -126,8 +126,7 @@ class Sweep:
 
 def _is_abandoned(listing: ThreadListing, draft: Seq, grace: float) -> bool:
     """Its writer gives up once it has sent nothing for half the grace period."""
-    objects = [meta for meta in listing.objects if seqs.is_stamped(meta.key, draft)]
-    return all(listing.older(meta, grace) for meta in (listing.fences.drafts[draft], *objects))
+    return all(listing.older(meta, grace) for meta in (listing.fences.drafts[draft], *listing.objects_of(draft)))
 
 
 def behind_a_fence(removal: Removal, listing: ThreadListing, abandoned: list[Seq]) -> Op[ThreadListing]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory
 
@@ -18,7 +18,7 @@ from langgraph_tigris._first_use.encryption import THREADS
 from langgraph_tigris._format import keys
 from langgraph_tigris._index import stragglers
 from langgraph_tigris._io.context import Context
-from langgraph_tigris._io.requests import Op, Put
+from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.waves import batches, both
 from langgraph_tigris._locks.holder import Arrival
 from langgraph_tigris._locks.tickets import Top, read_top
@@ -26,7 +26,11 @@ from langgraph_tigris._runs import clock_skew, running, waiting
 from langgraph_tigris._runs.run import Run
 from langgraph_tigris._threads import draft
 
-_Read = tuple[CheckpointObjects | None, CheckpointTuple | None]
+
+class _Read(NamedTuple):
+    reader: ObjectReader
+    checkpoint: CheckpointObjects | None = None
+    loaded: CheckpointTuple | None = None
 
 
 def get_tuple(ctx: Context, config: Any) -> Op[CheckpointTuple | None]:
@@ -40,10 +44,9 @@ def get_tuple(ctx: Context, config: Any) -> Op[CheckpointTuple | None]:
     def read() -> Op[CheckpointTuple | None]:
         yield from ctx.moving(namespace.thread_id, for_good=False)
         at, finder = ctx.clock(), Finder(ctx, namespace, builder.fences if builder else None)
-        checkpoint, loaded = yield from _read(finder, config, checkpoint_id)
-        is_the_threads_latest = namespace.is_root and checkpoint_id is None
-        if is_the_threads_latest and (true_latest := (yield from stragglers.outranked(ctx, checkpoint, loaded))):
-            checkpoint, loaded = yield from _read(finder, config, true_latest)
+        reader, checkpoint, loaded = yield from _read(finder, config, checkpoint_id)
+        if checkpoint and checkpoint_id is None and (latest := (yield from stragglers.outranked(reader, checkpoint))):
+            _, checkpoint, loaded = yield from _read(finder, config, latest.checkpoint_id)
         if builder and checkpoint:
             builder.has_read(checkpoint, at)
         if noted and checkpoint and (checkpoint_id or checkpoint.checkpoint_id not in noted.writes):
@@ -62,14 +65,14 @@ def begin(ctx: Context, run: Run, config: Any) -> Op[CheckpointTuple | None]:
 
     def read(top: Top) -> Op[_Read]:
         if top.latest is None and checkpoint_id is None:
-            return None, None
+            return _Read(ObjectReader(ctx, run.root.thread))
         is_latest = top.latest and checkpoint_id in (None, top.latest.checkpoint_id)
         return (yield from _read(Finder(ctx, run.root), config, checkpoint_id, top.latest if is_latest else None))
 
     def on_arrival(top: Top) -> Op[None]:
-        checkpoint, loaded = yield from read(top)
-        subgraphs = None if answers is None else (yield from waiting.subgraphs_at_a_pause(ctx, run.root, loaded))
-        arrived.append((top, (checkpoint, loaded), subgraphs))
+        found = yield from read(top)
+        subgraphs = None if answers is None else (yield from waiting.subgraphs_at_a_pause(ctx, run.root, found.loaded))
+        arrived.append((top, found, subgraphs))
 
     yield from ctx.moving(run.root.thread_id, for_good=False)
     run.holder.check_the_lock()
@@ -80,7 +83,7 @@ def begin(ctx: Context, run: Run, config: Any) -> Op[CheckpointTuple | None]:
         # We will not see it end, so each of its puts takes the lease for itself.
         arrival = Arrival((yield from both(read_top(ctx, run.root), before_writing(ctx, THREADS)))[0], None)
         yield from on_arrival(arrival.top)
-    top, (first, (checkpoint, loaded), subgraphs) = arrival.top, arrived[0]
+    top, (first, (reader, checkpoint, loaded), subgraphs) = arrival.top, arrived[0]
     if (yield from draft.after_its_commit(run.root, top.listing)).fence != top.fence:
         # We came as a restore was about to end, and start from what it has brought.
         yield from run.holder.let_go(ctx)
@@ -88,14 +91,12 @@ def begin(ctx: Context, run: Run, config: Any) -> Op[CheckpointTuple | None]:
     yield from waiting.check_the_checkpoint(run, arrival, checkpoint_id)
     is_of_the_latest = checkpoint_id is None or (top.latest and top.latest.checkpoint_id == checkpoint_id)
     if not waiting.is_unchanged(first, top):
-        before, (checkpoint, loaded) = loaded, (yield from read(top))
+        before, (reader, checkpoint, loaded) = loaded, (yield from read(top))
         if answers is not None and is_of_the_latest:
             waiting.check_the_question(run.root.thread_id, answers, before, loaded)
     elif subgraphs is not None and is_of_the_latest and arrival.rival_base is not None:
         yield from waiting.check_the_subgraphs(ctx, run.root, loaded, subgraphs)
-    if is_of_the_latest and checkpoint and (yield from stragglers.outranked(ctx, checkpoint, loaded)):
-        yield [Put(checkpoint.marker(keys.RETIRED))]
-        yield from run.holder.let_go(ctx)
+    if (yield from waiting.retire_a_straggler(reader, run, arrival)):
         return (yield from begin(ctx, run, config))
     if answers is not None:
         yield from waiting.check_the_claim(ctx, run, top)
@@ -121,7 +122,7 @@ def get_delta_channel_history(ctx: Context, config: Any, channels: Sequence[str]
 def _read(finder: Finder, config: Any, checkpoint_id: str | None, found: CheckpointObjects | None = None) -> Op[_Read]:
     ctx, namespace = finder.ctx, finder.namespace
 
-    def read(checkpoint: CheckpointObjects) -> Op[tuple[CheckpointObjects, CheckpointTuple]]:
+    def read(checkpoint: CheckpointObjects) -> Op[_Read]:
         reader = ObjectReader(ctx, namespace.thread)
         if checkpoint_id is None and ctx.cache.limit:
             yield from _fetch_with_anchors(reader, checkpoint)
@@ -129,13 +130,14 @@ def _read(finder: Finder, config: Any, checkpoint_id: str | None, found: Checkpo
         clock_skew.catch_up(config, checkpoint.checkpoint_id)
         if reader.manifest(checkpoint).anchors:
             delta_channel.note_manifest(ctx, checkpoint)
-        return checkpoint, loaded
+        return _Read(reader, checkpoint, loaded)
 
-    checkpoint, loaded = (yield from reading(finder, checkpoint_id, read, found)) or (None, None)
+    if result := (yield from reading(finder, checkpoint_id, read, found)):
+        return result
     # LangGraph's server replays a DeltaChannel by id, and takes None for the start of the thread.
-    if loaded is None and checkpoint_id and (child := (yield from _replaying_child(ctx, namespace, checkpoint_id))):
+    if checkpoint_id and (child := (yield from _replaying_child(ctx, namespace, checkpoint_id))):
         yield from _refuse_a_gap(ctx, child, checkpoint_id)
-    return checkpoint, loaded
+    return _Read(ObjectReader(ctx, namespace.thread))
 
 
 def _fetch_with_anchors(reader: ObjectReader, checkpoint: CheckpointObjects) -> Op[None]:

@@ -23,7 +23,7 @@ from langgraph_tigris._checkpoints.reader import ObjectReader, OpenedObject, rem
 from langgraph_tigris._errors import ConflictError, LateError, MissingObjectError, StoppedError, TigrisError
 from langgraph_tigris._format import keys, limits, seqs
 from langgraph_tigris._format.seqs import Seq
-from langgraph_tigris._index import headline, stragglers
+from langgraph_tigris._index import headline
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Head, Op, Put
 from langgraph_tigris._io.waves import both, each
@@ -87,10 +87,7 @@ class CheckpointPut:
         arrival = yield from writer.holder.enter(ctx, ctx.wait_seconds)
         try:
             is_on_top = arrival.top.latest is None or arrival.top.latest.checkpoint_id == self.new.parent_id
-            if not is_on_top and (straggler := (yield from stragglers.on_top(ctx, arrival.top.listing))):
-                # Our caller's read passed over it. The lease is named for the thread as it was, so we take it anew.
-                yield [Put(straggler.marker(keys.RETIRED))]
-                yield from writer.holder.let_go(ctx)
+            if not is_on_top and (yield from waiting.retire_a_straggler(self.reader, writer, arrival)):
                 return (yield from self._store_under_a_lease())
             if writer.reading:
                 yield from waiting.check_the_reading(writer, arrival, self.new.parent_id)

@@ -13,11 +13,13 @@ from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
 from langgraph_tigris._checkpoints import internals
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.cursor import Cursor
+from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._errors import ConflictError
 from langgraph_tigris._format import keys
+from langgraph_tigris._index import stragglers
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.pager import Pager
-from langgraph_tigris._io.requests import Op
+from langgraph_tigris._io.requests import Op, Put
 from langgraph_tigris._locks.holder import Arrival
 from langgraph_tigris._locks.locks import Patience
 from langgraph_tigris._locks.thread_lease import ThreadContender
@@ -102,6 +104,20 @@ def check_the_claim(ctx: Context, run: Run, top: Top) -> Op[None]:
             f"Thread {run.root.thread_id!r} was changed or deleted as this resume began. No node has run. Read the "
             "thread again."
         )
+
+
+def retire_a_straggler(reader: ObjectReader, run: Run, arrival: Arrival) -> Op[bool]:
+    """Gives whether there was one. The lease is named for the thread as it was, so the caller must take it anew."""
+    latest = arrival.top.latest
+    yield from reader.fetch([latest.manifest] if latest else [])
+    if not (latest and (yield from stragglers.outranked(reader, latest))):
+        return False
+    yield [Put(latest.marker(keys.RETIRED))]
+    if run.chain and run.chain.answers is not None and arrival.rival_base is not None:
+        # The run that we waited for may have answered our question, out of sight below the straggler.
+        raise _moved_on(run.root.thread_id)
+    yield from run.holder.let_go(reader.ctx)
+    return True
 
 
 def check_the_checkpoint(run: Run, arrival: Arrival, checkpoint_id: str | None) -> Op[None]:

@@ -17,7 +17,7 @@ from langgraph_tigris._checkpoints.reader import ObjectReader, link_key, values_
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing, ThreadScan, list_thread
 from langgraph_tigris._errors import MissingObjectError, TigrisError
 from langgraph_tigris._format import keys, names
-from langgraph_tigris._index import lookup
+from langgraph_tigris._index import lookup, stragglers
 from langgraph_tigris._io.context import USER_ID, Context
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import PAGE, Emit, Op, Stream
@@ -45,6 +45,8 @@ class History:
         self.before = str(before_id) if before_id else None
         # A checkpoint is a manifest and about one writes object.
         self.page = PAGE if self.filter else int(min(3 * self.left + 8, PAGE))
+        # The namespaces whose latest checkpoint we have come to.
+        self._reached: set[str] = set()
 
     def run(self) -> Stream[CheckpointTuple]:
         if self.left <= 0:
@@ -101,6 +103,7 @@ class History:
     def _emit(self, cursors: list[Cursor]) -> Stream[CheckpointTuple]:
         heads: list[tuple[str, int, CheckpointObjects]] = []
         behind = list(range(len(cursors)))
+        self._reached.clear()
         while self.left > 0:
             batch: list[CheckpointObjects] = []
             size = 0
@@ -128,7 +131,7 @@ class History:
         return checkpoint.listed if self.only is None else checkpoint.checkpoint_id == self.only and checkpoint.readable
 
     def _emit_batch(self, batch: list[CheckpointObjects]) -> Stream[CheckpointTuple]:
-        reader = ObjectReader(self.ctx, batch[0].namespace.thread)
+        reader, listed = ObjectReader(self.ctx, batch[0].namespace.thread), batch
         if self.filter:
             yield from reader.fetch(checkpoint.manifest for checkpoint in batch)
             batch = [checkpoint for checkpoint in batch if self._may_match(reader, checkpoint)]
@@ -138,6 +141,10 @@ class History:
         for checkpoint in batch:
             if self.left <= 0:
                 return
+            if checkpoint.namespace.folder not in self._reached:
+                if (yield from stragglers.outranked(reader, checkpoint, listed)):
+                    continue
+                self._reached.add(checkpoint.namespace.folder)
             loaded = yield from reading(
                 Finder(self.ctx, checkpoint.namespace),
                 checkpoint.checkpoint_id,

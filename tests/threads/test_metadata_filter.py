@@ -73,7 +73,8 @@ def test_a_users_checkpoints_come_from_the_index_newest_first(memory):
         assert threads(cold, {"user_id": "ann"}, limit=1) == ["b"]
     # Her threads, those in which she was a guest, and each of her two.
     # One LIST is the process's look for tombstones.
-    assert tally.kinds == {"List": 5, "Get": 2}
+    # The latest checkpoint of "b" does not build on the one before, so one LIST and one GET rule out a straggler.
+    assert tally.kinds == {"List": 6, "Get": 3}
     assert threads(cold, {"user_id": "ann"}) == list("baba")
     assert threads(cold, {"user_id": "ann"}, before=next(saver.list(on("b"))).config) == list("aba")
 

@@ -203,7 +203,7 @@ class _Attempt:
         return any((yield from each(map(Head, sorted(markers)))))
 
     def _leave_a_receipt(self, now: ThreadListing) -> Op[Receipt]:
-        ours = [meta for meta in now.objects if seqs.is_stamped(meta.key, self.draft.seq)]
+        ours = now.objects_of(self.draft.seq)
         target = receipts.outline_of(ThreadListing(self.ctx, self.thread_id, ours, now.now))
         counts = report_of(self._from_the_source())
         receipt = Receipt(self.job.outline.digest, target.digest, counts.checkpoints, counts.writes, self.job.mark)
