@@ -27,7 +27,7 @@ from langgraph_tigris._index import headline
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Head, Op, Put
 from langgraph_tigris._io.waves import both, each
-from langgraph_tigris._runs import checks, running, waiting
+from langgraph_tigris._runs import checks, looks, running, waiting
 from langgraph_tigris._runs.credentials import without_credentials
 from langgraph_tigris._runs.indexing import Indexing, given_fields, given_tags
 from langgraph_tigris._runs.run import Run, Sighting, overtaken
@@ -95,7 +95,7 @@ class CheckpointPut:
                 if arrival.top.latest:
                     writer.has_read(arrival.top.latest, arrival.top.at)
             else:
-                yield from checks.look(ctx, writer)
+                yield from looks.look(ctx, writer)
             yield from checks.again_if_late(self._store)
         except Exception:
             with suppress(TigrisError):
@@ -113,7 +113,7 @@ class CheckpointPut:
             stored = yield from self._commit(seen)
         except MissingObjectError:
             # If no delete took what the parent needs, it is lost, and this checkpoint does without it.
-            yield from checks.check(self.ctx, self.writer)
+            yield from looks.check(self.ctx, self.writer)
             seen, stored = None, (yield from self._commit(None))
         if seen and self.ctx.clock() - seen.at > limits.DEADLINE_SECONDS and not (yield from self._look_for_parent()):
             stored = yield from self._replace(stored)
@@ -191,7 +191,7 @@ class CheckpointPut:
         ctx, tenure, started = self.ctx, self.writer.holder.tenure, self.ctx.clock()
 
         def send_the_entries() -> Op[None]:
-            yield from checks.check(ctx, self.writer, self._storing)
+            yield from looks.check(ctx, self.writer, self._storing)
             yield from self._send(seq, entries, ctx.is_past(self.writer.checked_at + limits.SEND_SECONDS))
 
         commit = self._send(seq, manifest | entries, lambda: is_late() or bool(tenure and tenure.lease.lapsed))

@@ -14,7 +14,7 @@ from langgraph_tigris._index.recent import STATUSES
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op
 from langgraph_tigris._io.waves import both, each
-from langgraph_tigris._runs import checks, waiting
+from langgraph_tigris._runs import checks, looks, waiting
 from langgraph_tigris._runs.indexing import enter_statuses, given_tags
 from langgraph_tigris._runs.run import Run
 
@@ -62,7 +62,7 @@ def put_writes(
         ]
         try:
             # No put follows an interrupt or an error, so the run has no later chance to find that it was stopped.
-            (etag, *_), _ = yield from both(each(puts), checks.look(ctx, writer) if statuses else each([]))
+            (etag, *_), _ = yield from both(each(puts), looks.look(ctx, writer) if statuses else each([]))
             # A put beside us may have found so, and cleared the thread before our PUT landed.
             writer.raise_if_stopped()
         except StoppedError:
