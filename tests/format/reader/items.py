@@ -6,7 +6,7 @@ from itertools import islice
 from math import dist, hypot, inf, isclose
 
 from .bodies import floats, load_typed, require
-from .keys import SEQ, matching, to_text
+from .keys import SEQ, folder_of, matching, to_text
 
 PUT, DELETE, REFRESH = range(3)
 NO_FLOOR = "0" * 22
@@ -25,7 +25,9 @@ def read_store(objects, bodies, now):
     for match in matching(objects, LOG_OR_PACK):
         folders[match["folder"]].append(match)
     entries = [entry for matches in folders.values() for entry in counted(matches, objects, bodies)]
-    entries += single_items(objects, "store", bodies)
+    for item in single_items(objects, "store", bodies):
+        floor, _ = floor_of(folders.get(folder_of(item.namespace), ()))
+        entries.append(item if item.seq > floor else item._replace(seq=f"{int(floor, 16) + 1:022x}"))
     histories = defaultdict(list)
     for entry in entries:
         histories[entry.namespace, entry.key].append(entry)
@@ -37,10 +39,15 @@ def read_cache(objects, bodies, now):
     return {(item.namespace, item.key): item.value for item in items if item.expires_at > now}
 
 
+def floor_of(matches):
+    """The floor of one namespace, and the key of its authority."""
+    floors = [(match["floor"], match[0]) for match in matches if match["floor"] not in (None, NO_FLOOR)]
+    return max(floors, default=("", None))
+
+
 def counted(matches, objects, bodies):
     """The entries of one namespace that its floor leaves."""
-    floors = [(match["floor"], match[0]) for match in matches if match["floor"] not in (None, NO_FLOOR)]
-    floor, authority = max(floors, default=("", None))
+    floor, authority = floor_of(matches)
     for match in matches:
         if match[0] != authority and match["seq"] <= floor:
             continue
@@ -78,6 +85,7 @@ def entries_of(match, data, bodies):
 
     labels, blocks, quantized_size, shared_dims, _, _ = bodies.fields(*section(0, 0, int(match["head_end"], 16)))
     namespace = tuple(map(to_text, labels))
+    require(folder_of(namespace) == match["folder"], f"{match[0]} holds another namespace")
     rows = [row for number, block in enumerate(blocks) for row in bodies.fields(*section(1, number, block[2]))]
     values = []
     for number, block in enumerate(blocks):

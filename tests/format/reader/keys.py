@@ -47,6 +47,21 @@ def label_of(text):
     return name if len(name) <= 72 else "!!" + hash_of(text)
 
 
+def folder_of(namespace):
+    """Where the logs and packs of a store namespace are."""
+
+    def escape(match):
+        return (b"0" if match[0] < b"1" else b"z" if match[0] > b"y" else b"_") + match[0].hex().encode()
+
+    uncut, path = [re.sub(rb"[^1-9a-y]", escape, to_bytes(label)).decode() for label in namespace], ""
+    for label, segment in zip(namespace, uncut, strict=True):
+        longer = path + (segment if len(segment) <= 72 else f"{segment[:39]}!{hash_of(label)}") + "/"
+        if len(longer) > 640:
+            return f"items/{path}!!!{hash_of('/'.join(uncut) + '/')}/!/"
+        path = longer
+    return f"items/{path}!/"
+
+
 def from_name(name):
     if name == "!-":
         return ""

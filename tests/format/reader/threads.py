@@ -70,18 +70,21 @@ class Thread:
         ]
 
     def latest(self):
-        """The root's latest manifest, even if it is a straggler, or None."""
-        return next(iter(self.uncovered()), None)
-
-    def state(self):
-        """The channel values of the latest checkpoint that is no straggler."""
+        """The root's latest manifest, which is never a straggler, or None."""
 
         def leased(member):
             return load_typed(self.manifest(member).metadata).get("__thread", {}).get("leased")
 
-        top, *below = self.uncovered()
+        top, *below = self.uncovered() or [None]
         passed = [each for each in below[:4] if each.checkpoint_id > (self.manifest(top).parent_id or "")]
-        latest = next((each for each in passed if leased(top) and leased(each) and leased(each) > leased(top) + 2), top)
+        return next((each for each in passed if leased(top) and leased(each) and leased(each) > leased(top) + 2), top)
+
+    def is_a_straggler(self, member):
+        return member in self.uncovered()[:1] and member != self.latest()
+
+    def state(self):
+        """The channel values of the latest checkpoint."""
+        latest = self.latest()
         return self.checkpoint(latest, self.manifest(latest))["checkpoint"]["channel_values"]
 
     def record(self):
@@ -144,12 +147,13 @@ class Thread:
         metadata.pop("__thread", None)
         if manifest.names_thread:
             metadata["thread_id"] = self.thread_id
+        is_unlisted = any(marker.seq >= member.seq for marker in self.beside(member, "unlisted"))
         log = ormsgpack.unpackb(self.serialized(member.ns, None, Value(*manifest.log))) if manifest.log else []
         return {
             "checkpoint_ns": manifest.checkpoint_ns,
             "checkpoint_id": manifest.checkpoint_id,
             "parent_id": manifest.parent_id,
-            "listed": all(marker.seq < member.seq for marker in self.beside(member, "unlisted")),
+            "listed": not is_unlisted and not self.is_a_straggler(member),
             "checkpoint": {**load_typed(manifest.checkpoint), "channel_values": values},
             "metadata": metadata,
             "pending_writes": self.pending_writes(member),
