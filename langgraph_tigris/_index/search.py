@@ -253,7 +253,10 @@ class ThreadSearch:
     def _surely_has_another_status(self, checkpoint: CheckpointObjects, found: Tickets) -> bool:
         """From the listings alone. An interrupt's or an error's activity most often has the seq of its write."""
         top = Top(checkpoint.listing, checkpoint, 0)
-        if self.status and found.is_busy(top, self.ours) != (self.status == "busy"):
+        if found.is_busy(top, self.ours):
+            # Unless this is a straggler, above the manifest that has released the ticket.
+            return False
+        if self.status == "busy":
             return True
         if self.status == "unfinished":
             return not found.cut_off(top) or verdict.is_entered_as_paused(checkpoint)

@@ -113,7 +113,9 @@ def test_a_native_fork_keeps_the_name_of_its_bucket(thawed):
 
 def test_a_straggler_is_not_the_latest(thawed):
     thread = reader.read(OBJECTS, f"{v3.STRAGGLER}/", NOW).threads()["t"]
-    assert [row["checkpoint_id"] for row in thread.checkpoints()] == ["3", "2", "1"]
+    listed = {row["checkpoint_id"]: row["listed"] for row in thread.checkpoints()}
+    assert listed == {"3": False, "2": True, "1": True}
+    assert [each.checkpoint["id"] for each in v3.open_prefix(thawed, v3.STRAGGLER).list(on("t"))] == ["2", "1"]
     assert thread.state() == values(v3.open_prefix(thawed, v3.STRAGGLER), on("t")) == {"x": "acknowledged"}
 
 

@@ -1,6 +1,7 @@
 """A dead pod's checkpoint lands after the next run has paused, with a higher id. No one takes it for the latest."""
 
 import time
+from itertools import count
 from unittest import mock
 
 import pytest
@@ -8,8 +9,11 @@ from langgraph.types import Command, interrupt
 
 from langgraph_tigris._checkpoints.thread_listing import list_thread
 from langgraph_tigris._conversations import window
+from langgraph_tigris._format import seqs
+from langgraph_tigris._locks.tickets import mark_of
 from tests.fixtures.make_frozen_v2 import landing_late
 from tests.support.graphs import Log, line, on, put, values
+from tests.threads.test_status import status
 
 # Above any id that LangGraph makes today.
 LATE = "2" + 35 * "0"
@@ -59,6 +63,13 @@ def test_a_summary_and_the_inbox_even_after_a_sweep(saver):
         assert saver.search_threads(status="idle") == []
         assert saver.verify().problems == []
         saver.sweep(grace_seconds=0)
+
+
+def test_a_ticket_that_the_true_latest_has_released(saver, memory):
+    manifest = saver._run(list_thread(saver._ctx, "t")).top.checkpoints[1].manifest
+    tickets = (f"locks/t/{seqs.make(0, number)}.run" for number in count())
+    memory.write(next(each for each in tickets if mark_of(each) == seqs.mark(manifest.seq)), b"\n")
+    assert status(saver) == "interrupted"
 
 
 def test_the_turns_and_the_viewers_window(saver):
