@@ -3,6 +3,7 @@ import inspect
 import os
 import uuid
 
+import hypothesis
 import psycopg
 import pytest
 
@@ -11,6 +12,7 @@ from langgraph_tigris._api.background import BACKGROUND
 from langgraph_tigris._api.settings import Settings
 from langgraph_tigris._forks import comparing, overlays
 from langgraph_tigris._format import limits
+from langgraph_tigris._io.hedging import Hedger
 from langgraph_tigris._io.requests import Sleep
 from langgraph_tigris._io.versions import delete_for_good
 from tests.support import other_servers
@@ -30,6 +32,12 @@ LIVE = ["live"] if LIVE_BUCKET else []
 SERVERS = {"moto", "minio", "live", "postgres"}
 # These try thousands of cases, so they are slow without any server.
 SEARCHES = ("crashes.py", "model.py", "races.py")
+
+# By default, it draws new examples each time, and fails a test that a busy machine has slowed.
+hypothesis.settings.register_profile(
+    "steady", derandomize=True, database=None, deadline=None, suppress_health_check=[hypothesis.HealthCheck.too_slow]
+)
+hypothesis.settings.load_profile("steady")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -105,6 +113,12 @@ def background(monkeypatch):
     BACKGROUND.reset()
     monkeypatch.setattr(BACKGROUND, "is_on", True)
     return BACKGROUND
+
+
+@pytest.fixture
+def no_hedging(monkeypatch):
+    """A busy machine would add second copies of slow requests."""
+    monkeypatch.setattr(Hedger, "spend", lambda self: False)
 
 
 @pytest.fixture

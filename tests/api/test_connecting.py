@@ -231,7 +231,7 @@ def test_an_endpoint_that_ends_in_the_bucket(make_backend, server, path):
     assert in_bucket == ["app/encryption/store", *keys]
 
 
-def test_denied_access(minio):
+def test_denied_access(minio, no_hedging):
     with Relay(minio.options["endpoint_url"], lambda request: "403") as relay:
         assert_all(failures(minio, endpoint_url=relay.url), ConfigurationError, "access was denied")
     # Each call lists the thread and the tombstones, and two also list their checkpoint. None is tried twice.

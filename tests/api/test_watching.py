@@ -8,15 +8,18 @@ import sys
 import time
 from collections import Counter
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send
 
 from langgraph_tigris import TigrisSaver, UnavailableError
-from langgraph_tigris._buckets import s3_calls, s3_watch
+from langgraph_tigris._buckets import s3_calls
+from langgraph_tigris._io import driver, hedging, telemetry
+from langgraph_tigris._io.requests import Put
 from langgraph_tigris.aio import AsyncTigrisSaver
-from tests.support.backends import checked
+from tests.support.backends import checked, set_clock, still_clock
 from tests.support.command import environment
 from tests.support.graphs import Log, chat, nested, on, put, talk
 from tests.support.relay import Relay
@@ -47,6 +50,9 @@ async def main():
 # Garbage collection belongs to no call, so a meter leaves it out.
 from langgraph_tigris._api.background import BACKGROUND
 BACKGROUND.is_on = False
+# No one waits for a read that has lost to its second copy, so it could be counted after the end.
+from langgraph_tigris._io.hedging import Hedger
+Hedger.spend = lambda self: False
 
 with saver.meter() as used:
     with tracer.start_as_current_span("sync"):
@@ -98,12 +104,17 @@ def test_spans_and_metrics_with_the_real_sdk(minio):
 
 
 @pytest.mark.parametrize("cls", [TigrisSaver, AsyncTigrisSaver])
-def test_the_meter_counts_what_the_relay_does(minio, cls):
+def test_the_meter_counts_what_the_relay_does(minio, cls, monkeypatch):
+    # A meter does not wait for a read that has lost to its second copy. And slow turns must not use up the copies.
+    kind_of = hedging.kind_of
+    monkeypatch.setattr(driver, "kind_of", lambda request: kind_of(request) if isinstance(request, Put) else None)
+    monkeypatch.setattr(hedging.Hedger, "spend", lambda self: True)
     faults = []
 
     def spoil(request):
-        # A run's ticket is never sent a second time for being late.
-        return faults.pop() if faults and request.command == "PUT" and "/threads/" in request.path else None
+        # Neither a run's ticket nor an empty marker is sent a second time for being late.
+        is_data = request.command == "PUT" and "/threads/" in request.path and request.headers["Content-Length"] != "0"
+        return faults.pop() if faults and is_data else None
 
     async def main():
         async with minio.open(cls, endpoint_url=relay.url) as saver:
@@ -131,7 +142,7 @@ def test_the_meter_counts_what_the_relay_does(minio, cls):
 
 
 def test_a_turn_on_the_meter(memory):
-    talk(saver := memory.saver(), on("t"), 1)
+    talk(saver := set_clock(memory.saver(), still_clock()), on("t"), 1)
 
     async def turns(thread_id, count):
         with saver.meter() as used:
@@ -153,21 +164,22 @@ def test_a_turn_on_the_meter(memory):
     assert (used.trips >= 2, used.bytes_received > 0) == (True, True)
 
 
-def test_trouble_is_logged_and_all_else_is_quiet(minio, caplog, monkeypatch):
-    faults = []
+def test_trouble_is_logged_and_all_else_is_quiet(minio, caplog, monkeypatch, no_hedging):
+    faults, delays = [], []
+    monkeypatch.setattr(telemetry, "time", SimpleNamespace(monotonic=lambda: sum(delays)))
     caplog.set_level(logging.DEBUG, "langgraph_tigris")
 
     def spoil(request):
         fault = faults.pop() if faults else None
-        return time.sleep(0.6) if fault == "slow" else fault
+        return delays.append(3) if fault == "slow" else fault
 
     with Relay(minio.options["endpoint_url"], spoil) as relay:
         saver = minio.saver(endpoint_url=relay.url)
         put(saver, on("t"), {"x": "secret"})
+        saver._driver.settle()
         # After its first-use checks it sends one request at a time, so the faults come in order.
         reader = checked(minio.saver(endpoint_url=relay.url))
         assert caplog.messages == []
-        monkeypatch.setattr(s3_watch, "_SLOW_SECONDS", 0.5)
         faults += ["slow", "503", "reset"]
         reader.get_tuple(on("t"))
         saver.sweep()

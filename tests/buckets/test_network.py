@@ -192,20 +192,21 @@ def test_a_saver_carried_across_os_fork(minio, opened):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_a_forked_child_enters_and_leaves_its_parents_saver(minio):
+def test_a_forked_child_enters_and_leaves_its_parents_saver(minio, no_hedging):
     async def visit(saver):
         async with saver:
             await atalk(saver, on("child"), 1)
         gc.collect()
 
     async def main():
-        async with behind(minio, "aiohttp", lambda request: None) as (saver, relay):
+        async with behind(minio, "aiohttp", lambda request: None, 10) as (saver, relay):
             await atalk(saver, on("before"), 1)
             child = multiprocessing.get_context("fork").Process(target=lambda: asyncio.run(visit(saver)))
             child.start()
             await asyncio.to_thread(child.join, 60)
             child.kill()
             assert child.exitcode == 0
+            await asyncio.to_thread(saver._driver.settle)
             relay.seen.clear()
             await saver.aget_tuple(on("absent"))
             # A connection that the child had spoiled would time out, and the request would be sent again.

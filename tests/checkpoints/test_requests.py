@@ -1,7 +1,6 @@
 """Request counts of the hot paths. They decide both the latency and the bill."""
 
 import os
-import time
 from itertools import takewhile
 
 import pytest
@@ -9,7 +8,7 @@ import pytest
 from langgraph_tigris._checkpoints import pieces
 from langgraph_tigris._io.requests import List
 from tests.conftest import LIVE, in_the_long_form
-from tests.support.backends import A_TURN, checked, counting, set_clock
+from tests.support.backends import A_TURN, checked, counting, set_clock, still_clock
 from tests.support.graphs import Log, chat, line, on, put, said, script, talk, values
 
 
@@ -102,8 +101,8 @@ def test_index_entries_are_written_only_when_a_value_changes(memory):
 
 
 def test_a_put_looks_first_only_at_a_parent_not_seen_lately(memory):
-    skew = [0]
-    saver = set_clock(memory.saver(), lambda: time.time() + skew[0])
+    skew, clock = [0], still_clock()
+    saver = set_clock(memory.saver(), lambda: clock() + skew[0])
 
     def listings_before_the_last_put(seconds):
         def work(state):

@@ -12,6 +12,7 @@ from langgraph_tigris._buckets.memory import MemoryBucket
 from langgraph_tigris._io import hedging
 from langgraph_tigris._io.driver import Driver, Workers
 from langgraph_tigris._io.requests import Copy, Delete, Get, Head, List, Put, Settle
+from tests.support.backends import set_clock, still_clock
 from tests.support.graphs import chat, on, put, said, script, talk
 from tests.support.relay import Relay
 
@@ -41,6 +42,14 @@ class Holding(MemoryBucket):
         return super().perform(request)
 
 
+def warm_up(saver, turns):
+    """On a busy machine, other slow requests would use up the second copies before the held one needs its own."""
+    hedger = saver._driver.workers.hedger
+    hedger.spend = lambda: False
+    talk(saver, on("warm"), turns)
+    hedger.spend = lambda: True
+
+
 @pytest.fixture
 def bucket():
     yield (bucket := Holding())
@@ -50,9 +59,9 @@ def bucket():
 @pytest.fixture
 def saver(bucket):
     """One that has learned how long requests take."""
-    saver = TigrisSaver("memory://unused", cache_bytes=0)
+    saver = set_clock(TigrisSaver("memory://unused", cache_bytes=0), still_clock())
     saver._connection = replace(saver._connection, driver=Driver(bucket, Workers(8)))
-    talk(saver, on("warm"), 6)
+    warm_up(saver, 6)
     return saver
 
 
@@ -140,7 +149,7 @@ def test_a_held_put_on_a_real_server(minio):
 
     with Relay(minio.options["endpoint_url"], hold) as relay:
         saver = minio.saver(endpoint_url=relay.url)
-        talk(saver, on("warm"), 2)
+        warm_up(saver, 2)
         talk(saver, on("t"), 1)
         before = minio.objects("threads/t/")
         release.set()

@@ -1,14 +1,13 @@
 """The manual's cost table has the requests that real graphs and searches make."""
 
 import re
-import time
 
 from langchain.agents import create_agent
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
 
 from tests.manual.test_docs import PRODUCTION
-from tests.support.backends import set_clock
+from tests.support.backends import set_clock, still_clock
 from tests.support.graphs import on
 from tests.support.models import model_that_calls
 
@@ -20,9 +19,9 @@ def look_up(order: str) -> str:
     return "It has been sent."
 
 
-def test_the_cost_table(minio, monkeypatch):
+def test_the_cost_table(minio, no_hedging):
     def clock():
-        return time.time() - seconds_behind
+        return now() - seconds_behind
 
     def count(work, *args, **options):
         with saver.meter() as used:
@@ -36,8 +35,7 @@ def test_the_cost_table(minio, monkeypatch):
     def turn(durability):
         agent.invoke({"messages": "Where is it?"}, on(durability, user_id="bob"), durability=durability)
 
-    # A busy machine would add second copies of slow requests.
-    monkeypatch.setattr("langgraph_tigris._io.hedging.Hedger.spend", lambda self: False)
+    now = still_clock()
     saver, counted, seconds_behind = set_clock(minio.saver(), clock), [], 90
     saver._ctx.sequencer._clock = clock
     agent = create_agent(model_that_calls(*[("look_up", {"order": "7"})] * 9), [look_up], checkpointer=saver)

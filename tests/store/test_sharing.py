@@ -11,7 +11,7 @@ import pytest
 from langgraph_tigris import UnavailableError
 from langgraph_tigris._api import sharing
 from langgraph_tigris._io.requests import List, Put
-from tests.support.backends import checked
+from tests.support.backends import checked, set_clock, still_clock
 
 N = ("n",)
 
@@ -49,11 +49,11 @@ def puts(store, values):
 
 
 @on_a_loop
-async def test_500_calls_at_once_take_a_few_requests(judged):
-    store = checked(judged.store())
+async def test_500_calls_at_once_take_a_few_requests(judged, no_hedging):
+    store = checked(set_clock(judged.store(), still_clock()))
     async with store.meter() as usage:
         await asyncio.gather(*puts(store, range(500)))
-    assert usage.requests - usage.hedges == 2
+    assert usage.requests == 2
     cold = checked(judged.store())
     async with cold.meter() as usage:
         items = await asyncio.gather(*(cold.aget(N, str(number)) for number in range(500)))
@@ -65,13 +65,15 @@ async def test_500_calls_at_once_take_a_few_requests(judged):
 
 def test_threads_share_too(memory, monkeypatch):
     monkeypatch.setattr(sharing, "_PATIENCE_SECONDS", 20)
+    groups, new_group = [], sharing._Group
+    monkeypatch.setattr(sharing, "_Group", lambda *args: groups.append(group := new_group(*args)) or group)
     store, watched = checked(memory.store()), Watched(memory, monkeypatch)
     watched.gate.clear()
     with ThreadPoolExecutor(50) as pool:
         calls = [pool.submit(store.put, N, str(number), {"v": number}) for number in range(2)]
         assert watched.holding.acquire(timeout=20)
         calls += [pool.submit(store.put, N, str(number), {"v": number}) for number in range(2, 50)]
-        while not all(call.running() for call in calls):
+        while sum(len(group.calls) for group in groups) < 50:
             pass
         watched.gate.set()
     assert [call.result() for call in calls] == [None] * 50

@@ -2,10 +2,12 @@
 
 import re
 import threading
+import time
 from collections import Counter
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
+from itertools import count
 
 import boto3
 
@@ -137,6 +139,25 @@ class Tally:
         return Counter(type(request).__name__ for request in self.requests)
 
 
+def still_clock():
+    """It moves by a microsecond each time that it is read, however long the machine pauses."""
+    return count(time.time(), 1e-6).__next__
+
+
+@contextmanager
+def unhurried(holder):
+    """Stops the real clock for a saver or store, which after a slow request would send another to be safe."""
+    ctx, still, is_over = holder._ctx, still_clock(), False
+    clock = ctx.clock
+    if clock is time.time:
+        # A lease keeps the clock that it began with.
+        vars(ctx)["clock"] = lambda: clock() if is_over else still()
+    try:
+        yield holder
+    finally:
+        vars(ctx)["clock"], is_over = clock, True
+
+
 @contextmanager
 def counting(holder):
     """Records the waves of a saver's or store's sync calls."""
@@ -150,7 +171,8 @@ def counting(holder):
 
     driver._wave = wave
     try:
-        yield tally
+        with unhurried(holder):
+            yield tally
     finally:
         del driver._wave
 
