@@ -57,14 +57,16 @@ def test_overlapping_async_blocks_share_one_client_on_each_loop(cls, monkeypatch
     holder = cls("s3://bucket", endpoint_url="http://127.0.0.1:9")
     clients = holder._connection.driver.bucket.clients
 
-    async def visit(steps):
+    async def visit(steps, inside):
         async with holder:
+            await inside.wait()
             for _ in range(steps):
                 await asyncio.sleep(0.01)
             return clients.aio()
 
     async def main():
-        first, *others = await asyncio.gather(*map(visit, (1, 5, 10)))
+        inside = asyncio.Barrier(3)
+        first, *others = await asyncio.gather(*(visit(steps, inside) for steps in (1, 5, 10)))
         assert first is not None
         assert others == [first, first]
         assert clients.aio() is None

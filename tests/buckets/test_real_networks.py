@@ -136,10 +136,14 @@ def test_only_a_repeated_refusal_turns_the_condition_off_and_not_for_good(monkey
 @pytest.mark.parametrize(("idle", "lost"), [(3600, 0), (0, 1)])
 def test_connections_that_were_dropped_in_silence(way, idle, lost, monkeypatch):
     """Only the wall clock moves, as on a machine that was suspended."""
-    together, ended, dead, swallowed = threading.Barrier(4), threading.Event(), [], []
+    together, ended, first, dead, swallowed = threading.Event(), threading.Event(), [], [], []
 
     def nat(request):
-        if not dead:
+        # On a busy machine, some of the first four time out and come again.
+        if request.path.endswith("/first"):
+            first.append(request)
+            if len(first) >= 4:
+                together.set()
             together.wait(10)
         elif request.connection in dead:
             swallowed.append(request.path)
@@ -148,7 +152,7 @@ def test_connections_that_were_dropped_in_silence(way, idle, lost, monkeypatch):
 
     async def main(server):
         async with sending(way, server.url, timeout=0.5) as run:
-            await run(each([Get("key")] * 4))
+            await run(each([Get("first")] * 4))
             dead.extend(server.sockets)
             monkeypatch.setattr(s3_idle, "time", types.SimpleNamespace(time=lambda: time.time() + idle))
             await run(one(Get("key")))

@@ -78,6 +78,7 @@ def test_the_command_finds_and_explains_a_failure(memory, monkeypatch, capsys):
     assert "is not a time" in shell("threads", "--since", "03/04/2026", code=2).err
     assert "error: ValueError('bad')" in shell("show", "broken").out
     history = shell("history", "broken").out
-    for shown in (f"{datetime.now(UTC):%Y-%m-%d} ", "runs look", "human: boom", "error: ValueError('bad')"):
+    day = graph.get_state(on("broken")).created_at[:10]
+    for shown in (f"{day} ", "runs look", "human: boom", "error: ValueError('bad')"):
         assert shown in history
     assert "\x1b" not in shell("history", "fine").out

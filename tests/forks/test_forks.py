@@ -285,12 +285,13 @@ def test_a_copy_reports_progress(memory):
 
 
 def test_a_copy_taken_while_graphs_run_holds_only_checkpoints_that_load(judged):
-    stop = threading.Event()
+    stop, has_talked = threading.Event(), threading.Event()
 
     def keep_talking(thread_id):
         saver = judged.saver()
         for turn in range(40):
             talk(saver, on(thread_id), 1, start=turn)
+            has_talked.set()
             counter(saver).invoke({"log": []}, on(f"{thread_id}-delta"))
             saver.prune([thread_id], keep_last=4)
             if stop.wait(0.005):
@@ -298,6 +299,7 @@ def test_a_copy_taken_while_graphs_run_holds_only_checkpoints_that_load(judged):
 
     with ThreadPoolExecutor() as pool:
         running = [pool.submit(keep_talking, thread_id) for thread_id in "ab"]
+        assert has_talked.wait(60)
         copies = [judged.saver().fork(f"exp-{number}", mode="copy") for number in range(4) if not stop.wait(0.1)]
         stop.set()
     assert [each.result() for each in running] == [None, None]

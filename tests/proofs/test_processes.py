@@ -12,6 +12,7 @@ import pytest
 
 from benchmarks import servers
 from langgraph_tigris import ConflictError, TigrisSaver, UnavailableError
+from langgraph_tigris._io.leases import Lease
 from langgraph_tigris._locks import tickets
 from tests.conftest import require
 from tests.support.graphs import Review, chat, line, on, said, talk
@@ -41,8 +42,12 @@ def stand_still(endpoint, ledger, thread_id, lease_seconds):
     def stop(state):
         (ledger / f"stopped-{thread_id}").touch()
         os.kill(os.getpid(), signal.SIGSTOP)
+        Lease.now = now
         return {"answer": "too late"}
 
+    # The short lease must not lapse before the stop.
+    now, began = Lease.now, (time.monotonic(), time.time())
+    Lease.now = lambda lease: began
     tickets.RUN_SECONDS, saver = RUN_SECONDS, TigrisSaver(URL, endpoint_url=endpoint)
     with saver.lock(thread_id, lease_seconds=lease_seconds) if lease_seconds else nullcontext():
         try:

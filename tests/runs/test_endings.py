@@ -129,14 +129,16 @@ def test_a_stream_that_no_one_reads_lets_the_thread_go(judged, monkeypatch, lock
 def test_a_slow_node_keeps_its_thread(memory, monkeypatch):
     renewals, renew, skew = threading.Semaphore(0), locks.renew, [0]
     monkeypatch.setattr(locks, "renew", lambda lease: (yield from renew(lease)) or renewals.release())
-    monkeypatch.setattr(ending, "IDLE_SECONDS", 0)
 
     def slow():
-        for _ in range(2):
-            skew[0] += 20
-            assert renewals.acquire(timeout=30)
-        with pytest.raises(ConflictError):
-            is_free(memory)
+        # Only in the node. Before it, the run would count as idle.
+        with monkeypatch.context() as patch:
+            patch.setattr(ending, "IDLE_SECONDS", 0)
+            for _ in range(2):
+                skew[0] += 20
+                assert renewals.acquire(timeout=30)
+            with pytest.raises(ConflictError):
+                is_free(memory)
 
     echo(set_clock(memory.saver(), lambda: time.time() + skew[0]), slow).invoke({"log": [0]}, T)
     assert log_of(memory.saver()) == [0, "got 0"]

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from langgraph_tigris import ConflictError, InvalidArgumentError, ThreadBusyError, TigrisSaver, UnavailableError
+from langgraph_tigris._api import keeper
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._locks import locks
 from langgraph_tigris._locks.holder import Holder
@@ -54,8 +55,13 @@ def test_a_free_lock_takes_four_trips(memory):
 def test_it_renews_itself_through_a_long_node(memory, monkeypatch):
     renewals, renew = threading.Semaphore(0), locks.renew
     monkeypatch.setattr(locks, "renew", lambda lease: (yield from renew(lease)) or renewals.release())
-    with (saver := memory.saver()).lock("t", lease_seconds=1):
-        assert all(renewals.acquire(timeout=30) for _ in range(9))
+    monkeypatch.setattr(keeper, "_LONGEST_TICK", 0.02)
+    skew = [0]
+    clock = memory.connection.driver.bucket.clock = lambda: time.time() + skew[0]
+    with (saver := set_clock(memory.saver(), clock)).lock("t", lease_seconds=100):
+        for _ in range(9):
+            skew[0] += 26
+            assert renewals.acquire(timeout=30)
         with pytest.raises(ThreadBusyError), memory.saver().lock("t"):
             pass
         put(saver, on("t"))

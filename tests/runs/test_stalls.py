@@ -11,7 +11,7 @@ from langgraph.types import Command, interrupt
 
 from langgraph_tigris import ConflictError, UnavailableError
 from langgraph_tigris._api import keeper
-from langgraph_tigris._io.requests import Delete, Get, Put
+from langgraph_tigris._io.requests import Delete, Get, List, Put
 from langgraph_tigris._runs import ending
 from tests.runs.test_endings import frozen, is_free
 from tests.runs.test_one_at_a_time import T, durabilities, echo, log_of, pausing, refunding
@@ -211,10 +211,16 @@ def test_a_sweep_leaves_what_shows_that_a_frozen_run_has_ended(minio):
 
 
 def test_a_sweep_lets_a_released_claim_linger(minio):
+    def at_the_release(request):
+        answer = type(bucket).perform(bucket, request)
+        return answer._replace(now=released.modified) if isinstance(request, List) else answer
+
     echo(saver := minio.saver()).invoke({"log": [0]}, T)
     saver._driver.settle()
     (claim,) = minio.keys("locks/")
     minio.write(claim, b"released")
+    (released,), bucket = minio.objects("locks/"), saver._driver.bucket
+    bucket.perform = at_the_release
     saver.sweep()
     assert minio.keys("locks/") == [claim]
     minio.pass_time(10)

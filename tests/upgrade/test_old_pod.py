@@ -6,6 +6,7 @@ The functions that take `place` run in either pod, each time on that pod's relea
 import functools
 import random
 from contextlib import ExitStack
+from unittest import mock
 
 import pytest
 from langgraph.graph import MessagesState
@@ -43,8 +44,8 @@ def turn(place, number):
     return said(saver_at(place), ANN)
 
 
-def locked_turn(place, number, wait_seconds=0):
-    with saver_at(place).lock("t", wait_seconds, lease_seconds=1):
+def locked_turn(place, number, wait_seconds=0, lease_seconds=30):
+    with saver_at(place).lock("t", wait_seconds, lease_seconds=lease_seconds):
         return turn(place, number)
 
 
@@ -96,7 +97,9 @@ def test_each_waits_for_the_others_lock(old_pod, place, minio):
         old_pod(locked_turn, place, 0)
 
     assert old_pod(locked_turn, place, 0) == script(1)
-    assert locked_turn(place, 1) == script(2)
+    # A pause must not cost us so short a lease.
+    with mock.patch("langgraph_tigris._io.leases.Lease.now", return_value=(0, 0)):
+        assert locked_turn(place, 1, lease_seconds=1) == script(2)
     # Our released ticket lingers, and release 0.2 takes it for held until its lease is over.
     assert old_pod(locked_turn, place, 2, 10) == script(3)
 

@@ -1,6 +1,7 @@
 """Threads that 0.1 and 0.2 left, through the view and after the migration, and when the migration starts."""
 
 import threading
+import time
 
 import pytest
 
@@ -131,17 +132,19 @@ def test_a_turn_does_not_wait_for_the_migration_and_closing_stops_it(memory, mon
     for number in range(40):
         put(memory.saver(), on(f"old-{number}"))
     as_release_1(memory)
-    may_go_on, enter = threading.Event(), status.enter
+    has_begun, enter = threading.Event(), status.enter
 
     def held_up(*args):
-        assert may_go_on.wait(30)
+        has_begun.set()
+        while any(job.is_wanted for job in saver._connection.upgrades._jobs.values()):
+            time.sleep(0.01)
         return enter(*args)
 
     monkeypatch.setattr(status, "enter", held_up)
     with memory.open(TigrisSaver) as saver:
         talk(saver, on("t"), 2)
         assert said(saver, on("t")) == script(2)
-        threading.Timer(0.2, may_go_on.set).start()
+        assert has_begun.wait(30)
     wait_for_the_background()
     assert len(memory.keys("recent/written/all/")) == 16 + 1
     assert len(memory.saver().search_threads(limit=100)) == memory.saver().upgrade().threads == 41
