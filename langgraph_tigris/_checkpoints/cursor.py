@@ -1,5 +1,6 @@
 """Walking a namespace from its newest checkpoint down, and listing no further than the walk goes."""
 
+import math
 from collections.abc import Sequence
 from typing import Self
 
@@ -14,6 +15,8 @@ from langgraph_tigris._io.waves import each
 
 # Enough for the thread's activity and record, the latest checkpoint, a few writes, and the first key of the next one.
 _FIRST_PAGE = 12
+# The server's times are rounded, and its gateways' clocks differ.
+_MARGIN_SECONDS = 2
 
 
 class Cursor:
@@ -42,8 +45,8 @@ class Cursor:
         tops = [] if fences or namespace.is_root else [Pager(namespace.root.folder + keys.TOP)]
         # The namespace's markers sort first, so a listing that starts further on must ask for them.
         tops += [Pager(namespace.folder + keys.TOP)] if after or only is not None else []
-        listing = NamespaceListing(namespace, fences if fences and not namespace.is_root else Fences())
-        return cls(listing, Pager(prefix, after, limit), tops)
+        fences = fences if fences and not namespace.is_root else Fences(listed_at=math.inf)
+        return cls(NamespaceListing(namespace, fences), Pager(prefix, after, limit), tops)
 
     @property
     def pages(self) -> int:
@@ -58,7 +61,9 @@ class Cursor:
             # What is behind the cursor is dropped, so that a long history takes little memory.
             del self.listing.checkpoints[: self._at]
             self._at = 0
-            for pager, page in zip(unfinished, (yield from each(p.request for p in unfinished)), strict=True):
+            pages, fences = (yield from each(pager.request for pager in unfinished)), self.listing.fences
+            fences.listed_at = min(fences.listed_at, *(page.now for page in pages))
+            for pager, page in zip(unfinished, pages, strict=True):
                 self._arrived[pager] += pager.accept(page)
             for pager, objects in self._arrived.items() if all(top.done for top in self._tops) else ():
                 is_ours = pager.request.prefix.startswith(self.listing.namespace.folder)
@@ -85,16 +90,23 @@ class Finder:
 
     def find(self, checkpoint_id: str | None) -> Op[CheckpointObjects | None]:
         """The checkpoint of that id, or the latest, if it may be read."""
-        if checkpoint_id is not None:
+        if checkpoint_id is None:
+            return (yield from self._latest())
+        while True:
             cursor = Cursor.open(self.namespace, only=checkpoint_id, fences=self._fences)
             self._observe(cursor, checkpoint := (yield from cursor.pop()))
-            return checkpoint if checkpoint and checkpoint.readable else None
+            if not (yield from self._has_missed_news(cursor, checkpoint, is_beside_the_top=True)):
+                return checkpoint if checkpoint and checkpoint.readable else None
+
+    def _latest(self) -> Op[CheckpointObjects | None]:
         earlier: object = None
         while True:
             cursor, passed = Cursor.open(self.namespace, _FIRST_PAGE, fences=self._fences), []
             while (checkpoint := (yield from cursor.pop())) and not checkpoint.listed:
                 passed.append(checkpoint.checkpoint_id if checkpoint.manifests else None)
             self._observe(cursor, checkpoint)
+            if (yield from self._has_missed_news(cursor, checkpoint)):
+                continue
             # A listing is no snapshot. Say that it has passed the top when a run saves checkpoint 5, and a prune then
             # hides 4. The listing shows no 5 and a hidden 4, and we would roll the thread back to 3. So what lies
             # behind a marker counts only when two listings in a row agree on it.
@@ -115,11 +127,34 @@ class Finder:
         `find` lists the markers and the checkpoint side by side. As a sweep frees an expired thread, one of those can
         show the manifest just before it goes, and the other no marker just after.
         """
-        cursor = Cursor.open(self.namespace, 8 * _FIRST_PAGE)
-        while (checkpoint := (yield from cursor.pop())) and checkpoint.checkpoint_id > parent_id:
-            pass
-        self._observe(cursor, checkpoint)
-        return checkpoint if checkpoint and checkpoint.checkpoint_id == parent_id else None
+        while True:
+            cursor = Cursor.open(self.namespace, 8 * _FIRST_PAGE)
+            while (checkpoint := (yield from cursor.pop())) and checkpoint.checkpoint_id > parent_id:
+                pass
+            self._observe(cursor, checkpoint)
+            if not (yield from self._has_missed_news(cursor, checkpoint)):
+                return checkpoint if checkpoint and checkpoint.checkpoint_id == parent_id else None
+
+    def _has_missed_news(
+        self, cursor: Cursor, checkpoint: CheckpointObjects | None, is_beside_the_top: bool = False
+    ) -> Op[bool]:
+        """1. One request lists the top of the thread. 2. A restore opens its draft, and stores objects. 3. Another
+        request lists the checkpoint. The draft's objects are among its own, and nothing says that they do not count.
+        """
+        if checkpoint is None:
+            return False
+        fences, is_beside_the_top = cursor.listing.fences, is_beside_the_top or not self.namespace.is_root
+        if cursor.pages == 1 and not (is_beside_the_top and self._may_be_of_a_draft(checkpoint)):
+            return False
+        if has_news := (yield from list_top(self.namespace)).fences.has_news_for(fences):
+            self._fences = None
+        return has_news
+
+    def _may_be_of_a_draft(self, checkpoint: CheckpointObjects) -> bool:
+        """Under a fence, only its own stamp counts. And what we have cached, we wrote or have read before."""
+        fences = checkpoint.listing.fences
+        young = (part for part in checkpoint.parts if part.meta.modified >= fences.listed_at - _MARGIN_SECONDS)
+        return any(not (fences.is_of_the_fence(part.seq) or self.ctx.cache.get(part.key)) for part in young)
 
     def _observe(self, cursor: Cursor, checkpoint: CheckpointObjects | None) -> None:
         listing = self.listing = cursor.listing

@@ -22,6 +22,8 @@ class Fences:
     markers: dict[Seq, ObjectMeta] = field(default_factory=dict)
     fence: Seq = seqs.NONE
     drafts: dict[Seq, ObjectMeta] = field(default_factory=dict)
+    # The server's time when they were listed, or 0 if that is not known.
+    listed_at: float = 0
 
     def add(self, objects: Iterable[ObjectMeta]) -> None:
         for meta in objects:
@@ -33,7 +35,7 @@ class Fences:
                 self.drafts[name.seq] = meta
 
     def counts(self, seq: Seq, kind: str = "") -> bool:
-        if self.fence and seqs.is_stamped(seq, self.fence):
+        if self.is_of_the_fence(seq):
             return True
         if any(seqs.is_stamped(seq, draft) for draft in self.drafts):
             return False
@@ -45,10 +47,10 @@ class Fences:
     @property
     def open_drafts(self) -> list[Seq]:
         """Those that can still become the thread. The fence of any other would be outranked."""
-        return [draft for draft in self.drafts if draft > self.fence and not self._is_taken_on(draft)]
+        return [draft for draft in self.drafts if draft > self.fence and not self.is_of_the_fence(draft)]
 
-    def _is_taken_on(self, draft: Seq) -> bool:
-        return bool(self.fence) and seqs.is_stamped(draft, self.fence)
+    def is_of_the_fence(self, seq: Seq) -> bool:
+        return bool(self.fence) and seqs.is_stamped(seq, self.fence)
 
     def has_news_for(self, earlier: "Fences") -> bool:
         """Whether a fence or a draft has gone up since, which may have been while `earlier` was being listed."""

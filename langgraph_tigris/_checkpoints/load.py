@@ -26,16 +26,22 @@ def reading(
     read: Callable[[CheckpointObjects], Op[T]],
     checkpoint: CheckpointObjects | None = None,
 ) -> Op[T | None]:
-    """Find a checkpoint and read it. An object may vanish under the reader only if the checkpoint did."""
+    """Find a checkpoint and read it. An object may vanish under the reader only if the listing has changed."""
     checkpoint = checkpoint or (yield from finder.find(checkpoint_id))
     while checkpoint is not None:
         try:
             return (yield from read(checkpoint))
         except MissingObjectError:
             failed, checkpoint = checkpoint, (yield from finder.find_again(checkpoint_id))
-            if checkpoint is not None and checkpoint.manifest.key == failed.manifest.key:
+            if checkpoint is not None and _is_unchanged(failed, checkpoint):
                 raise
     return None
+
+
+def _is_unchanged(before: CheckpointObjects, now: CheckpointObjects) -> bool:
+    """A draft that is abandoned takes its writes with it, and leaves the manifest."""
+    kept = {part.key for part in now.pending}
+    return now.manifest.key == before.manifest.key and all(part.key in kept for part in before.pending)
 
 
 def fetch_whole(reader: ObjectReader, checkpoint: CheckpointObjects) -> Op[Manifest]:

@@ -1,0 +1,77 @@
+"""A promotion opens its draft between two requests of one listing. The reader sees its objects, and not its marker."""
+
+from contextlib import suppress
+from contextvars import Context
+
+import pytest
+
+from langgraph_tigris import TigrisSaver
+from langgraph_tigris._checkpoints.config import NamespaceRef
+from langgraph_tigris._checkpoints.cursor import Finder
+from tests.proofs.test_named_races import before
+from tests.support.graphs import on, put
+from tests.support.simulation import Killed, World
+
+
+def paused(world, checkpoint_ns="", tasks=1):
+    """Gives the checkpoint's config. In the fork, one more task has finished there."""
+    saver = world.open(TigrisSaver)
+    config = put(saver, on("t"), {"x": 1})
+    if checkpoint_ns:
+        config = put(saver, on("t", checkpoint_ns=checkpoint_ns), {"x": 2})
+    for task in range(tasks):
+        saver.put_writes(config, [("result", "production")], f"task {task}")
+    saver.fork("exp").put_writes(config, [("result", "fork")], "later task")
+    world.now += 60
+    return config
+
+
+def open_a_draft(world):
+    def die_at_the_fence(request):
+        if "!fence" in getattr(request, "key", ""):
+            raise Killed
+        return type(world.bucket).perform(world.bucket, request)
+
+    with pytest.MonkeyPatch.context() as patch, suppress(Killed):
+        patch.setattr(world.bucket, "perform", die_at_the_fence)
+        Context().run(world.open(TigrisSaver).promote, "exp", ["t"])
+    assert any("!draft" in key for key in world.keys("threads/"))
+
+
+def results(saved):
+    return [value for _, _, value in saved.pending_writes]
+
+
+def test_between_two_pages(monkeypatch):
+    paused(world := World(), tasks=20)
+    before(monkeypatch, world, lambda request: getattr(request, "token", None), lambda: open_a_draft(world))
+    assert results(world.open(TigrisSaver).get_tuple(on("t"))) == ["production"] * 20
+
+
+@pytest.mark.parametrize("checkpoint_ns", ["", "sub"])
+def test_between_the_top_and_the_checkpoint(checkpoint_ns):
+    def with_a_slow_listing(op):
+        """The checkpoint's own listing is answered after those of the markers."""
+        wave = next(op)
+        answers = {at: world.bucket.perform(each) for at, each in enumerate(wave) if each.prefix.endswith("!")}
+        open_a_draft(world)
+        answers = [answers.get(at) or world.bucket.perform(each) for at, each in enumerate(wave)]
+        try:
+            while True:
+                answers = yield op.send(answers)
+        except StopIteration as stop:
+            return stop.value
+
+    config = paused(world := World(), checkpoint_ns)
+    saver = world.open(TigrisSaver)
+    finder = Finder(saver._ctx, NamespaceRef.of(saver._ctx, "t", checkpoint_ns))
+    found = saver._run(with_a_slow_listing(finder.find(config["configurable"]["checkpoint_id"])))
+    assert len(found.pending) == len(found.manifests) == 1
+
+
+def test_between_a_runs_first_read_and_its_subgraphs():
+    paused(world := World(), "sub")
+    saver, running = world.open(TigrisSaver), {"__pregel_runtime": object()}
+    saver.get_tuple(on("t", **running))
+    open_a_draft(world)
+    assert results(saver.get_tuple(on("t", checkpoint_ns="sub", **running))) == ["production"]
