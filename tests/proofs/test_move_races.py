@@ -15,7 +15,7 @@ from langgraph_tigris._io.waves import delete
 from langgraph_tigris._locks import locks
 from langgraph_tigris._migrate.bucket_move import BucketMove
 from langgraph_tigris._migrate.faults import MigrationSide
-from langgraph_tigris._migrate.importers import staging
+from langgraph_tigris._migrate.importers import exclusive, staging
 from langgraph_tigris._migrate.readers.choice import reader_of
 from tests.support.graphs import on
 from tests.support.keys import under
@@ -137,5 +137,7 @@ class MoveRace:
 @pytest.mark.parametrize("batch_bytes", [1, staging.BATCH_BYTES])
 def test_races_on_a_thread_that_moves_in(seeds, batch_bytes, monkeypatch):
     monkeypatch.setattr(staging, "BATCH_BYTES", batch_bytes)
+    # The schedule can stall five importers in a row past their leases. A waiter sits that out, and must then succeed.
+    monkeypatch.setattr(exclusive, "WAIT_SECONDS", 3000)
     seen = schedules(lambda seed: MoveRace(seed).run(), seeds)
     assert seen.keys() >= {"states checked", "states checked after a removal", "objects rekeyed"}

@@ -37,7 +37,7 @@ def exclusively(ctx: Context, marker: str, op: Op[T]) -> Op[T]:
         lease = yield from contender.acquire(WAIT_SECONDS)
         result = yield from relayed(op, renewing)
     except ThreadBusyError:
-        raise UnavailableError(f"Another process has been importing this for {WAIT_SECONDS} seconds.") from None
+        raise UnavailableError(f"Others have been importing this for {WAIT_SECONDS} seconds. Try again.") from None
     except Exception:
         yield from release()
         raise
