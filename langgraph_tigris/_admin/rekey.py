@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from itertools import compress
 
 from langgraph_tigris._checkpoints.config import NamespaceRef
-from langgraph_tigris._checkpoints.cursor import list_top
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing, ThreadScan, list_thread
+from langgraph_tigris._checkpoints.top import list_top
 from langgraph_tigris._errors import (
     UNREADABLE,
     ConfigurationError,

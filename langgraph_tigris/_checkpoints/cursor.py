@@ -1,9 +1,10 @@
 """Walking a namespace from its newest checkpoint down, and listing no further than the walk goes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
+from langgraph_tigris._checkpoints import top
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.fences import Fences
 from langgraph_tigris._checkpoints.listing import CheckpointObjects, NamespaceListing
@@ -15,15 +16,22 @@ from langgraph_tigris._io.waves import each
 
 # Enough for the thread's activity and record, the latest checkpoint, a few writes, and the first key of the next one.
 _FIRST_PAGE = 12
-# The server's times are rounded, and its gateways' clocks differ.
-_MARGIN_SECONDS = 2
 
 
 class Cursor:
-    """A position in a listing. With a `pager`, the listing is unfinished, and grows as the cursor needs it to."""
+    """A position in a listing. With a `pager`, the listing is unfinished, and grows as the cursor needs it to.
 
-    def __init__(self, listing: NamespaceListing, pager: Pager | None = None, tops: Sequence[Pager] = ()) -> None:
-        self.listing, self._pager = listing, pager
+    One whose caller reads what it lists has a `ctx`, and raises `TornError` rather than show a draft's objects.
+    """
+
+    def __init__(
+        self,
+        listing: NamespaceListing,
+        pager: Pager | None = None,
+        tops: Sequence[Pager] = (),
+        ctx: Context | None = None,
+    ) -> None:
+        self.listing, self._pager, self._ctx = listing, pager, ctx
         # Listings of the markers that `pager` does not pass, and what has come while any of them is unfinished.
         self._tops, self._arrived = tops, {each: list[ObjectMeta]() for each in (*tops, pager) if each}
         self._at = 0
@@ -36,6 +44,7 @@ class Cursor:
         after: str = "",
         only: str | None = None,
         fences: Fences | None = None,
+        ctx: Context | None = None,
     ) -> Self:
         """Starts at the newest checkpoint, or after the key `after`. With `only`, sees just that checkpoint.
 
@@ -46,7 +55,7 @@ class Cursor:
         # The namespace's markers sort first, so a listing that starts further on must ask for them.
         tops += [Pager(namespace.folder + keys.TOP)] if after or only is not None else []
         fences = fences if fences and not namespace.is_root else Fences(listed_at=math.inf)
-        return cls(NamespaceListing(namespace, fences), Pager(prefix, after, limit), tops)
+        return cls(NamespaceListing(namespace, fences), Pager(prefix, after, limit), tops, ctx)
 
     @property
     def pages(self) -> int:
@@ -61,20 +70,43 @@ class Cursor:
             # What is behind the cursor is dropped, so that a long history takes little memory.
             del self.listing.checkpoints[: self._at]
             self._at = 0
-            pages, fences = (yield from each(pager.request for pager in unfinished)), self.listing.fences
-            fences.listed_at = min(fences.listed_at, *(page.now for page in pages))
-            for pager, page in zip(unfinished, pages, strict=True):
+            has_the_top = self._is_at_the_top()
+            for pager, page in zip(unfinished, (yield from each(p.request for p in unfinished)), strict=True):
                 self._arrived[pager] += pager.accept(page)
-            for pager, objects in self._arrived.items() if all(top.done for top in self._tops) else ():
-                is_ours = pager.request.prefix.startswith(self.listing.namespace.folder)
-                (self.listing if is_ours else self.listing.fences).add(objects)
-                objects.clear()
+                self.listing.fences.listed_at = min(self.listing.fences.listed_at, page.now)
+            if all(pager.done for pager in self._tops):
+                listed = self._take_in()
+                if not has_the_top and self._may_be_torn(listed):
+                    yield from top.refuse_news(self.listing.namespace, self.listing.fences)
         return next(iter(self.ahead(1)), None)
 
     def pop(self) -> Op[CheckpointObjects | None]:
         if checkpoint := (yield from self.peek()):
             self._at += 1
         return checkpoint
+
+    def _is_at_the_top(self) -> bool:
+        """Whether the next page shows the thread's fences itself."""
+        request = self._pager and self._pager.request
+        return bool(
+            request and request.prefix == self.listing.namespace.root.folder and not (request.after or request.token)
+        )
+
+    def _take_in(self) -> list[ObjectMeta]:
+        """Move what has arrived to the listing. Gives the part of it that `pager` brought."""
+        listed = list(self._arrived[self._pager]) if self._pager else []
+        for pager, objects in self._arrived.items():
+            is_ours = pager.request.prefix.startswith(self.listing.namespace.folder)
+            (self.listing if is_ours else self.listing.fences).add(objects)
+            objects.clear()
+        return listed
+
+    def _may_be_torn(self, listed: list[ObjectMeta]) -> bool:
+        """A first page comes right beside the top, so what we have cached of it, we wrote or have read before."""
+        if self._ctx is None:
+            return False
+        suspects = top.may_be_of_a_draft(self.listing.fences, listed)
+        return any(self.pages > 1 or not self._ctx.cache.get(meta.key) for meta in suspects)
 
     def _unfinished(self) -> list[Pager]:
         """The pagers to ask before the next checkpoint is known whole. The last of a page may go on in the next."""
@@ -90,27 +122,33 @@ class Finder:
 
     def find(self, checkpoint_id: str | None) -> Op[CheckpointObjects | None]:
         """The checkpoint of that id, or the latest, if it may be read."""
-        if checkpoint_id is None:
-            return (yield from self._latest())
+        return self._again_if_torn(lambda: self._latest() if checkpoint_id is None else self._named(checkpoint_id))
+
+    def _again_if_torn(self, find: Callable[[], Op[CheckpointObjects | None]]) -> Op[CheckpointObjects | None]:
         while True:
-            cursor = Cursor.open(self.namespace, only=checkpoint_id, fences=self._fences)
-            self._observe(cursor, checkpoint := (yield from cursor.pop()))
-            if not (yield from self._has_missed_news(cursor, checkpoint, is_beside_the_top=True)):
-                return checkpoint if checkpoint and checkpoint.readable else None
+            try:
+                return (yield from find())
+            except top.TornError:
+                self._fences = None
+
+    def _named(self, checkpoint_id: str) -> Op[CheckpointObjects | None]:
+        cursor = Cursor.open(self.namespace, only=checkpoint_id, fences=self._fences, ctx=self.ctx)
+        self._observe(cursor, checkpoint := (yield from cursor.pop()))
+        return checkpoint if checkpoint and checkpoint.readable else None
 
     def _latest(self) -> Op[CheckpointObjects | None]:
         earlier: object = None
         while True:
-            cursor, passed = Cursor.open(self.namespace, _FIRST_PAGE, fences=self._fences), []
+            cursor, passed = Cursor.open(self.namespace, _FIRST_PAGE, fences=self._fences, ctx=self.ctx), []
             while (checkpoint := (yield from cursor.pop())) and not checkpoint.listed:
                 passed.append(checkpoint.checkpoint_id if checkpoint.manifests else None)
             self._observe(cursor, checkpoint)
-            if (yield from self._has_missed_news(cursor, checkpoint)):
-                continue
             # A listing is no snapshot. Say that it has passed the top when a run saves checkpoint 5, and a prune then
             # hides 4. The listing shows no 5 and a hidden 4, and we would roll the thread back to 3. So what lies
             # behind a marker counts only when two listings in a row agree on it.
-            # A delete that begins between two pages has the same effect.
+            # A delete that begins between two pages has the same effect, and may leave no trace of the newest.
+            if checkpoint and cursor.pages > 1:
+                yield from top.refuse_news(self.namespace, cursor.listing.fences)
             outcome = (checkpoint and checkpoint.manifest.key, passed)
             if outcome == earlier or not (any(passed) or ((passed or checkpoint is None) and cursor.pages > 1)):
                 return checkpoint
@@ -127,44 +165,17 @@ class Finder:
         `find` lists the markers and the checkpoint side by side. As a sweep frees an expired thread, one of those can
         show the manifest just before it goes, and the other no marker just after.
         """
-        while True:
-            cursor = Cursor.open(self.namespace, 8 * _FIRST_PAGE)
-            while (checkpoint := (yield from cursor.pop())) and checkpoint.checkpoint_id > parent_id:
-                pass
-            self._observe(cursor, checkpoint)
-            if not (yield from self._has_missed_news(cursor, checkpoint)):
-                return checkpoint if checkpoint and checkpoint.checkpoint_id == parent_id else None
+        return self._again_if_torn(lambda: self._from_the_top(parent_id))
 
-    def _has_missed_news(
-        self, cursor: Cursor, checkpoint: CheckpointObjects | None, is_beside_the_top: bool = False
-    ) -> Op[bool]:
-        """1. One request lists the top of the thread. 2. A restore opens its draft, and stores objects. 3. Another
-        request lists the checkpoint. The draft's objects are among its own, and nothing says that they do not count.
-        """
-        if checkpoint is None:
-            return False
-        fences, is_beside_the_top = cursor.listing.fences, is_beside_the_top or not self.namespace.is_root
-        if cursor.pages == 1 and not (is_beside_the_top and self._may_be_of_a_draft(checkpoint)):
-            return False
-        if has_news := (yield from list_top(self.namespace)).fences.has_news_for(fences):
-            self._fences = None
-        return has_news
-
-    def _may_be_of_a_draft(self, checkpoint: CheckpointObjects) -> bool:
-        """Under a fence, only its own stamp counts. And what we have cached, we wrote or have read before."""
-        fences = checkpoint.listing.fences
-        young = (part for part in checkpoint.parts if part.meta.modified >= fences.listed_at - _MARGIN_SECONDS)
-        return any(not (fences.is_of_the_fence(part.seq) or self.ctx.cache.get(part.key)) for part in young)
+    def _from_the_top(self, parent_id: str) -> Op[CheckpointObjects | None]:
+        cursor = Cursor.open(self.namespace, 8 * _FIRST_PAGE, ctx=self.ctx)
+        while (checkpoint := (yield from cursor.pop())) and checkpoint.checkpoint_id > parent_id:
+            pass
+        self._observe(cursor, checkpoint)
+        return checkpoint if checkpoint and checkpoint.checkpoint_id == parent_id else None
 
     def _observe(self, cursor: Cursor, checkpoint: CheckpointObjects | None) -> None:
         listing = self.listing = cursor.listing
         parts = listing.hidden + listing.record_parts + (checkpoint.parts if checkpoint else [])
         seen = [part.seq for part in parts] + [written.seq for written in listing.activity]
         self.ctx.sequencer.observe(max([listing.fences.fence, *seen]))
-
-
-def list_top(namespace: NamespaceRef) -> Op[NamespaceListing]:
-    """The thread's fences and activity."""
-    listing = NamespaceListing(namespace.root)
-    listing.add((yield from Pager(namespace.root.folder + keys.TOP, limit=8 * _FIRST_PAGE).rest()))
-    return listing

@@ -154,7 +154,7 @@ def _cursor(ctx: Context, namespace: NamespaceRef, checkpoint_id: str, known: Fe
         # The log has a line for each ancestor, with 64 bytes or more for each of the ancestor's objects. So its
         # size bounds the number of keys between here and the anchor.
         limit = 16 + (log.chain[-1].size if log and log.chain else 256) // 64
-    return Cursor.open(namespace, limit, keys.checkpoint(namespace.folder, checkpoint_id), fences=known)
+    return Cursor.open(namespace, limit, keys.checkpoint(namespace.folder, checkpoint_id), fences=known, ctx=ctx)
 
 
 class Walk:

@@ -1,8 +1,8 @@
 """Reading the record that `update_thread` keeps."""
 
-from langgraph_tigris._checkpoints.cursor import list_top
 from langgraph_tigris._checkpoints.listing import CheckpointPart, NamespaceListing
 from langgraph_tigris._checkpoints.reader import ObjectReader
+from langgraph_tigris._checkpoints.top import list_top
 from langgraph_tigris._errors import EncryptionError, MissingObjectError, damaged
 from langgraph_tigris._format import thread_record
 from langgraph_tigris._format.thread_record import Record

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 
+from langgraph_tigris._checkpoints import top
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.fences import Fences
 from langgraph_tigris._checkpoints.listing import CheckpointObjects, CheckpointPart, NamespaceListing
@@ -19,7 +20,7 @@ class ThreadListing:
     def __init__(self, ctx: Context, thread_id: str, objects: list[ObjectMeta], now: float) -> None:
         self.thread_id = thread_id
         self.thread = ctx.keys.thread(thread_id)
-        self.fences = Fences()
+        self.fences = Fences(listed_at=now)
         self.now = now
         self.namespaces: dict[str, NamespaceListing] = {}
         self.values: list[ObjectMeta] = []
@@ -128,9 +129,19 @@ class ThreadListing:
 
 
 def list_thread(ctx: Context, thread_id: str) -> Op[ThreadListing]:
-    pager = Pager(ctx.keys.thread(thread_id))
-    objects = yield from pager.rest()
-    return ThreadListing(ctx, thread_id, objects, pager.now)
+    while True:
+        pager = Pager(ctx.keys.thread(thread_id))
+        first, later = (yield from pager.next()), (yield from pager.rest())
+        listing = ThreadListing(ctx, thread_id, first + later, pager.now)
+        if not (yield from _is_torn(listing, later)):
+            return listing
+
+
+def _is_torn(listing: ThreadListing, later: list[ObjectMeta]) -> Op[bool]:
+    """`later` has the objects that came in pages after the thread's first."""
+    if not top.may_be_of_a_draft(listing.fences, later):
+        return False
+    return (yield from top.has_news(listing.top.namespace, listing.fences))
 
 
 class ThreadScan:
@@ -144,18 +155,25 @@ class ThreadScan:
 
     def next(self) -> Op[ThreadListing | None]:
         thread_id, thread = None, ""
-        objects: list[ObjectMeta] = []
+        # Those of the page on which the thread begins, and those of later pages.
+        first, later = list[ObjectMeta](), list[ObjectMeta]()
+        objects = first
         while True:
             if not self._ahead:
                 self._ahead.extend((yield from self._pager.next()))
+                objects = later if first else first
             if not self._ahead or not self._ahead[0].key.startswith(thread):
-                return None if thread_id is None else ThreadListing(self._ctx, thread_id, objects, self._pager.now)
+                break
             meta = self._ahead.popleft()
             if thread_id is None:
                 if (thread_id := self._ctx.keys.thread_id(meta.key)) is None:
                     continue
                 thread = self._ctx.keys.thread(thread_id)
             objects.append(meta)
+        if thread_id is None:
+            return None
+        listing = ThreadListing(self._ctx, thread_id, first + later, self._pager.now)
+        return (yield from list_thread(self._ctx, thread_id)) if (yield from _is_torn(listing, later)) else listing
 
     def batch(self, size: int = 16, objects: int = 0) -> Op[list[ThreadListing]]:
         """The next `size` threads, and more until they hold that many objects."""

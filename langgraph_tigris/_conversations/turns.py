@@ -51,7 +51,7 @@ def open_turns(ctx: Context, thread_id: str) -> Op["TurnReader"]:
 
 
 def list_root(ctx: Context, thread_id: str) -> Op[list[CheckpointObjects]]:
-    cursor, found = Cursor.open(NamespaceRef.of(ctx, thread_id, "")), []
+    cursor, found = Cursor.open(NamespaceRef.of(ctx, thread_id, ""), ctx=ctx), []
     while checkpoint := (yield from cursor.pop()):
         found.append(checkpoint)
     return found

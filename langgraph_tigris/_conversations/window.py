@@ -57,11 +57,11 @@ def newest(
     """The last window of the root graph or of a subgraph, or the one at that position."""
     namespace = NamespaceRef.of(ctx, thread_id, checkpoint_ns)
     if position is None:
-        reader, listed = _WindowReader(ctx, namespace), (yield from _list(namespace, None, size + 1))
+        reader, listed = _WindowReader(ctx, namespace), (yield from _list(ctx, namespace, None, size + 1))
         if (current := (yield from reader.from_the_latest(listed))) != listed:
-            listed = yield from _list(namespace, current[0].checkpoint_id, size + 1)
+            listed = yield from _list(ctx, namespace, current[0].checkpoint_id, size + 1)
         return (yield from reader.read(listed, size))
-    listed = yield from _list(namespace, position.before, size + 2)
+    listed = yield from _list(ctx, namespace, position.before, size + 2)
     following = listed.pop(0) if listed and listed[0].checkpoint_id == position.before else None
     reader = _WindowReader(ctx, namespace, following.manifest.seq if following else None)
     return (yield from reader.read(listed, size, following, position.line))
@@ -70,7 +70,7 @@ def newest(
 def ending_at(ctx: Context, thread_id: str, checkpoint_ns: str, checkpoint_id: str, size: int) -> Op[Window]:
     """Empty if the checkpoint is gone. It takes that checkpoint's branch for the current one."""
     namespace = NamespaceRef.of(ctx, thread_id, checkpoint_ns)
-    listed = yield from _list(namespace, checkpoint_id, size + 1)
+    listed = yield from _list(ctx, namespace, checkpoint_id, size + 1)
     if not listed or listed[0].checkpoint_id != checkpoint_id:
         return Window()
     return (yield from _WindowReader(ctx, namespace, listed[0].manifest.seq).read(listed, size))
@@ -101,10 +101,10 @@ def subgraphs(ctx: Context, thread_id: str, checkpoint_ns: str, window: Window) 
     return {id(step): [each for name in names_for(step) for each in called[name]] for step in steps}
 
 
-def _list(namespace: NamespaceRef, start: str | None, count: int) -> Op[list[CheckpointObjects]]:
+def _list(ctx: Context, namespace: NamespaceRef, start: str | None, count: int) -> Op[list[CheckpointObjects]]:
     """Newest first, from that checkpoint or from the latest."""
     after = "" if start is None else keys.checkpoint(namespace.folder, start)
-    cursor, found = Cursor.open(namespace, 4 * count + 12, after), list[CheckpointObjects]()
+    cursor, found = Cursor.open(namespace, 4 * count + 12, after, ctx=ctx), list[CheckpointObjects]()
     while len(found) < count and (checkpoint := (yield from cursor.pop())):
         if checkpoint.readable if found or start is not None else checkpoint.listed:
             found.append(checkpoint)

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from langgraph_tigris._checkpoints.config import NamespaceRef
-from langgraph_tigris._checkpoints.cursor import Finder, list_top
+from langgraph_tigris._checkpoints.cursor import Finder
 from langgraph_tigris._checkpoints.load import metadata_of
 from langgraph_tigris._checkpoints.reader import ObjectReader
 from langgraph_tigris._checkpoints.thread_listing import ThreadScan, list_thread
+from langgraph_tigris._checkpoints.top import list_top
 from langgraph_tigris._conversations import replay
 from langgraph_tigris._errors import UNREADABLE, ConfigurationError, ConflictError
 from langgraph_tigris._first_use import legacy

@@ -4,8 +4,8 @@ import logging
 from datetime import timedelta
 
 from langgraph_tigris._checkpoints.config import NamespaceRef
-from langgraph_tigris._checkpoints.cursor import list_top
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing, ThreadScan
+from langgraph_tigris._checkpoints.top import list_top
 from langgraph_tigris._errors import InvalidArgumentError
 from langgraph_tigris._forks import copies, overlays
 from langgraph_tigris._format import activity, keys

@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import filterfalse
 from typing import TypeVar
 
-from langgraph_tigris._checkpoints.cursor import list_top
+from langgraph_tigris._checkpoints.top import list_top
 from langgraph_tigris._errors import LateError, TigrisError
 from langgraph_tigris._first_use import check as first_use
 from langgraph_tigris._first_use.encryption import THREADS

@@ -2,7 +2,7 @@
 
 import time
 
-from langgraph_tigris._checkpoints.cursor import list_top
+from langgraph_tigris._checkpoints.top import list_top
 from langgraph_tigris._errors import StoppedError
 from langgraph_tigris._format import activity, seqs
 from langgraph_tigris._io.context import Context

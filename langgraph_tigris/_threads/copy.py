@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from langgraph_tigris._checkpoints.config import NamespaceRef
-from langgraph_tigris._checkpoints.cursor import list_top
 from langgraph_tigris._checkpoints.listing import CheckpointObjects
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing, list_thread
+from langgraph_tigris._checkpoints.top import list_top
 from langgraph_tigris._errors import ConflictError, MissingObjectError
 from langgraph_tigris._format import seqs
 from langgraph_tigris._io.context import Context, Place

@@ -10,10 +10,10 @@ from dataclasses import replace
 from typing import TypeVar
 
 from langgraph_tigris._checkpoints.config import NamespaceRef
-from langgraph_tigris._checkpoints.cursor import list_top
 from langgraph_tigris._checkpoints.fences import Fences
 from langgraph_tigris._checkpoints.listing import NamespaceListing
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing, list_thread
+from langgraph_tigris._checkpoints.top import list_top
 from langgraph_tigris._errors import ConflictError, LateError, TigrisError
 from langgraph_tigris._first_use.check import before_writing
 from langgraph_tigris._first_use.encryption import THREADS

@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection
 from typing import Literal
 
 from langgraph_tigris._checkpoints.config import NamespaceRef
-from langgraph_tigris._checkpoints.cursor import list_top
 from langgraph_tigris._checkpoints.thread_listing import ThreadListing, list_thread
+from langgraph_tigris._checkpoints.top import list_top
 from langgraph_tigris._errors import ConflictError
 from langgraph_tigris._format import activity, keys, seqs
 from langgraph_tigris._format.seqs import Seq

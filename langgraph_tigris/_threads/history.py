@@ -8,6 +8,7 @@ from typing import Any
 
 from langgraph.checkpoint.base import CheckpointTuple
 
+from langgraph_tigris._checkpoints import top
 from langgraph_tigris._checkpoints.config import NamespaceRef, locate
 from langgraph_tigris._checkpoints.cursor import Cursor, Finder
 from langgraph_tigris._checkpoints.fences import Fences
@@ -60,7 +61,8 @@ class History:
             yield from self._emit((yield from self._namespaces(namespace)))
         else:
             after = keys.checkpoint(namespace.folder, self.before) + keys.END if self.before else ""
-            yield from self._emit([Cursor.open(namespace, self.page, "" if self.only else after, self.only)])
+            cursor = Cursor.open(namespace, self.page, "" if self.only else after, self.only, ctx=self.ctx)
+            yield from self._emit([cursor])
 
     def _across_threads(self) -> Stream[CheckpointTuple]:
         # Only user_id is sure to be in the index. Release 0.2 could lose the entry of a run_id, and a field of
@@ -86,19 +88,22 @@ class History:
         unfinished: dict[str, Pager] = {}
         pager, fences = Pager(root.thread, limit=self.page), Fences()
         while objects := (yield from pager.next()):
+            is_the_first, fences.listed_at = not listings, fences.listed_at or pager.now
             for meta in objects:
                 if (folder := keys.namespace_of(root.thread, meta.key)) is None:
                     continue
                 if folder not in listings:
                     listings[folder] = NamespaceListing(NamespaceRef(root.thread_id, root.thread, folder), fences)
                 listings[folder].add([meta])
+            if not is_the_first and top.may_be_of_a_draft(fences, objects):
+                yield from top.refuse_news(root, fences)
             last = objects[-1].key
             if pager.done or last > root.thread + keys.TAGS:
                 break
             if folder := keys.namespace_of(root.thread, last):
                 unfinished[folder] = Pager(folder, last)
                 pager = Pager(root.thread, folder + keys.END)
-        return [Cursor(listing, unfinished.get(folder)) for folder, listing in listings.items()]
+        return [Cursor(listing, unfinished.get(folder), ctx=self.ctx) for folder, listing in listings.items()]
 
     def _emit(self, cursors: list[Cursor]) -> Stream[CheckpointTuple]:
         heads: list[tuple[str, int, CheckpointObjects]] = []

@@ -5,9 +5,12 @@ from contextvars import Context
 
 import pytest
 
-from langgraph_tigris import TigrisSaver
+from langgraph_tigris import ConflictError, TigrisSaver
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.cursor import Finder
+from langgraph_tigris._checkpoints.thread_listing import list_thread
+from langgraph_tigris._io import pager
+from langgraph_tigris._io.requests import List
 from tests.proofs.test_named_races import before
 from tests.support.graphs import on, put
 from tests.support.simulation import Killed, World
@@ -42,10 +45,41 @@ def results(saved):
     return [value for _, _, value in saved.pending_writes]
 
 
-def test_between_two_pages(monkeypatch):
+@pytest.fixture
+def paged(monkeypatch):
+    """A saver whose first listing of the thread takes several pages, and is torn after the first of them."""
+
+    def is_a_later_page(request):
+        return isinstance(request, List) and request.prefix.startswith("threads/") and request.after
+
     paused(world := World(), tasks=20)
-    before(monkeypatch, world, lambda request: getattr(request, "token", None), lambda: open_a_draft(world))
-    assert results(world.open(TigrisSaver).get_tuple(on("t"))) == ["production"] * 20
+    monkeypatch.setattr(pager, "PAGE", 12)
+    before(monkeypatch, world, is_a_later_page, lambda: open_a_draft(world))
+    return world.open(TigrisSaver)
+
+
+def test_between_two_pages(paged):
+    assert results(paged.get_tuple(on("t"))) == ["production"] * 20
+
+
+@pytest.mark.parametrize("config", [on("t"), on("t", checkpoint_ns="")])
+def test_a_history_is_refused_and_the_next_one_is_right(paged, config):
+    with pytest.raises(ConflictError, match="being replaced"):
+        list(paged.list(config))
+    assert [results(each) for each in paged.list(config)] == [["production"] * 20]
+
+
+def test_the_turns_are_refused(paged):
+    with pytest.raises(ConflictError, match="being replaced"):
+        list(paged.turns("t"))
+
+
+def test_a_scan_of_all_threads(paged):
+    assert [results(each) for each in paged.list(None)] == [["production"] * 20]
+
+
+def test_a_listing_of_the_whole_thread(paged):
+    assert len(paged._run(list_thread(paged._ctx, "t")).latest.pending) == 20
 
 
 @pytest.mark.parametrize("checkpoint_ns", ["", "sub"])
