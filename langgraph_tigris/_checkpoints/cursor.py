@@ -1,7 +1,7 @@
 """Walking a namespace from its newest checkpoint down, and listing no further than the walk goes."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Self
 
 from langgraph_tigris._checkpoints import top
@@ -21,7 +21,7 @@ _FIRST_PAGE = 12
 class Cursor:
     """A position in a listing. With a `pager`, the listing is unfinished, and grows as the cursor needs it to.
 
-    One whose caller reads what it lists has a `ctx`, and raises `TornError` rather than show a draft's objects.
+    One whose caller reads what it lists has a `ctx`, and shows the thread as it was before any draft that it missed.
     """
 
     def __init__(
@@ -35,6 +35,8 @@ class Cursor:
         # Listings of the markers that `pager` does not pass, and what has come while any of them is unfinished.
         self._tops, self._arrived = tops, {each: list[ObjectMeta]() for each in (*tops, pager) if each}
         self._at = 0
+        # A fence has ended what this listing shows.
+        self.is_outdated = False
 
     @classmethod
     def open(
@@ -75,9 +77,7 @@ class Cursor:
                 self._arrived[pager] += pager.accept(page)
                 self.listing.fences.listed_at = min(self.listing.fences.listed_at, page.now)
             if all(pager.done for pager in self._tops):
-                listed = self._take_in()
-                if not has_the_top and self._may_be_torn(listed):
-                    yield from top.refuse_news(self.listing.namespace, self.listing.fences)
+                yield from self._take_in(has_the_top)
         return next(iter(self.ahead(1)), None)
 
     def pop(self) -> Op[CheckpointObjects | None]:
@@ -92,14 +92,17 @@ class Cursor:
             request and request.prefix == self.listing.namespace.root.folder and not (request.after or request.token)
         )
 
-    def _take_in(self) -> list[ObjectMeta]:
-        """Move what has arrived to the listing. Gives the part of it that `pager` brought."""
-        listed = list(self._arrived[self._pager]) if self._pager else []
+    def _take_in(self, has_the_top: bool) -> Op[None]:
+        """Move what has arrived to the listing, once the fences are known by which it counts."""
+        listing = self.listing
+        for objects in self._arrived.values():
+            listing.fences.add(objects)
+        if self._pager and not has_the_top and self._may_be_torn(self._arrived[self._pager]):
+            self.is_outdated |= yield from top.catch_up(listing.namespace, listing.fences)
         for pager, objects in self._arrived.items():
-            is_ours = pager.request.prefix.startswith(self.listing.namespace.folder)
-            (self.listing if is_ours else self.listing.fences).add(objects)
+            if pager.request.prefix.startswith(listing.namespace.folder):
+                listing.add(objects)
             objects.clear()
-        return listed
 
     def _may_be_torn(self, listed: list[ObjectMeta]) -> bool:
         """A first page comes right beside the top, so what we have cached of it, we wrote or have read before."""
@@ -122,18 +125,12 @@ class Finder:
 
     def find(self, checkpoint_id: str | None) -> Op[CheckpointObjects | None]:
         """The checkpoint of that id, or the latest, if it may be read."""
-        return self._again_if_torn(lambda: self._latest() if checkpoint_id is None else self._named(checkpoint_id))
-
-    def _again_if_torn(self, find: Callable[[], Op[CheckpointObjects | None]]) -> Op[CheckpointObjects | None]:
-        while True:
-            try:
-                return (yield from find())
-            except top.TornError:
-                self._fences = None
-
-    def _named(self, checkpoint_id: str) -> Op[CheckpointObjects | None]:
+        if checkpoint_id is None:
+            return (yield from self._latest())
         cursor = Cursor.open(self.namespace, only=checkpoint_id, fences=self._fences, ctx=self.ctx)
         self._observe(cursor, checkpoint := (yield from cursor.pop()))
+        if cursor.is_outdated:
+            return (yield from self.find_again(checkpoint_id))
         return checkpoint if checkpoint and checkpoint.readable else None
 
     def _latest(self) -> Op[CheckpointObjects | None]:
@@ -143,19 +140,20 @@ class Finder:
             while (checkpoint := (yield from cursor.pop())) and not checkpoint.listed:
                 passed.append(checkpoint.checkpoint_id if checkpoint.manifests else None)
             self._observe(cursor, checkpoint)
+            # A delete that begins between two pages may leave no trace of the newest checkpoint.
+            is_paged = checkpoint is not None and cursor.pages > 1
+            if cursor.is_outdated or (is_paged and (yield from top.catch_up(self.namespace, cursor.listing.fences))):
+                return (yield from self.find_again(None))
             # A listing is no snapshot. Say that it has passed the top when a run saves checkpoint 5, and a prune then
             # hides 4. The listing shows no 5 and a hidden 4, and we would roll the thread back to 3. So what lies
             # behind a marker counts only when two listings in a row agree on it.
-            # A delete that begins between two pages has the same effect, and may leave no trace of the newest.
-            if checkpoint and cursor.pages > 1:
-                yield from top.refuse_news(self.namespace, cursor.listing.fences)
             outcome = (checkpoint and checkpoint.manifest.key, passed)
             if outcome == earlier or not (any(passed) or ((passed or checkpoint is None) and cursor.pages > 1)):
                 return checkpoint
             earlier = outcome
 
     def find_again(self, checkpoint_id: str | None) -> Op[CheckpointObjects | None]:
-        """After an object has vanished, which a fence that we do not know of would explain."""
+        """After an object has vanished, or anything else that a fence which we do not know of would explain."""
         self._fences = None
         return self.find(checkpoint_id)
 
@@ -165,13 +163,12 @@ class Finder:
         `find` lists the markers and the checkpoint side by side. As a sweep frees an expired thread, one of those can
         show the manifest just before it goes, and the other no marker just after.
         """
-        return self._again_if_torn(lambda: self._from_the_top(parent_id))
-
-    def _from_the_top(self, parent_id: str) -> Op[CheckpointObjects | None]:
         cursor = Cursor.open(self.namespace, 8 * _FIRST_PAGE, ctx=self.ctx)
         while (checkpoint := (yield from cursor.pop())) and checkpoint.checkpoint_id > parent_id:
             pass
         self._observe(cursor, checkpoint)
+        if cursor.is_outdated:
+            return (yield from self.parent(parent_id))
         return checkpoint if checkpoint and checkpoint.checkpoint_id == parent_id else None
 
     def _observe(self, cursor: Cursor, checkpoint: CheckpointObjects | None) -> None:

@@ -141,7 +141,7 @@ def _is_torn(listing: ThreadListing, later: list[ObjectMeta]) -> Op[bool]:
     """`later` has the objects that came in pages after the thread's first."""
     if not top.may_be_of_a_draft(listing.fences, later):
         return False
-    return (yield from top.has_news(listing.top.namespace, listing.fences))
+    return (yield from top.list_top(listing.top.namespace)).fences.has_news_for(listing.fences)
 
 
 class ThreadScan:

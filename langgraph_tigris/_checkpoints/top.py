@@ -9,17 +9,12 @@ from collections.abc import Iterable
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.fences import Fences
 from langgraph_tigris._checkpoints.listing import NamespaceListing
-from langgraph_tigris._errors import ConflictError
 from langgraph_tigris._format import keys, seqs
 from langgraph_tigris._io.pager import Pager
 from langgraph_tigris._io.requests import ObjectMeta, Op
 
 # The server's times are rounded, and its gateways' clocks differ.
 _MARGIN_SECONDS = 2
-
-
-class TornError(ConflictError):
-    pass
 
 
 def list_top(namespace: NamespaceRef) -> Op[NamespaceListing]:
@@ -33,13 +28,12 @@ def list_top(namespace: NamespaceRef) -> Op[NamespaceListing]:
 def may_be_of_a_draft(fences: Fences, objects: Iterable[ObjectMeta]) -> list[ObjectMeta]:
     """Those that may have been stored since the fences were listed, by someone who did not follow them."""
     young = (meta for meta in objects if meta.modified >= fences.listed_at - _MARGIN_SECONDS)
-    return [meta for meta in young if not fences.is_of_the_fence(seqs.of_key(meta.key))]
+    return [meta for meta in young if not (keys.is_fence(meta.key) or fences.is_of_the_fence(seqs.of_key(meta.key)))]
 
 
-def has_news(namespace: NamespaceRef, fences: Fences) -> Op[bool]:
-    return (yield from list_top(namespace)).fences.has_news_for(fences)
-
-
-def refuse_news(namespace: NamespaceRef, fences: Fences) -> Op[None]:
-    if (yield from has_news(namespace, fences)):
-        raise TornError(f"Thread {namespace.thread_id!r} was being replaced while it was read. Read it again.")
+def catch_up(namespace: NamespaceRef, fences: Fences) -> Op[bool]:
+    """Keep what has been drafted since from counting, even if it is the thread by now. Gives whether it is."""
+    now = (yield from list_top(namespace)).fences
+    fences.drafts |= now.drafts | {seq: marker for seq, marker in now.markers.items() if seq > fences.fence}
+    fences.listed_at = now.listed_at
+    return now.fence != fences.fence

@@ -88,15 +88,16 @@ class History:
         unfinished: dict[str, Pager] = {}
         pager, fences = Pager(root.thread, limit=self.page), Fences()
         while objects := (yield from pager.next()):
-            is_the_first, fences.listed_at = not listings, fences.listed_at or pager.now
+            fences.add(objects)
+            fences.listed_at = fences.listed_at or pager.now
+            if listings and top.may_be_of_a_draft(fences, objects):
+                yield from top.catch_up(root, fences)
             for meta in objects:
                 if (folder := keys.namespace_of(root.thread, meta.key)) is None:
                     continue
                 if folder not in listings:
                     listings[folder] = NamespaceListing(NamespaceRef(root.thread_id, root.thread, folder), fences)
                 listings[folder].add([meta])
-            if not is_the_first and top.may_be_of_a_draft(fences, objects):
-                yield from top.refuse_news(root, fences)
             last = objects[-1].key
             if pager.done or last > root.thread + keys.TAGS:
                 break

@@ -5,10 +5,11 @@ from contextvars import Context
 
 import pytest
 
-from langgraph_tigris import ConflictError, TigrisSaver
+from langgraph_tigris import TigrisSaver
 from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.cursor import Finder
 from langgraph_tigris._checkpoints.thread_listing import list_thread
+from langgraph_tigris._conversations import turns
 from langgraph_tigris._io import pager
 from langgraph_tigris._io.requests import List
 from tests.proofs.test_named_races import before
@@ -62,20 +63,14 @@ def test_between_two_pages(paged):
     assert results(paged.get_tuple(on("t"))) == ["production"] * 20
 
 
-@pytest.mark.parametrize("config", [on("t"), on("t", checkpoint_ns="")])
-def test_a_history_is_refused_and_the_next_one_is_right(paged, config):
-    with pytest.raises(ConflictError, match="being replaced"):
-        list(paged.list(config))
+@pytest.mark.parametrize("config", [on("t"), on("t", checkpoint_ns=""), None])
+def test_a_history(paged, config):
     assert [results(each) for each in paged.list(config)] == [["production"] * 20]
 
 
-def test_the_turns_are_refused(paged):
-    with pytest.raises(ConflictError, match="being replaced"):
-        list(paged.turns("t"))
-
-
-def test_a_scan_of_all_threads(paged):
-    assert [results(each) for each in paged.list(None)] == [["production"] * 20]
+def test_the_turns(paged):
+    (checkpoint,) = paged._run(turns.list_root(paged._ctx, "t"))
+    assert len(checkpoint.pending) == 20
 
 
 def test_a_listing_of_the_whole_thread(paged):
