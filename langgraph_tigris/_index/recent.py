@@ -101,6 +101,15 @@ class Entering:
         self._shared.update(dict.fromkeys(unsure, False))
         return [*self._entries(unsure), *(each.key(self.namespace.thread) for each in unsure)]
 
+    def take_other_keys(self) -> None:
+        """1. An entry lands without its activity, and we stand still. 2. A sweep decides to delete it. 3. We send both
+        again. 4. The sweep's DELETE lands.
+        """
+        if not all(map(self.known.get, self.needed)):
+            self.superseded += self.needed
+            self.needed = [each._replace(seq=seqs.just_after(each.seq, each.seq)) for each in self.needed]
+            self._shared.update(dict.fromkeys(self.needed, False))
+
     def finish(self) -> Op[None]:
         """Once those keys, and the write itself, are stored."""
         self._shared.update(dict.fromkeys(self.needed, True))

@@ -12,7 +12,6 @@ from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._index import headline, owners, recent
 from langgraph_tigris._index.owners import Act
 from langgraph_tigris._io.context import RUN_ID, Context
-from langgraph_tigris._io.requests import Op
 from langgraph_tigris._runs.run import Run
 
 
@@ -60,12 +59,6 @@ class Indexing:
         if self.run.holder.tenure is None:
             self.entering.spare_those_of_rivals(seq)
         return tags
-
-    def beside(self) -> list[str]:
-        return self.entering.keys_to_put()
-
-    def finish(self) -> Op[None]:
-        return self.entering.finish()
 
     def _parents_tags(self) -> dict[tuple[str, str], Tag]:
         """If release 0.2 stored the parent and crashed, the entry of its run id may be missing."""

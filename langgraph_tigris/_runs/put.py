@@ -24,6 +24,7 @@ from langgraph_tigris._errors import ConflictError, LateError, MissingObjectErro
 from langgraph_tigris._format import keys, limits, seqs
 from langgraph_tigris._format.seqs import Seq
 from langgraph_tigris._index import headline
+from langgraph_tigris._index.recent import Entering
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Head, Op, Put
 from langgraph_tigris._io.waves import both, each
@@ -178,23 +179,27 @@ class CheckpointPut:
             # The manifest names the lease that we lost, and could pass for a straggler.
             raise LateError(f"The lease on thread {self.namespace.thread_id!r} kept lapsing during this put.")
         started = ctx.clock()
-        etag = yield from self._send_the_manifest(seq, {key: body}, dict.fromkeys(indexing.beside(), b""), is_late)
+        etag = yield from self._send_the_manifest(seq, {key: body}, indexing.entering, is_late)
 
         remember(ctx, key, OpenedObject(built.manifest, etag, True), size)
         self._remember_large(built, etags)
-        yield from indexing.finish()
+        yield from indexing.entering.finish()
         return Sighting(new.id, seq, started, is_own=True)
 
     def _send_the_manifest(
-        self, seq: Seq, manifest: dict[str, bytes], entries: dict[str, bytes], is_late: Callable[[], bool]
+        self, seq: Seq, manifest: dict[str, bytes], entering: Entering, is_late: Callable[[], bool]
     ) -> Op[str | None]:
         ctx, tenure, started = self.ctx, self.writer.holder.tenure, self.ctx.clock()
 
-        def send_the_entries() -> Op[None]:
-            yield from looks.check(ctx, self.writer, self._storing)
-            yield from self._send(seq, entries, ctx.is_past(self.writer.checked_at + limits.SEND_SECONDS))
+        def entries() -> dict[str, bytes]:
+            return dict.fromkeys(entering.keys_to_put(), b"")
 
-        commit = self._send(seq, manifest | entries, lambda: is_late() or bool(tenure and tenure.lease.lapsed))
+        def send_the_entries() -> Op[None]:
+            entering.take_other_keys()
+            yield from looks.check(ctx, self.writer, self._storing)
+            yield from self._send(seq, entries(), ctx.is_past(self.writer.checked_at + limits.SEND_SECONDS))
+
+        commit = self._send(seq, manifest | entries(), lambda: is_late() or bool(tenure and tenure.lease.lapsed))
         try:
             (etag, *_), _ = yield from both(commit, self._check())
         except LateError:

@@ -7,7 +7,7 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP
 
 from langgraph_tigris._checkpoints.config import locate
 from langgraph_tigris._checkpoints.reader import OpenedObject, remember
-from langgraph_tigris._errors import InvalidArgumentError, StoppedError
+from langgraph_tigris._errors import InvalidArgumentError, LateError, StoppedError
 from langgraph_tigris._format import keys, limits, seqs
 from langgraph_tigris._format.records import Write, Writes
 from langgraph_tigris._index.recent import STATUSES
@@ -65,6 +65,9 @@ def put_writes(
             (etag, *_), _ = yield from both(each(puts), looks.look(ctx, writer) if statuses else each([]))
             # A put beside us may have found so, and cleared the thread before our PUT landed.
             writer.raise_if_stopped()
+        except LateError:
+            entering.take_other_keys()
+            raise
         except StoppedError:
             yield from checks.take_back(ctx, writer, [put.key for put in puts])
             raise

@@ -354,3 +354,34 @@ def test_a_merge_brings_back_nothing_that_was_erased(monkeypatch, days):
     assert world.open(TigrisStore).search(()) == []
     collect_for(world, 9 - days, notes.ITEMS)
     assert stored_values(world.open(TigrisStore)) == []
+
+
+@pytest.mark.parametrize("status", ["written", "interrupted"])
+def test_entries_that_are_sent_again_get_keys_that_no_sweep_has_doomed(monkeypatch, status):
+    def stand_still():
+        world.now += 2 * HOUR
+        doomed.extend(world.keys(f"recent/{status}/"))
+
+    def is_the_activity(request):
+        return puts(f".{status}")(request) and "!recent" in request.key
+
+    def in_order(wave):
+        """The activity is the one request that the stall holds back."""
+        order = sorted(range(len(wave)), key=lambda at: is_the_activity(wave[at]))
+        answers = dict(zip(order, send([wave[at] for at in order]), strict=True))
+        return [answers[at] for at in range(len(wave))]
+
+    world, doomed = World(), []
+    saver = world.open(TigrisSaver)
+    send, saver._driver._wave = saver._driver._wave, in_order
+    monkeypatch.setattr(world, "on_its_way", lambda request: request)
+    before(monkeypatch, world, is_the_activity, stand_still)
+    saver.get_tuple(running := on("t", checkpoint_ns="", **RUNNING))
+    running["configurable"] |= put(saver, running)["configurable"]
+    if status == "interrupted":
+        saver.put_writes(running, [("__interrupt__", "Refund?")], "task")
+    assert doomed
+    world.bucket.remove(doomed)
+    assert [row.thread_id for row in saver.search_threads(status="interrupted" if status != "written" else None)] == [
+        "t"
+    ]
