@@ -26,10 +26,21 @@ def spent_tickets(ctx: Context, thread_id: str, found: Tickets, at_once: bool = 
             needed += found.cut_off(top)
     unneeded = (ticket for ticket in found.all if ticket not in needed)
     spent = [ticket for ticket in unneeded if at_once or _has_lingered(ctx, found, ticket, top)]
-    # 1. A run's last manifest implies its release, and its process freezes. 2. The next run claims that manifest, and
-    # goes on. Its claim is now all that shows the release, so it stays for as long as the first run's ticket.
-    marks = {mark_of(ticket.key) for ticket in found.all if not (ticket.is_given_up or ticket in spent)}
-    return [ticket.key for ticket in spent if not (ticket.kind == CLAIM and seqs.mark(ticket.seq) in marks)]
+    return _without_evidence(found, spent)
+
+
+def _without_evidence(found: Tickets, spent: list[Ticket]) -> list[str]:
+    """1. A run's last manifest implies its release, and its process freezes. 2. The next run claims that manifest, and
+    goes on. Its claim is now all that shows the release, so it stays for as long as the first run's ticket.
+    """
+    marks, going = set[str](), []
+    # Oldest first, since a claim that stays can need the next one in turn.
+    for ticket in sorted(found.all, key=lambda each: each.seq):
+        if ticket in spent and not (ticket.kind == CLAIM and seqs.mark(ticket.seq) in marks):
+            going.append(ticket.key)
+        elif not ticket.is_given_up:
+            marks.add(mark_of(ticket.key))
+    return going
 
 
 def _may_be_unfinished(ctx: Context, top: Top) -> Op[bool]:

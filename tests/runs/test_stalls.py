@@ -11,7 +11,10 @@ from langgraph.types import Command, interrupt
 
 from langgraph_tigris import ConflictError, UnavailableError
 from langgraph_tigris._api import keeper
+from langgraph_tigris._format import seqs
+from langgraph_tigris._index import spent
 from langgraph_tigris._io.requests import Delete, Get, List, Put
+from langgraph_tigris._locks.tickets import CLAIM, Ticket, Tickets, mark_of
 from langgraph_tigris._runs import ending
 from tests.runs.test_endings import frozen, is_free
 from tests.runs.test_one_at_a_time import T, durabilities, echo, log_of, pausing, refunding
@@ -226,3 +229,14 @@ def test_a_sweep_lets_a_released_claim_linger(minio):
     minio.pass_time(10)
     saver.sweep()
     assert minio.keys("locks/") == []
+
+
+def test_a_claim_that_stays_as_evidence_keeps_its_own_evidence():
+    """Three runs in a row have frozen on return, and only the first one's ticket has yet to linger."""
+    claims, seq = [], seqs.make(1)
+    for number in range(2, 5):
+        claims.append(Ticket(0, key := f"locks/t/{seq}.next", seq, CLAIM, 22))
+        seq = seqs.marked(seqs.make(number), mark_of(key))
+    found = Tickets(claims, 0)
+    assert spent._without_evidence(found, claims[1:]) == []
+    assert spent._without_evidence(found, claims) == [claim.key for claim in claims]
