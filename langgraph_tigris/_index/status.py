@@ -145,6 +145,14 @@ def enter(
     return True
 
 
+def enter_anew(ctx: Context, listing: ThreadListing) -> Op[None]:
+    """Under other keys than this listing's, which someone may be about to delete."""
+    if latest := listing.latest:
+        entering = entering_for(ctx, listing, latest, (yield from _state_in_place(ctx, listing, latest)))
+        entering.take_other_keys()
+        yield from each(map(Put, entering.keys_to_put()))
+
+
 def lacking(ctx: Context, listing: ThreadListing) -> Op[list[str]]:
     """An entry for each list that should have the thread, and has no entry of it at all."""
     yield from stragglers.leave_out(ctx, listing.top)

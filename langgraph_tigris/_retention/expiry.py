@@ -8,7 +8,7 @@ from langgraph_tigris._checkpoints.thread_listing import ThreadListing, list_thr
 from langgraph_tigris._errors import UNREADABLE, LateError
 from langgraph_tigris._format import activity, keys
 from langgraph_tigris._format.limits import DEADLINE_SECONDS, GRACE_SECONDS
-from langgraph_tigris._index import stragglers, verdict
+from langgraph_tigris._index import status, stragglers, verdict
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import PAGE, Delete, Op, Put
 from langgraph_tigris._io.waves import batches, both, delete, each
@@ -91,6 +91,8 @@ class Expiry:
             # clock: if we froze for hours before it landed, it is new, and the thread may have been in use since.
             is_new = any(meta.key in markers[:1] and not after.older(meta, GRACE_SECONDS / 2) for meta in after.objects)
             if is_wanted and is_new:
+                # Another expiry may have found the same marker and nothing new, and be taking the thread off the lists.
+                yield from status.enter_anew(ctx, listing)
                 with suppress(LateError):
                     for batch in batches(reversed(markers), PAGE):
                         yield [Delete(batch, is_late=is_late)]

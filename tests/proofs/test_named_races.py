@@ -306,3 +306,18 @@ def test_a_delete_frees_the_thread_from_a_run_that_ended_as_it_listed(monkeypatc
     pod().delete_thread("t")
     talk(saver := pod(wait_seconds=0), ROOT, 1)
     assert said(saver, ROOT) == script(1)
+
+
+def test_an_expiry_that_takes_back_anothers_marker_puts_the_thread_back_in_the_lists(monkeypatch):
+    def expire_and_rename():
+        other.sweep(IDLE_SECONDS)
+        other.update_thread("t", {"title": "Kept"})
+
+    world = World()
+    saver, other = world.open(TigrisSaver), world.open(TigrisSaver)
+    put(saver, ROOT, {"x": 1})
+    world.now += IDLE_SECONDS + 1
+    before(monkeypatch, world, lambda request: "!hidden" in getattr(request, "key", ""), expire_and_rename)
+    saver.sweep(IDLE_SECONDS)
+    assert values(saver, ROOT) == {"x": 1}
+    assert [row.metadata["title"] for row in saver.search_threads({"user_id": "ann"})] == ["Kept"]
