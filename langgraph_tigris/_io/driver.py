@@ -88,8 +88,8 @@ class Driver:
         while isinstance(reached := await self._aadvance(op), Emit):
             yield reached.item
 
-    def settle(self) -> None:
-        wait(self._hedger.stragglers(asyncio._get_running_loop()), _SETTLE_SECONDS)
+    def settle(self) -> bool:
+        return bool(wait(self._hedger.stragglers(asyncio._get_running_loop()), _SETTLE_SECONDS).not_done)
 
     def _advance(self, op: Op[Any] | Stream[Any]) -> Any:
         """Run until the operation emits an item or ends."""
@@ -125,11 +125,11 @@ class Driver:
         until = time.monotonic() + seconds
         sent = [request for request in wave if not isinstance(request, Sleep | Settle)]
         answers = iter(self._answers(sent, isinstance(wave, Joined)))
-        if any(isinstance(request, Settle) for request in wave):
-            self.settle()
+        has_given_up = any(isinstance(request, Settle) for request in wave) and self.settle()
         if seconds:
             time.sleep(max(until - time.monotonic(), 0))
-        return [None if isinstance(request, Sleep | Settle) else next(answers) for request in wave]
+        waits = {Sleep: None, Settle: has_given_up}
+        return [waits[type(request)] if isinstance(request, Sleep | Settle) else next(answers) for request in wave]
 
     def _answers(self, requests: Wave, keeps_errors: bool) -> list[object]:
         flights = [self._flight(request) for request in requests]
@@ -255,11 +255,12 @@ class Driver:
             for copy in race.copies:
                 copy.cancel()
 
-    async def _asettle(self) -> None:
+    async def _asettle(self) -> bool:
         watchers = [asyncio.wrap_future(ended) for ended in self._hedger.stragglers(None)]
         try:
             if watchers:
                 await asyncio.wait(watchers, timeout=_SETTLE_SECONDS)
+            return not all(watcher.done() for watcher in watchers)
         finally:
             # The stragglers run on, and may outlast this loop.
             for watcher in watchers:
@@ -277,8 +278,7 @@ class Driver:
             if isinstance(request, Call) and request.afunction:
                 return await request.afunction()
             if isinstance(request, Settle):
-                await self._asettle()
-                return None
+                return await self._asettle()
             if isinstance(request, Later) and self.bucket.is_remote:
                 # It only hands the operation over.
                 return self._perform(request)

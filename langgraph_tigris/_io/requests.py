@@ -190,8 +190,11 @@ class Later(Request[None]):
 
 
 @dataclass(slots=True)
-class Settle(Request[None]):
-    """Waits for what this process has left under way: `Later` operations, and the second copies of PUTs."""
+class Settle(Request[bool]):
+    """Waits for what this process has left under way: `Later` operations, and the second copies of PUTs.
+
+    Gives whether it gave up on any of them.
+    """
 
 
 @dataclass(slots=True)

@@ -135,12 +135,11 @@ def narrowed(op: Op[T], width: int) -> Op[T]:
 
     def relay(wave: Wave) -> Op[Sequence[object]]:
         # A Settle goes alone, and so on the caller's thread. On the pool's threads, it waits for work queued behind it.
-        if any(isinstance(request, Settle) for request in wave):
-            yield [Settle()]
+        settled = (yield [Settle()]) if any(isinstance(request, Settle) for request in wave) else []
         answers: list[object] = []
         for batch in batches((request for request in wave if not isinstance(request, Settle)), width):
             answers += yield Joined(batch) if isinstance(wave, Joined) else batch
         rest = iter(answers)
-        return [None if isinstance(request, Settle) else next(rest) for request in wave]
+        return [settled[0] if isinstance(request, Settle) else next(rest) for request in wave]
 
     return relayed(op, relay)

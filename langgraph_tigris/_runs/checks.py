@@ -1,6 +1,6 @@
 """When a run looks at its thread: before, beside and after its writes. And what it takes back once it is stopped."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import filterfalse
 from typing import TypeVar
@@ -11,10 +11,11 @@ from langgraph_tigris._first_use import check as first_use
 from langgraph_tigris._first_use.encryption import THREADS
 from langgraph_tigris._format import keys, limits
 from langgraph_tigris._format.seqs import Seq
+from langgraph_tigris._io import notes
 from langgraph_tigris._io.context import Context
 from langgraph_tigris._io.requests import Op, Put, Settle
 from langgraph_tigris._io.versions import purge_keys
-from langgraph_tigris._io.waves import delete, raw
+from langgraph_tigris._io.waves import delete, one, raw
 from langgraph_tigris._runs.looks import check, look
 from langgraph_tigris._runs.regaining import regain
 from langgraph_tigris._runs.run import Run
@@ -84,7 +85,8 @@ def beside_a_put(ctx: Context, run: Run, storing: str | None, is_last: bool, is_
 def take_back(ctx: Context, run: Run, sent: list[str]) -> Op[None]:
     """Remove what a stopped run has written since the fence. A sweep removes what this fails to."""
     with suppress(TigrisError):
-        yield [Settle()]
+        if (yield from one(Settle())):
+            yield from _retire(ctx, run, filter(fencing.is_manifest, sent))
         # By their keys first, since no listing leads to an index entry whose tag the delete took.
         # With no fence, a manifest can be read for as long as it is there, so it goes before what it names.
         yield from raw(delete(filter(fencing.is_manifest, sent)))
@@ -93,6 +95,15 @@ def take_back(ctx: Context, run: Run, sent: list[str]) -> Op[None]:
         for key in sent:
             yield from purge_keys(key, [] if key.startswith(run.root.thread) else [key])
         yield from fencing.clear_thread(ctx, run.root.thread_id)
+
+
+def _retire(ctx: Context, run: Run, manifests: Iterable[str]) -> Op[None]:
+    """A second copy may land after our DELETE. If the thread has expired, no fence keeps that from being read."""
+    fences = (yield from list_top(run.root)).fences
+    for folder, _, segment in (key.rpartition("/") for key in manifests):
+        if (name := keys.parse_name(segment)) and fences.counts(name.seq, keys.MANIFEST):
+            yield from notes.leave(ctx, notes.THREADS, run.root.thread)
+            yield [Put(keys.part(f"{folder}/", name.checkpoint_id, keys.RETIRED, name.seq))]
 
 
 def once(run: Run, is_late: Callable[[], bool], key: str, seq: Seq, body: bytes = b"") -> Put:

@@ -84,7 +84,7 @@ def test_waiting_takes_no_thread_from_the_work_that_it_waits_for():
     driver = Driver(bucket, Workers(2))
     waits = [one(request) for request in [Settle(), Sleep(0.01)] * 8]
     with ThreadPoolExecutor(1) as caller, filled(driver.workers.requests, 2):
-        assert caller.submit(driver.run, gather(waits)).result(30) == [None] * 16
+        assert caller.submit(driver.run, gather(waits)).result(30) == [False, None] * 8
     driver.run(one(Later(each([Sleep(0.05), Put("late")]))))
     asyncio.run(driver.arun(one(Settle())))
     assert bucket.exists("late")

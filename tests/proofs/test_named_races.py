@@ -10,8 +10,10 @@ from langgraph.types import Command, interrupt
 from langgraph_tigris import ConflictError, TigrisSaver
 from langgraph_tigris._checkpoints import pieces
 from langgraph_tigris._format.limits import GRACE_SECONDS
-from langgraph_tigris._io.requests import Later, List, Put
+from langgraph_tigris._io import notes
+from langgraph_tigris._io.requests import Later, List, Put, Settle
 from langgraph_tigris._retention import expiry
+from langgraph_tigris._retention.upkeep import Upkeep
 from langgraph_tigris._threads import draft, fencing
 from tests.proofs.thread_race import IDLE_SECONDS, ROOT
 from tests.support.backends import without_fences
@@ -321,3 +323,30 @@ def test_an_expiry_that_takes_back_anothers_marker_puts_the_thread_back_in_the_l
     saver.sweep(IDLE_SECONDS)
     assert values(saver, ROOT) == {"x": 1}
     assert [row.metadata["title"] for row in saver.search_threads({"user_id": "ann"})] == ["Kept"]
+
+
+def test_a_late_copy_of_a_manifest_that_a_stopped_run_took_back_is_not_read(monkeypatch):
+    """The thread has expired, so no fence says that the copy does not count."""
+
+    def expire():
+        world.now += IDLE_SECONDS + 1
+        other.sweep(IDLE_SECONDS, grace_seconds=0)
+        world.now += GRACE_SECONDS + 1
+        other.sweep()
+
+    world, running = World(), on("t", checkpoint_ns="", __pregel_runtime=object())
+    saver, other = world.open(TigrisSaver), world.open(TigrisSaver)
+    saver.get_tuple(running)
+    running["configurable"] |= put(saver, running, {"x": 1})["configurable"]
+    sent = before(monkeypatch, world, puts_a_manifest, expire)
+    monkeypatch.setattr(world, "on_its_way", lambda request: replace(request, is_late=None))
+    step = saver._driver._step
+    saver._driver._step = lambda request: isinstance(request, Settle) or step(request)
+    with pytest.raises(ConflictError):
+        put(saver, running, {"x": 2})
+    world.bucket.perform(sent[0])
+    assert other.get_tuple(ROOT) is None
+    for _ in range(3):
+        world.now += 2 * GRACE_SECONDS
+        other._run(Upkeep(other._ctx, notes.THREADS).run())
+    assert world.keys("threads/") == []

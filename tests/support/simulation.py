@@ -241,6 +241,9 @@ class World:
             self.step += 1
             self.now += 0.01
             answer = UnavailableError("refused") if part.fails else self._perform(part.request)
+            if isinstance(part.request, Settle):
+                # It does not wait here, and so gives up on every late copy.
+                answer = any(other.parts and other.coroutine.__name__ == "_straggler" for other in tasks)
             self.events.append(Event(self.step, task.coroutine.__name__, part.request, answer))
             if isinstance(part.request, Put) and part.request.immutable and self._repeats(task):
                 tasks.append(_Task(self, self._straggler(part.request, answer)))
