@@ -1,6 +1,8 @@
 """Deleting a thread: put up a fence, and then clear what it has ended."""
 
+from langgraph_tigris._checkpoints.config import NamespaceRef
 from langgraph_tigris._checkpoints.thread_listing import list_thread
+from langgraph_tigris._checkpoints.top import list_top
 from langgraph_tigris._errors import NoSpaceError
 from langgraph_tigris._format import keys, seqs
 from langgraph_tigris._format.limits import GRACE_SECONDS
@@ -35,11 +37,7 @@ def _fence_and_clear(ctx: Context, thread_id: str, reason: fencing.Reason) -> Op
     ctx.cache.drop_under(listing.thread)
     if reason != "erased":
         yield from _note_the_fence(ctx, thread_id, reason)
-    listing, _ = yield from both(list_thread(ctx, thread_id), _delete_tickets(ctx, thread_id, ours, ours))
-    # A run on a fast clock may have come and gone since we listed. Only its last manifest shows its release.
-    newest = max((seqs.of_key(meta.key) for meta in fencing.ended(ctx, listing)), default=seqs.NONE)
-    if newest > ours == listing.fences.fence:
-        yield from _delete_tickets(ctx, thread_id, ours, newest)
+    listing, _ = yield from both(list_thread(ctx, thread_id), _delete_tickets(ctx, thread_id, ours))
     # 1. We list. 2. A promotion opens its draft, and makes its last check. 3. Our fence lands, below that draft.
     # 4. The promotion commits, with what it read before we erased it. So we go above it, once.
     if listing.fences.fence != ours or listing.fences.open_drafts:
@@ -55,8 +53,13 @@ def _note_the_fence(ctx: Context, thread_id: str, reason: fencing.Reason) -> Op[
     return notes.leave(ctx, notes.THREADS, ctx.keys.thread(thread_id))
 
 
-def _delete_tickets(ctx: Context, thread_id: str, fence: Seq, up_to: Seq) -> Op[None]:
+def _delete_tickets(ctx: Context, thread_id: str, fence: Seq) -> Op[None]:
     """The fence has ended the runs that they stand for. A `lock()` block keeps its own."""
     found = yield from list_tickets(ctx.keys.tickets(thread_id))
-    ended = (each for each in found.all if each.is_of_a_run or not each.is_held(found.now - each.seconds))
-    yield from delete(each.key for each in ended if each.seq <= up_to and not seqs.is_stamped(each.seq, fence))
+    ours_to_take = (each for each in found.all if each.is_of_a_run or not each.is_held(found.now - each.seconds))
+    ended = [each for each in ours_to_take if not seqs.is_stamped(each.seq, fence)]
+    # A ticket above our fence is that of a run on a fast clock, unless a later fence has gone up.
+    if any(each.seq > fence for each in ended):
+        top = yield from list_top(NamespaceRef.of(ctx, thread_id, ""))
+        ended = [each for each in ended if each.seq <= fence or top.fences.fence == fence]
+    yield from delete(each.key for each in ended)

@@ -9,6 +9,7 @@ from langgraph.types import Command, interrupt
 
 from langgraph_tigris import ConflictError, TigrisSaver
 from langgraph_tigris._checkpoints import pieces
+from langgraph_tigris._format import seqs
 from langgraph_tigris._format.limits import GRACE_SECONDS
 from langgraph_tigris._io import notes
 from langgraph_tigris._io.requests import Later, List, Put, Settle
@@ -350,3 +351,12 @@ def test_a_late_copy_of_a_manifest_that_a_stopped_run_took_back_is_not_read(monk
         world.now += 2 * GRACE_SECONDS
         other._run(Upkeep(other._ctx, notes.THREADS).run())
     assert world.keys("threads/") == []
+
+
+def test_a_delete_frees_the_thread_from_a_run_on_a_fast_clock():
+    world = World()
+    saver = world.open(TigrisSaver)
+    put(saver, ROOT)
+    world.bucket.perform(Put(f"locks/t/{seqs.at(world.now + 100)}.run", b"\n"))
+    saver.delete_thread("t")
+    assert world.keys("locks/") == []
